@@ -1,0 +1,1 @@
+//! Posts usage to Gotransverse.

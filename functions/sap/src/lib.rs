@@ -1,0 +1,1 @@
+//! Enriches usage from SAP Subscription Billing.

@@ -1,0 +1,1 @@
+//! Configuration, values, mapping and retry policy.

@@ -1,0 +1,1 @@
+//! Stages and delivers usage over ports.

@@ -1,0 +1,1 @@
+//! Streams records out of usage files.

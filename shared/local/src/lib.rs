@@ -1,0 +1,1 @@
+//! The engine's ports on a folder and SQLite.

@@ -1,0 +1,1 @@
+//! Zuora, Gotransverse and SAP stand-ins with their own books.
