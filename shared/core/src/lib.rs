@@ -1,1 +1,40 @@
-//! Configuration, values, mapping and retry policy.
+//! Configuration, values, mapping and retry policy. Nothing here opens a socket or reads a clock.
+//!
+//! [`Config::load`] reads the shared settings. A vendor adds its [`Schema`], [`Mapping::compile`]
+//! joins the two, and a [`Mapper`] turns each source record into a [`Mapped`] one.
+
+mod config;
+mod mapping;
+mod period;
+mod retry;
+mod value;
+
+pub use config::{
+    Config, Home,
+    connection::Connection,
+    input::Input,
+    location::{BucketPath, LogPlace, endpoint},
+    mistakes::{Mistake, Mistakes, Place, suggestion},
+    node::{Entry, Node, Shape},
+    settings::Settings,
+    stream::{KeyKind, OnError, Responses, Stream},
+};
+pub use mapping::{
+    Mapping,
+    mapped::Mapped,
+    mapper::{Mapper, Verdict},
+    schema::{CustomRule, FieldSpec, Kind, Role, Schema, TextCheck},
+};
+pub use period::{Aggregate, Every, NotBefore};
+pub use retry::Retry;
+pub use value::{
+    Fault,
+    decimal::{Decimal, DecimalError},
+    json::{write_json_text, write_time},
+    key::{key_bytes, key_parts},
+    number::{DecimalMark, read_number},
+    quoted,
+    scaling::{Digits, Scaling},
+    sum::Sum,
+    time::{Moment, TimeReader},
+};

@@ -1,0 +1,117 @@
+//! What must hold between streams and connections.
+
+use super::{
+    mistakes::{Mistakes, suggestion},
+    node::Node,
+    stream::Stream,
+};
+use crate::value::quoted;
+
+pub(super) fn check(
+    streams: &[Stream],
+    stream_names: &[&str],
+    connection_names: &[&str],
+    mistakes: &mut Mistakes,
+) {
+    for (index, stream) in streams.iter().enumerate() {
+        if let Some(node) = stream.settings.get("connection") {
+            check_exists("connection", node, connection_names, mistakes);
+        }
+        for node in hand_overs(stream) {
+            check_exists("stream", node, stream_names, mistakes);
+            let mut path = vec![stream.name.as_str()];
+            // One report for a cycle, at its first stream.
+            if leads_back(node, &streams[index..], &mut path, &mut Vec::new()) {
+                mistakes.add(
+                    node,
+                    format!(
+                        "these streams hand records round in a cycle: {}",
+                        path.join(" → ")
+                    ),
+                );
+            }
+        }
+        for (other_index, other) in streams.iter().enumerate() {
+            check_pair(stream, other, other_index < index, mistakes);
+        }
+    }
+}
+
+fn check_exists(what: &str, node: &Node, names: &[&str], mistakes: &mut Mistakes) {
+    if let Some(name) = node
+        .as_text()
+        .filter(|name| !name.is_empty() && !names.contains(name))
+    {
+        mistakes.add(
+            node,
+            format!(
+                "there is no {what} {}; {}",
+                quoted(name),
+                suggestion(name, names)
+            ),
+        );
+    }
+}
+
+fn hand_overs(stream: &Stream) -> impl Iterator<Item = &Node> {
+    let responses = stream
+        .settings
+        .get("responses")
+        .and_then(|node| node.get("stream"));
+    stream.settings.get("then").into_iter().chain(responses)
+}
+
+/// Whether `target` leads to the start of `path`, which then holds the whole cycle.
+fn leads_back<'a>(
+    target: &Node,
+    streams: &'a [Stream],
+    path: &mut Vec<&'a str>,
+    seen: &mut Vec<&'a str>,
+) -> bool {
+    let found = streams
+        .iter()
+        .find(|stream| target.as_text() == Some(&stream.name));
+    let Some(stream) = found.filter(|stream| !seen.contains(&stream.name.as_str())) else {
+        return false;
+    };
+    seen.push(&stream.name);
+    path.push(&stream.name);
+    let found = path[0] == stream.name
+        || hand_overs(stream).any(|next| leads_back(next, streams, path, seen));
+    if !found {
+        path.pop();
+    }
+    found
+}
+
+fn check_pair(stream: &Stream, other: &Stream, other_is_earlier: bool, mistakes: &mut Mistakes) {
+    let (settings, name) = (&stream.settings, &other.name);
+    if let Some(was) = &stream.was
+        && stream.name != other.name
+        && (was == name || other_is_earlier && stream.was == other.was)
+    {
+        settings.refuse("was", &format!("would share its keys with the stream `{name}`; only one stream can carry on `{was}`"), mistakes);
+    }
+    let Some(theirs) = &other.files else { return };
+    if let Some(ours) = &stream.files
+        && other_is_earlier
+        && (ours.contains(&theirs.bucket, &theirs.prefix)
+            || theirs.contains(&ours.bucket, &ours.prefix))
+    {
+        settings.refuse(
+            "files",
+            &format!("overlaps {theirs} of the stream `{name}`; give each stream its own folder"),
+            mistakes,
+        );
+    }
+    if let Some(logs) = &stream.logs
+        && (theirs.contains(&logs.bucket, &logs.prefix)
+            || theirs.contains(&logs.bucket, &format!("{}{}/", logs.prefix, stream.name)))
+    {
+        settings.refuse(
+            "logs",
+            &format!("lies within {theirs}, so the stream `{name}` would read the logs as usage"),
+            mistakes,
+        );
+    }
+}

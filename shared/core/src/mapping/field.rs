@@ -1,0 +1,178 @@
+//! A vendor's field, with its form and the rules of its kind.
+
+use jiff::Timestamp;
+
+use super::{
+    Compiler,
+    form::Form,
+    schema::{FieldSpec, Kind, Role},
+    source::Value,
+};
+use crate::{
+    Decimal, Fault, Input, Mistakes, Node, Scaling,
+    value::{number::is_rounded_id, quoted, trim},
+};
+
+pub struct Field {
+    pub spec: FieldSpec,
+    pub form: Form,
+    pub scaling: Scaling,
+}
+
+/// A value of a field's kind. A number is not yet scaled.
+pub enum Typed<'a> {
+    Text(&'a str),
+    Number(Decimal),
+    Time(Timestamp),
+    Boolean(bool),
+}
+
+impl Field {
+    pub(super) fn compile(spec: FieldSpec, node: &Node, compiler: &mut Compiler) -> Option<Field> {
+        let form = Form::compile(node, compiler);
+        let scaling = scaling(&spec, Some(node), compiler.mistakes);
+        let field = Field {
+            spec,
+            form: form?,
+            scaling: scaling?,
+        };
+        field.check_constants(node, &compiler.stream.input, compiler.mistakes);
+        Some(field)
+    }
+
+    pub(super) fn passing_through(spec: FieldSpec, compiler: &mut Compiler) -> Option<Field> {
+        let slot = compiler.slots.named(&spec.name, spec.required);
+        let form = Form::field(compiler.mistakes.check(&compiler.stream.place, slot)?);
+        Some(Field {
+            scaling: scaling(&spec, None, compiler.mistakes)?,
+            spec,
+            form,
+        })
+    }
+
+    /// A constant that the vendor would refuse is a mistake now, and not in every record later.
+    fn check_constants(&self, form: &Node, input: &Input, mistakes: &mut Mistakes) {
+        let unchanged = ["lookup", "capture", "case"]
+            .iter()
+            .all(|step| form.get(step).is_none());
+        let looked_up = form
+            .get("lookup")
+            .and_then(Node::as_map)
+            .unwrap_or_default();
+        let constants = form
+            .get("value")
+            .filter(|_| unchanged)
+            .into_iter()
+            .chain(form.get("default"));
+        for node in constants.chain(looked_up.iter().map(|entry| &entry.value)) {
+            let Some(value) = node.as_text().and_then(Value::literal) else {
+                continue;
+            };
+            let checked =
+                self.typed(value, input, &mut String::new())
+                    .and_then(|typed| match typed {
+                        Typed::Text(text) => self.check_text(text),
+                        Typed::Number(number) => {
+                            self.scaling.send(number).map(drop).map_err(Fault::Record)
+                        }
+                        Typed::Time(_) | Typed::Boolean(_) => Ok(()),
+                    });
+            mistakes.check(
+                node,
+                checked.map_err(|fault| format!("{}: {}", self.spec.name, fault.into_reason())),
+            );
+        }
+    }
+
+    #[inline]
+    pub fn typed<'a>(
+        &self,
+        value: Value<'a>,
+        input: &Input,
+        buffer: &'a mut String,
+    ) -> Result<Typed<'a>, Fault> {
+        match self.spec.kind {
+            Kind::Text { .. } => Ok(Typed::Text(value.text(buffer))),
+            Kind::Decimal(_) => value.number(input).map(Typed::Number),
+            Kind::Time => value.time(input).map(Typed::Time),
+            Kind::Boolean => boolean(trim(value.text(buffer))).map(Typed::Boolean),
+        }
+    }
+
+    #[inline]
+    pub fn check_text(&self, text: &str) -> Result<(), Fault> {
+        if let Kind::Text {
+            max_chars: Some(limit),
+        } = self.spec.kind
+            && text.len() > limit
+            && text.chars().count() > limit
+        {
+            let length = text.chars().count();
+            return Err(Fault::Record(format!(
+                "{} has {length} characters, and the vendor holds {limit}",
+                quoted(text)
+            )));
+        }
+        if matches!(
+            self.spec.role,
+            Role::Account | Role::Identity | Role::Marker
+        ) {
+            check_id(text)?;
+        }
+        let checked = self.spec.check.map_or(Ok(()), |check| check(text));
+        checked.map_err(|why| Fault::Record(format!("{} {why}", quoted(text))))
+    }
+
+    /// Puts the field's name, and its source, before a reason.
+    #[cold]
+    pub fn blame(&self, fault: Fault) -> Fault {
+        fault.reword(|why| match self.form.sources() {
+            Some(sources) => format!("{} (from {sources}): {why}", self.spec.name),
+            None => format!("{}: {why}", self.spec.name),
+        })
+    }
+}
+
+#[inline]
+pub fn check_id(text: &str) -> Result<(), Fault> {
+    if is_rounded_id(text) {
+        return Err(Fault::Record(format!(
+            "{} is an id that a spreadsheet has rounded to a number; export the column again as text",
+            quoted(text)
+        )));
+    }
+    Ok(())
+}
+
+fn boolean(text: &str) -> Result<bool, Fault> {
+    let among = |words: [&str; 5]| words.iter().any(|word| word.eq_ignore_ascii_case(text));
+    if among(["true", "t", "yes", "y", "1"]) {
+        Ok(true)
+    } else if among(["false", "f", "no", "n", "0"]) {
+        Ok(false)
+    } else {
+        Err(Fault::Record(format!(
+            "{} is neither true nor false",
+            quoted(text)
+        )))
+    }
+}
+
+fn scaling(spec: &FieldSpec, form: Option<&Node>, mistakes: &mut Mistakes) -> Option<Scaling> {
+    let [multiply, divide, round] = ["multiply", "divide", "round"].map(|name| form?.get(name));
+    let Kind::Decimal(digits) = spec.kind else {
+        for node in [multiply, divide, round].into_iter().flatten() {
+            mistakes.add(node, format!("`multiply`, `divide` and `round` apply to numbers, and {} is not one; a custom field says `type: number`", spec.name));
+        }
+        return Some(Scaling::default());
+    };
+    let mut operand =
+        |node: Option<&Node>| node.map_or(Some(Decimal::ONE), |node| node.decimal(mistakes));
+    let operands = (operand(multiply), operand(divide));
+    let round = round.and_then(|node| node.whole(0..=18, mistakes));
+    let scaling = Scaling::new(operands.0?, operands.1?, round, digits);
+    match divide {
+        Some(divide) => mistakes.check(divide, scaling),
+        None => scaling.ok(),
+    }
+}

@@ -1,0 +1,177 @@
+//! A stream's `where`.
+
+use std::cmp::Ordering;
+
+use jiff::Timestamp;
+use regex::Regex;
+
+use super::{
+    Compiler,
+    form::pattern,
+    source::{Row, Slot, Value},
+};
+use crate::{Decimal, Entry, Fault, Input, Mistakes, Node, Settings, value::time::iso};
+
+pub(crate) const CONDITION_SETTINGS: &[&str] = &[
+    "in", "not", "above", "below", "at_least", "at_most", "matches", "present",
+];
+
+enum Bound {
+    Number(Decimal),
+    Time(Timestamp),
+}
+
+enum Test {
+    Among {
+        values: Vec<String>,
+        wanted: bool,
+    },
+    Compare {
+        bound: Bound,
+        holds: fn(Ordering) -> bool,
+    },
+    Matches(Regex),
+    Present(bool),
+}
+
+#[derive(Default)]
+pub struct Filter(Vec<(Slot, Test)>);
+
+impl Filter {
+    pub(super) fn compile(node: &Node, compiler: &mut Compiler) -> Filter {
+        let entries = node.entries(compiler.mistakes).unwrap_or_default();
+        Filter(
+            entries
+                .iter()
+                .filter_map(|entry| conditions(entry, compiler))
+                .flatten()
+                .collect(),
+        )
+    }
+
+    /// A value that cannot be compared is a fault, unless another condition leaves the record out.
+    #[inline]
+    pub fn keeps(&self, row: Row, buffer: &mut String) -> Result<bool, Fault> {
+        let mut undecided = None;
+        for (slot, test) in &self.0 {
+            match test.holds(slot, row, buffer) {
+                Ok(true) => {}
+                Ok(false) => return Ok(false),
+                Err(fault) => {
+                    let fault = fault.reword(|why| format!("`where` on `{}`: {why}", slot.name));
+                    if let Fault::Source(_) = fault {
+                        return Err(fault);
+                    }
+                    undecided.get_or_insert(fault);
+                }
+            }
+        }
+        undecided.map_or(Ok(true), Err)
+    }
+}
+
+impl Test {
+    fn holds(&self, slot: &Slot, row: Row, buffer: &mut String) -> Result<bool, Fault> {
+        Ok(match self {
+            Test::Among { values, wanted } => {
+                let text = row.get(slot)?.map_or("", |value| value.text(buffer));
+                // Spreadsheets write TRUE, and Python writes True.
+                let is_truth = |word: &str| {
+                    word.eq_ignore_ascii_case("true") || word.eq_ignore_ascii_case("false")
+                };
+                values.iter().any(|value| {
+                    value == text || is_truth(value) && value.eq_ignore_ascii_case(text)
+                }) == *wanted
+            }
+            Test::Compare {
+                bound: Bound::Number(bound),
+                holds,
+            } => holds(row.require(slot)?.number(row.input)?.cmp(bound)),
+            Test::Compare {
+                bound: Bound::Time(bound),
+                holds,
+            } => holds(row.require(slot)?.time(row.input)?.cmp(bound)),
+            Test::Matches(pattern) => row
+                .get(slot)?
+                .is_some_and(|value| pattern.is_match(value.text(buffer))),
+            // A list or an object is there, though it has no one value.
+            Test::Present(wanted) => !matches!(row.get(slot), Ok(None)) == *wanted,
+        })
+    }
+}
+
+fn conditions(entry: &Entry, compiler: &mut Compiler) -> Option<Vec<(Slot, Test)>> {
+    let Compiler {
+        stream,
+        slots,
+        mistakes,
+        ..
+    } = compiler;
+    let tests: Vec<_> = match entry.value.as_map() {
+        None => vec![among(&entry.value, true, &stream.input, mistakes)?],
+        Some([]) => return mistakes.check(entry, Err("this condition is empty")),
+        Some(_) => {
+            let settings = Settings::closed(&entry.value, CONDITION_SETTINGS, mistakes)?;
+            settings
+                .entries()
+                .iter()
+                .filter_map(|entry| test(entry, &stream.input, mistakes))
+                .collect()
+        }
+    };
+    let slot = mistakes.check(entry, slots.named(&entry.name, true))?;
+    Some(tests.into_iter().map(|test| (slot.clone(), test)).collect())
+}
+
+fn test(entry: &Entry, input: &Input, mistakes: &mut Mistakes) -> Option<Test> {
+    let node = &entry.value;
+    let holds = match entry.name.as_str() {
+        "in" => return among(node, true, input, mistakes),
+        "not" => return among(node, false, input, mistakes),
+        "matches" => return pattern(node, mistakes).map(Test::Matches),
+        "present" => return node.boolean(mistakes).map(Test::Present),
+        "above" => Ordering::is_gt,
+        "below" => Ordering::is_lt,
+        "at_least" => Ordering::is_ge,
+        "at_most" => Ordering::is_le,
+        _ => return None,
+    };
+    let bound = match node.as_text().and_then(iso) {
+        Some(moment) => Bound::Time(mistakes.check(
+            node,
+            Value::Time(moment).time(input).map_err(Fault::into_reason),
+        )?),
+        None => Bound::Number(node.read(
+            "a number, or a time such as 2026-01-01",
+            mistakes,
+            |text| text.parse().ok(),
+        )?),
+    };
+    Some(Test::Compare { bound, holds })
+}
+
+/// Empty text and a null marker both stand for no value, as they do in the source.
+fn among(node: &Node, wanted: bool, input: &Input, mistakes: &mut Mistakes) -> Option<Test> {
+    if node.items().is_empty() || node.as_text() == Some("") {
+        return mistakes.check(
+            node,
+            Err("list at least one value, or ask for none with `{ present: false }`"),
+        );
+    }
+    let values = node
+        .items()
+        .iter()
+        .filter_map(|item| item.text_or_empty(mistakes))
+        .map(str::trim);
+    let values = values.map(|text| {
+        if input.nulls.iter().any(|null| null == text) {
+            ""
+        } else {
+            text
+        }
+    });
+    Some(Test::Among {
+        values: values.map(String::from).collect(),
+        wanted,
+    })
+}

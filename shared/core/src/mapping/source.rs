@@ -1,0 +1,187 @@
+//! The source fields that a mapping reads, and the values that they hold.
+
+use std::fmt::Write;
+
+use jiff::{Timestamp, civil::Time};
+use meterpost_formats::{Cell, FieldPath, Record, Wanted};
+
+use crate::{
+    Decimal, Fault, Input, Mistakes, Moment, Node, read_number,
+    value::{
+        key::{push_key_text, push_key_time},
+        number::read_plain,
+        quoted, trim,
+    },
+};
+
+/// A source field, and its place among those that the reader is asked for.
+#[derive(Clone, Debug)]
+pub struct Slot {
+    index: usize,
+    pub name: String,
+}
+
+#[derive(Default)]
+pub struct Slots {
+    pub wanted: Vec<Wanted>,
+}
+
+impl Slots {
+    pub fn named(&mut self, name: &str, required: bool) -> Result<Slot, String> {
+        let path = FieldPath::parse(name)?;
+        let index = self
+            .wanted
+            .iter()
+            .position(|wanted| wanted.path == path)
+            .unwrap_or_else(|| {
+                self.wanted.push(Wanted { path, required });
+                self.wanted.len() - 1
+            });
+        self.wanted[index].required |= required;
+        Ok(Slot {
+            index,
+            name: name.into(),
+        })
+    }
+
+    pub fn at(&mut self, node: &Node, required: bool, mistakes: &mut Mistakes) -> Option<Slot> {
+        let slot = self.named(node.text(mistakes)?, required);
+        mistakes.check(node, slot)
+    }
+}
+
+/// A value that is neither empty nor null.
+#[derive(Clone, Copy, Debug)]
+pub enum Value<'a> {
+    /// Text of the source, which `input.decimal` applies to.
+    Text(&'a str),
+    /// A typed number, or text of the configuration: its decimal mark is a point.
+    Plain(&'a str),
+    Time(Moment),
+}
+
+impl<'a> Value<'a> {
+    /// Text of the configuration or of a table, where empty text is no value.
+    pub fn literal(text: &'a str) -> Option<Value<'a>> {
+        (!text.is_empty()).then_some(Value::Plain(text))
+    }
+
+    /// The text itself, or a typed time spelled into `buffer`.
+    #[inline]
+    pub fn text(self, buffer: &'a mut String) -> &'a str {
+        match self {
+            Value::Text(text) | Value::Plain(text) => text,
+            Value::Time(_) => {
+                buffer.clear();
+                self.append_to(buffer);
+                buffer
+            }
+        }
+    }
+
+    #[inline]
+    pub fn append_to(self, out: &mut String) {
+        let written = match self {
+            Value::Text(text) | Value::Plain(text) => return out.push_str(text),
+            Value::Time(Moment::Instant(instant)) => write!(out, "{instant}"),
+            Value::Time(Moment::Day(day)) => write!(out, "{day}"),
+            Value::Time(Moment::Civil(civil)) => write!(out, "{civil}"),
+        };
+        written.expect("writing a time to memory cannot fail");
+    }
+
+    pub fn quoted(self) -> String {
+        quoted(self.text(&mut String::new()))
+    }
+
+    #[inline]
+    pub fn number(self, input: &Input) -> Result<Decimal, Fault> {
+        match self {
+            Value::Text(text) => read_number(trim(text), input.decimal),
+            Value::Plain(text) => read_plain(trim(text)),
+            Value::Time(_) => Err(Fault::Record(format!(
+                "{} is a time, not a number",
+                self.quoted()
+            ))),
+        }
+    }
+
+    #[inline]
+    pub fn time(self, input: &Input) -> Result<Timestamp, Fault> {
+        match self {
+            Value::Text(text) | Value::Plain(text) => input.times().read(trim(text)),
+            Value::Time(moment) => input
+                .times()
+                .resolve(moment)
+                .map_err(|fault| fault.reword(|why| format!("{} {why}", self.quoted()))),
+        }
+    }
+
+    /// Appends the value as a part of a key.
+    #[inline]
+    pub fn push_key(self, out: &mut Vec<u8>) {
+        match self {
+            Value::Text(text) | Value::Plain(text) => push_key_text(text, out),
+            Value::Time(moment) => push_key_time(moment, out),
+        }
+    }
+}
+
+/// A record, read under its source's `input`.
+#[derive(Clone, Copy)]
+pub struct Row<'a> {
+    pub record: &'a Record,
+    pub input: &'a Input,
+}
+
+impl<'a> Row<'a> {
+    #[inline]
+    pub fn get(self, slot: &Slot) -> Result<Option<Value<'a>>, Fault> {
+        self.get_spaced(slot, false)
+    }
+
+    #[inline]
+    pub fn get_spaced(self, slot: &Slot, keep_spaces: bool) -> Result<Option<Value<'a>>, Fault> {
+        let is_null =
+            |text: &str| text.is_empty() || self.input.nulls.iter().any(|null| null == text);
+        Ok(match self.record.get(slot.index) {
+            Cell::Missing | Cell::Null => None,
+            Cell::Text(text) => {
+                let trimmed = trim(text);
+                (!is_null(trimmed)).then_some(Value::Text(if keep_spaces { text } else { trimmed }))
+            }
+            Cell::Number(text) => (!is_null(text)).then_some(Value::Plain(text)),
+            Cell::Bool(truth) => Some(Value::Plain(if truth { "true" } else { "false" })),
+            Cell::Instant(instant) => Some(Value::Time(Moment::Instant(instant))),
+            // A date cell arrives as its midnight.
+            Cell::Civil(civil) if civil.time() == Time::midnight() => {
+                Some(Value::Time(Moment::Day(civil.date())))
+            }
+            Cell::Civil(civil) => Some(Value::Time(Moment::Civil(civil))),
+            Cell::Nested(_) => {
+                return Err(Fault::Record(format!(
+                    "`{}` holds a list or an object; name a value inside it",
+                    slot.name
+                )));
+            }
+        })
+    }
+
+    #[inline]
+    pub fn require(self, slot: &Slot) -> Result<Value<'a>, Fault> {
+        self.get(slot)?
+            .ok_or_else(|| Fault::Record(self.why_absent(slot)))
+    }
+
+    /// Why `get` gives nothing.
+    #[cold]
+    pub fn why_absent(self, slot: &Slot) -> String {
+        let state = match self.record.get(slot.index) {
+            Cell::Missing => "missing".into(),
+            Cell::Text(text) if text.trim().is_empty() => "empty".into(),
+            Cell::Text(text) | Cell::Number(text) => format!("null ({})", quoted(text)),
+            _ => "null".into(),
+        };
+        format!("`{}` is {state}", slot.name)
+    }
+}

@@ -1,0 +1,75 @@
+//! The bytes of a record's key. Ledgers keep them for ever, so they must never change.
+
+use std::io::Write;
+
+use jiff::{
+    civil::{DateTime, Time},
+    tz::Offset,
+};
+
+use super::{
+    time::{Moment, iso},
+    trim,
+};
+
+/// The key of a record whose key fields hold `parts`.
+pub fn key_bytes(parts: &[&str]) -> Vec<u8> {
+    let mut key = Vec::new();
+    for part in parts {
+        push_key_text(trim(part), &mut key);
+    }
+    key
+}
+
+/// The parts of a key or an identity, as far as they are whole.
+pub fn key_parts(mut key: &[u8]) -> Vec<&str> {
+    let next = || {
+        let prefix = key.iter().take(4).position(|byte| byte & 0x80 == 0)? + 1;
+        let length = key[..prefix]
+            .iter()
+            .rfold(0, |sum, byte| sum << 7 | usize::from(byte & 0x7f));
+        let (part, rest) = key[prefix..].split_at_checked(length)?;
+        key = rest;
+        str::from_utf8(part).ok()
+    };
+    std::iter::from_fn(next).collect()
+}
+
+/// Appends a part behind its length (LEB128), so that `a-b`, `c` differs from `a`, `b-c`.
+#[inline]
+pub(crate) fn push_part(part: &[u8], out: &mut Vec<u8>) {
+    let mut length = part.len();
+    while length >= 0x80 {
+        out.push(length as u8 | 0x80);
+        length >>= 7;
+    }
+    out.push(length as u8);
+    out.extend_from_slice(part);
+}
+
+#[inline]
+pub(crate) fn push_key_text(text: &str, out: &mut Vec<u8>) {
+    match iso(text) {
+        Some(moment) => push_key_time(moment, out),
+        None => push_part(text.as_bytes(), out),
+    }
+}
+
+/// A time has one spelling, whether a file holds it as text or typed. `input.timezone` plays no
+/// part in it, or correcting that setting would give old records new keys.
+pub(crate) fn push_key_time(moment: Moment, out: &mut Vec<u8>) {
+    let civil: DateTime = match moment {
+        Moment::Instant(instant) => Offset::UTC.to_datetime(instant),
+        Moment::Civil(civil) => civil,
+        Moment::Day(day) => day.into(),
+    };
+    let prefix = out.len();
+    out.push(0);
+    let written = if civil.time() == Time::midnight() {
+        write!(out, "{}", civil.date())
+    } else {
+        write!(out, "{civil}")
+    };
+    written.expect("writing a time to memory cannot fail");
+    out[prefix] = (out.len() - prefix - 1) as u8;
+}

@@ -1,0 +1,250 @@
+//! From a number as it was read to the number that is sent.
+
+use ethnum::I256;
+use serde::{Deserialize, Serialize};
+
+use super::decimal::{Decimal, wide_power_of_ten};
+
+/// The places that a receipt shows of a division that does not end.
+const ENDLESS_PLACES: u8 = 18;
+
+/// What a vendor's number field holds. `None` is no limit.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Digits {
+    pub integer: Option<u8>,
+    pub fraction: Option<u8>,
+    /// The length in plain notation, with sign and point.
+    pub chars: Option<u8>,
+}
+
+impl Digits {
+    #[inline]
+    fn check(self, number: Decimal) -> Result<Decimal, String> {
+        let (mantissa, scale) = number.parts();
+        let magnitude = mantissa.unsigned_abs();
+        let log = u64::try_from(magnitude)
+            .map_or_else(|_| magnitude.checked_ilog10(), u64::checked_ilog10);
+        let integer = (log.unwrap_or(0) as u8 + 1).saturating_sub(scale);
+        let chars = u8::from(mantissa < 0) + integer.max(1) + scale + u8::from(scale > 0);
+        let passed = |limit: Option<u8>, count| limit.filter(|&limit| count > limit);
+        if let Some(limit) = passed(self.integer, integer) {
+            Err(format!(
+                "{number} has {integer} digits before the point, and the vendor holds {limit}"
+            ))
+        } else if let Some(limit) = passed(self.fraction, scale) {
+            Err(format!(
+                "{number} has {scale} decimal places, and the vendor holds {limit}; set `round`"
+            ))
+        } else if let Some(limit) = passed(self.chars, chars) {
+            let advice = if scale > 0 {
+                "; set `round` to fewer places"
+            } else {
+                ""
+            };
+            Err(format!(
+                "{number} has {chars} characters, and the vendor holds {limit}{advice}"
+            ))
+        } else {
+            Ok(number)
+        }
+    }
+}
+
+/// A field's `multiply`, `divide` and `round`, and the vendor's limits on the result.
+///
+/// The ratio is kept as `factor / 10^scale / divisor`, where the divisor shares nothing with ten.
+/// So a division ends exactly when the divisor divides the product.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "Written", into = "Written")]
+pub struct Scaling {
+    written: Written,
+    factor: I256,
+    scale: i32,
+    divisor: I256,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+struct Written {
+    multiply: Decimal,
+    divide: Decimal,
+    round: Option<u8>,
+    digits: Digits,
+}
+
+impl Scaling {
+    pub fn new(
+        multiply: Decimal,
+        divide: Decimal,
+        round: Option<u8>,
+        digits: Digits,
+    ) -> Result<Scaling, String> {
+        Written {
+            multiply,
+            divide,
+            round,
+            digits,
+        }
+        .try_into()
+    }
+
+    /// After `multiply` and `divide`, before rounding: exact, or to 18 places where the division
+    /// does not end. `None` on overflow.
+    #[inline]
+    pub fn read(&self, raw: Decimal) -> Option<Decimal> {
+        self.exact(raw)
+            .or_else(|| self.rounded(raw, ENDLESS_PLACES))
+    }
+
+    /// As the vendor gets it. The exact value is rounded once, half away from zero.
+    #[inline]
+    pub fn send(&self, raw: Decimal) -> Result<Decimal, String> {
+        let result = match self.written.round {
+            Some(places) => self.rounded(raw, places),
+            None => self.exact(raw),
+        };
+        match result {
+            Some(number) => self.written.digits.check(number),
+            None if self.written.round.is_none() && self.read(raw).is_some() => Err(format!(
+                "{} has no exact decimal result; set `round`",
+                self.formula(raw)
+            )),
+            None => Err(self.overflow(raw)),
+        }
+    }
+
+    pub(crate) fn overflow(&self, raw: Decimal) -> String {
+        format!("{} is too large", self.formula(raw))
+    }
+
+    fn formula(&self, raw: Decimal) -> String {
+        let steps = [("×", self.written.multiply), ("/", self.written.divide)];
+        (steps.iter().filter(|(_, operand)| *operand != Decimal::ONE))
+            .fold(raw.to_string(), |text, (sign, operand)| {
+                format!("{text} {sign} {operand}")
+            })
+    }
+
+    #[inline]
+    fn keeps_value(&self) -> bool {
+        self.written.multiply == self.written.divide
+    }
+
+    fn product(&self, raw: Decimal) -> Option<(I256, i32)> {
+        let (mantissa, scale) = raw.parts();
+        Some((
+            times(I256::new(mantissa), self.factor)?,
+            i32::from(scale) + self.scale,
+        ))
+    }
+
+    #[inline]
+    fn exact(&self, raw: Decimal) -> Option<Decimal> {
+        if self.keeps_value() {
+            return Some(raw);
+        }
+        let (product, scale) = self.product(raw)?;
+        match divided(product, self.divisor) {
+            (quotient, I256::ZERO) => Decimal::from_wide(quotient, scale),
+            _ => None,
+        }
+    }
+
+    #[inline]
+    fn rounded(&self, raw: Decimal, places: u8) -> Option<Decimal> {
+        if self.keeps_value() && raw.parts().1 <= places {
+            return Some(raw);
+        }
+        let (product, scale) = self.product(raw)?;
+        let shift = wide_power_of_ten(scale.abs_diff(places.into()))?;
+        let (above, below) = if scale > places.into() {
+            (product, times(self.divisor, shift)?)
+        } else {
+            (times(product, shift)?, self.divisor)
+        };
+        let (quotient, remainder) = divided(above, below);
+        let away = remainder.abs() >= below - remainder.abs();
+        Decimal::from_wide(
+            if away {
+                quotient + above.signum()
+            } else {
+                quotient
+            },
+            places.into(),
+        )
+    }
+}
+
+/// Both operands, if they are small enough for the processor's own arithmetic.
+#[inline]
+fn narrow(left: I256, right: I256) -> Option<(i64, i64)> {
+    Some((left.try_into().ok()?, right.try_into().ok()?))
+}
+
+#[inline]
+fn times(left: I256, right: I256) -> Option<I256> {
+    match narrow(left, right) {
+        Some((left, right)) => Some(I256::new(i128::from(left) * i128::from(right))),
+        None => left.checked_mul(right),
+    }
+}
+
+/// Quotient and remainder. `below` is positive.
+#[inline]
+fn divided(above: I256, below: I256) -> (I256, I256) {
+    match narrow(above, below) {
+        Some((above, below)) => ((above / below).into(), (above % below).into()),
+        None => above.div_rem(below),
+    }
+}
+
+impl Default for Scaling {
+    fn default() -> Scaling {
+        let written = Written {
+            multiply: Decimal::ONE,
+            divide: Decimal::ONE,
+            round: None,
+            digits: Digits::default(),
+        };
+        Scaling {
+            written,
+            factor: I256::ONE,
+            scale: 0,
+            divisor: I256::ONE,
+        }
+    }
+}
+
+impl TryFrom<Written> for Scaling {
+    type Error = String;
+
+    fn try_from(written: Written) -> Result<Scaling, String> {
+        let ((multiply, multiply_scale), (divide, divide_scale)) =
+            (written.multiply.parts(), written.divide.parts());
+        if divide == 0 {
+            return Err("`divide` cannot be 0".into());
+        }
+        let (mut factor, mut divisor) = (I256::new(multiply * divide.signum()), divide.abs());
+        let mut scale = i32::from(multiply_scale) - i32::from(divide_scale);
+        for (part, complement) in [(10, 1), (2, 5), (5, 2)] {
+            while divisor % part == 0 {
+                divisor /= part;
+                scale += 1;
+                factor = factor
+                    .checked_mul(I256::new(complement))
+                    .ok_or("`divide` has too many digits")?;
+            }
+        }
+        Ok(Scaling {
+            written,
+            factor,
+            scale,
+            divisor: I256::new(divisor),
+        })
+    }
+}
+
+impl From<Scaling> for Written {
+    fn from(scaling: Scaling) -> Written {
+        scaling.written
+    }
+}
