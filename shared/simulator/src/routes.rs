@@ -1,0 +1,94 @@
+//! Every vendor endpoint.
+
+use serde::{Deserialize, Serialize};
+
+use crate::wire::{Answer, Call};
+use crate::world::World;
+use crate::{Vendor, zuora};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Kind {
+    #[default]
+    Write,
+    Read,
+    Token,
+}
+
+type Handler = fn(&mut World, &Call) -> Answer;
+
+pub(crate) struct Endpoint {
+    pub vendor: Vendor,
+    pub kind: Kind,
+    /// Method and path. A path may end in `{id}`.
+    pub name: &'static str,
+    pub run: Handler,
+}
+
+const fn zuora(kind: Kind, name: &'static str, run: Handler) -> Endpoint {
+    Endpoint {
+        vendor: Vendor::Zuora,
+        kind,
+        name,
+        run,
+    }
+}
+
+static ENDPOINTS: &[Endpoint] = &[
+    zuora(
+        Kind::Write,
+        "POST /v1/action/create",
+        zuora::usage::create_many,
+    ),
+    zuora(
+        Kind::Write,
+        "POST /v1/object/usage",
+        zuora::usage::create_one,
+    ),
+    zuora(Kind::Token, "POST /oauth/token", zuora::token),
+    zuora(Kind::Read, "GET /v1/entities", zuora::entities),
+    zuora(Kind::Read, "GET /v1/object/usage/{id}", zuora::reading::one),
+    zuora(
+        Kind::Read,
+        "GET /v1/usage/accounts/{id}",
+        zuora::reading::by_account,
+    ),
+    zuora(
+        Kind::Read,
+        "GET /object-query/usages",
+        zuora::reading::object_query,
+    ),
+    zuora(Kind::Read, "POST /v1/action/query", zuora::zoql::query),
+    zuora(
+        Kind::Read,
+        "POST /v1/action/queryMore",
+        zuora::zoql::query_more,
+    ),
+    zuora(Kind::Write, "POST /usage", zuora::rating::create),
+    zuora(Kind::Read, "GET /usage/query", zuora::rating::query),
+    zuora(
+        Kind::Read,
+        "GET /usage/stream-query",
+        zuora::rating::stream_query,
+    ),
+    zuora(Kind::Read, "GET /usage/{id}", zuora::rating::one),
+];
+
+/// The endpoint for a request, and the decoded `{id}` of its path.
+pub(crate) fn find(method: &str, path: &str) -> Option<(&'static Endpoint, String)> {
+    ENDPOINTS.iter().find_map(|endpoint| {
+        let pattern = endpoint.name.strip_prefix(method)?.strip_prefix(' ')?;
+        let id = match pattern.strip_suffix("{id}") {
+            Some(prefix) => path
+                .strip_prefix(prefix)
+                .filter(|id| !id.is_empty() && !id.contains('/'))?,
+            None => (pattern == path).then_some("")?,
+        };
+        Some((
+            endpoint,
+            percent_encoding::percent_decode_str(id)
+                .decode_utf8_lossy()
+                .into_owned(),
+        ))
+    })
+}

@@ -1,0 +1,299 @@
+//! Conditions on records, and the choice of an index to answer them.
+
+use std::borrow::Cow;
+use std::cmp::Ordering;
+use std::collections::BTreeSet;
+
+use jiff::Timestamp;
+use jiff::tz::Offset;
+
+use crate::Api;
+use crate::books::{Entry, Position, request_id};
+use crate::decimal::Decimal;
+use crate::time::Written;
+use crate::wire;
+use crate::world::World;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Operator {
+    Equal,
+    NotEqual,
+    Less,
+    AtMost,
+    Greater,
+    AtLeast,
+    StartsWith,
+}
+
+impl Operator {
+    pub(crate) fn parse(text: &str) -> Option<Self> {
+        Some(match text.to_lowercase().as_str() {
+            "=" | "eq" | "in" => Self::Equal,
+            "!=" | "<>" | "ne" => Self::NotEqual,
+            "<" | "lt" => Self::Less,
+            "<=" | "le" => Self::AtMost,
+            ">" | "gt" => Self::Greater,
+            ">=" | "ge" => Self::AtLeast,
+            "sw" => Self::StartsWith,
+            _ => return None,
+        })
+    }
+
+    pub(crate) fn accepts(self, order: Ordering) -> bool {
+        match self {
+            Self::Equal | Self::StartsWith => order.is_eq(),
+            Self::NotEqual => order.is_ne(),
+            Self::Less => order.is_lt(),
+            Self::AtMost => order.is_le(),
+            Self::Greater => order.is_gt(),
+            Self::AtLeast => order.is_ge(),
+        }
+    }
+}
+
+#[derive(PartialEq, Eq)]
+enum Column {
+    Id,
+    Account,
+    Unit,
+    Quantity,
+    Start,
+    End,
+    Stored,
+    Marker,
+    Sequence,
+    Request,
+    Status,
+    Closed,
+    Received(String),
+}
+
+impl Column {
+    fn named(name: &str) -> Self {
+        match name.to_lowercase().as_str() {
+            "id" => Self::Id,
+            "accountnumber"
+            | "accountid"
+            | "service_resource_identifier"
+            | "account_num"
+            | "billing_account_id" => Self::Account,
+            "uom" | "unitofmeasure" => Self::Unit,
+            "quantity" => Self::Quantity,
+            "startdatetime" | "start_time" => Self::Start,
+            "enddatetime" | "end_time" => Self::End,
+            "createddate" | "updateddate" | "createdon" | "updatedon" => Self::Stored,
+            "uniquekey" | "reference_id" => Self::Marker,
+            "sequence_id" => Self::Sequence,
+            "request_id" => Self::Request,
+            "rbestatus" | "status" => Self::Status,
+            "closed" => Self::Closed,
+            other => Self::Received(other.to_owned()),
+        }
+    }
+
+    fn of<'a>(&self, entry: &'a Entry) -> Option<Value<'a>> {
+        let text = |text: &'a str| Value::Text(Cow::Borrowed(text));
+        Some(match self {
+            Self::Id => Value::Text(entry.id().into()),
+            Self::Account => text(&entry.account),
+            Self::Unit => text(&entry.unit),
+            Self::Quantity => Value::Number(entry.quantity),
+            Self::Start => Value::Time(entry.start),
+            Self::End => Value::Time(entry.end?),
+            Self::Stored => Value::Time(entry.origin.stored_at),
+            Self::Marker => text(entry.marker.as_deref()?),
+            Self::Sequence => text(entry.sequence.as_deref()?),
+            Self::Request => Value::Text(request_id(entry.origin.request).into()),
+            Self::Status => text(entry.status()),
+            Self::Closed => text(if entry.billed { "true" } else { "false" }),
+            Self::Received(field) => {
+                let (_, value) = entry
+                    .flattened()
+                    .0
+                    .into_iter()
+                    .find(|(name, _)| name.eq_ignore_ascii_case(field))?;
+                Value::Text(wire::text(value))
+            }
+        })
+    }
+}
+
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum Value<'a> {
+    Text(Cow<'a, str>),
+    Number(Decimal),
+    Time(Timestamp),
+}
+
+/// Holds if the comparison holds for any of the values. With none, it compares with null.
+pub(crate) struct Condition {
+    column: Column,
+    operator: Operator,
+    values: Vec<Value<'static>>,
+    case_blind: bool,
+}
+
+impl Condition {
+    /// `None` if a value does not suit the field.
+    pub(crate) fn new(
+        field: &str,
+        operator: Operator,
+        values: &[impl AsRef<str>],
+        zone: Offset,
+        case_blind: bool,
+    ) -> Option<Self> {
+        let column = Column::named(field);
+        let parse = |text: &str| match column {
+            Column::Quantity => Decimal::parse(text).map(Value::Number),
+            Column::Start | Column::End | Column::Stored => {
+                Written::parse(text, zone).map(|time| Value::Time(time.instant))
+            }
+            _ if case_blind => Some(Value::Text(text.to_lowercase().into())),
+            _ => Some(Value::Text(text.to_owned().into())),
+        };
+        let values = values
+            .iter()
+            .map(|text| parse(text.as_ref()))
+            .collect::<Option<_>>()?;
+        Some(Self {
+            column,
+            operator,
+            values,
+            case_blind,
+        })
+    }
+
+    fn holds(&self, entry: &Entry) -> bool {
+        let held = match self.column.of(entry) {
+            held if self.values.is_empty() => {
+                return held.is_none() == (self.operator == Operator::Equal);
+            }
+            None => return false,
+            Some(Value::Text(text)) if self.case_blind => Value::Text(text.to_lowercase().into()),
+            Some(held) => held,
+        };
+        self.values
+            .iter()
+            .any(|value| match (&held, value, self.operator) {
+                (Value::Text(held), Value::Text(prefix), Operator::StartsWith) => {
+                    held.starts_with(prefix.as_ref())
+                }
+                _ => self.operator.accepts(held.cmp(value)),
+            })
+    }
+
+    /// The texts that the column must equal one of.
+    fn exact_texts(&self) -> Vec<&str> {
+        let texts = self.values.iter().filter_map(|value| match value {
+            Value::Text(text) if self.operator == Operator::Equal => Some(text.as_ref()),
+            _ => None,
+        });
+        texts.collect()
+    }
+}
+
+fn span(conditions: &[Condition]) -> (Position, Position) {
+    let (mut from, mut to) = (Timestamp::MIN, Timestamp::MAX);
+    for condition in conditions
+        .iter()
+        .filter(|condition| condition.column == Column::Start)
+    {
+        if let [Value::Time(time)] = condition.values[..] {
+            if matches!(
+                condition.operator,
+                Operator::Equal | Operator::Greater | Operator::AtLeast
+            ) {
+                from = from.max(time);
+            }
+            if matches!(
+                condition.operator,
+                Operator::Equal | Operator::Less | Operator::AtMost
+            ) {
+                to = to.min(time);
+            }
+        }
+    }
+    ((from, 0), (to, usize::MAX))
+}
+
+/// The visible records that meet every condition, in order, beginning at `resume`.
+pub(crate) fn search<'a>(
+    world: &'a World,
+    api: Api,
+    entity: &'a str,
+    conditions: &'a [Condition],
+    resume: Option<Position>,
+) -> impl Iterator<Item = &'a Entry> {
+    let books = &world.books;
+    let (from, to) = span(conditions);
+    // An empty span must not be an inverted one, which `range` refuses.
+    let range = from.max(resume.unwrap_or(from)).min(to)..to;
+    let exact = |wanted: fn(&Column) -> bool| {
+        conditions
+            .iter()
+            .filter(|condition| wanted(&condition.column))
+            .map(Condition::exact_texts)
+            .find(|texts| !texts.is_empty())
+    };
+    let by_value = exact(|column| matches!(column, Column::Id | Column::Marker | Column::Request))
+        .or_else(|| {
+            exact(|column| matches!(column, Column::Received(name) if name.ends_with("__c")))
+        });
+    let of_account = |account: &str| {
+        books
+            .by_account
+            .get(&account.to_lowercase())
+            .into_iter()
+            .flat_map({
+                let range = range.clone();
+                move |positions| positions.range(range.clone()).copied()
+            })
+    };
+    let positions: Box<dyn Iterator<Item = Position>> = match (
+        by_value,
+        exact(|column| *column == Column::Account).as_deref(),
+    ) {
+        (Some(values), _) => {
+            let hits = values
+                .iter()
+                .flat_map(|value| books.with_value(value).chain(books.with_id(value)));
+            let positions = hits
+                .map(|entry| (entry.start, entry.number))
+                .filter(|position| range.contains(position));
+            Box::new(positions.collect::<BTreeSet<_>>().into_iter())
+        }
+        (None, Some([account])) => Box::new(of_account(account)),
+        (None, Some(accounts)) => Box::new(
+            accounts
+                .iter()
+                .flat_map(|account| of_account(account))
+                .collect::<BTreeSet<_>>()
+                .into_iter(),
+        ),
+        (None, None) => Box::new(books.by_start.range(range.clone()).copied()),
+    };
+    let now = world.now();
+    positions.filter_map(move |(start, number)| {
+        let entry = &books.entries[number];
+        let wanted = entry.start == start
+            && entry.shows(api, entity, now)
+            && conditions.iter().all(|condition| condition.holds(entry));
+        wanted.then_some(entry)
+    })
+}
+
+/// The records that meet every condition of any one alternative.
+pub(crate) fn search_any(
+    world: &World,
+    api: Api,
+    entity: &str,
+    alternatives: &[Vec<Condition>],
+) -> Vec<usize> {
+    let hits = alternatives
+        .iter()
+        .flat_map(|conditions| search(world, api, entity, conditions, None));
+    let mut positions: Vec<Position> = hits.map(|entry| (entry.start, entry.number)).collect();
+    positions.sort();
+    positions.dedup();
+    positions.into_iter().map(|(_, number)| number).collect()
+}
