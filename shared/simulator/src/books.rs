@@ -73,6 +73,20 @@ impl Entry {
         id(self.api, self.number)
     }
 
+    pub(crate) fn draft(&self) -> Draft<'_> {
+        Draft {
+            api: self.api,
+            account: Cow::Borrowed(&self.account),
+            unit: Cow::Borrowed(&self.unit),
+            quantity: self.quantity,
+            start: self.start,
+            end: self.end,
+            marker: self.marker.as_deref().map(Cow::Borrowed),
+            sequence: self.sequence.as_deref().map(Cow::Borrowed),
+            json: &self.json,
+        }
+    }
+
     pub(crate) fn received(&self) -> Object<'_> {
         Object::of(&self.json).unwrap_or_default()
     }
@@ -200,6 +214,10 @@ impl Books {
         }
         if entry.api == Api::UsageEvents {
             self.index(&request_id(entry.origin.request), number);
+            self.index(
+                &event_key(entry.marker.as_deref(), entry.sequence.as_deref()),
+                number,
+            );
         }
         if entry.json.get().contains("__c") {
             for (_, value) in entry
@@ -285,6 +303,15 @@ impl Books {
         }
         totals
     }
+}
+
+/// Both halves of a Gotransverse key, as many events may share one of them.
+pub(crate) fn event_key(reference: Option<&str>, sequence: Option<&str>) -> String {
+    format!(
+        "{}\0{}",
+        reference.unwrap_or_default(),
+        sequence.unwrap_or_default()
+    )
 }
 
 pub(crate) fn request_id(serial: u64) -> String {

@@ -10,7 +10,7 @@ use tokio::time::Instant;
 use crate::routes::{self, Endpoint, Kind};
 use crate::wire::{self, Answer, Call, Reply};
 use crate::world::{Running, World};
-use crate::{Api, Dropped, Fault, Rule, Simulator, Stored, Vendor, zuora};
+use crate::{Api, Dropped, Fault, Rule, Simulator, Stored, Vendor, gotransverse, sap, zuora};
 
 pub(crate) const LARGEST_BODY: usize = 32 << 20;
 
@@ -187,7 +187,11 @@ fn admit(world: &mut World, call: &mut Call) -> Answer<()> {
         }
         _ => {}
     }
-    zuora::admit(world, call)?;
+    match vendor {
+        Vendor::Zuora => zuora::admit(world, call)?,
+        Vendor::Gotransverse => gotransverse::admit(world, call)?,
+        Vendor::Sap => sap::admit(world, call)?,
+    }
     world.running.insert(
         call.serial,
         Running {
@@ -216,7 +220,11 @@ fn perform(world: &mut World, call: &Call) -> Reply {
     if stored != Stored::Nothing {
         run();
     }
-    zuora::server_error(call, status)
+    match call.endpoint.vendor {
+        Vendor::Zuora => zuora::server_error(call, status),
+        Vendor::Gotransverse => gotransverse::error(status, "GENERAL", "Internal error"),
+        Vendor::Sap => sap::error(world, call, status, "Internal error."),
+    }
 }
 
 fn leave(world: &mut World, call: &Call, reply: &Reply) {

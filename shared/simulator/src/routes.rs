@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::wire::{Answer, Call};
 use crate::world::World;
-use crate::{Vendor, zuora};
+use crate::{Vendor, gotransverse, sap, zuora};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -34,44 +34,52 @@ const fn zuora(kind: Kind, name: &'static str, run: Handler) -> Endpoint {
     }
 }
 
+const fn gotransverse(kind: Kind, name: &'static str, run: Handler) -> Endpoint {
+    Endpoint {
+        vendor: Vendor::Gotransverse,
+        kind,
+        name,
+        run,
+    }
+}
+
+const fn sap(kind: Kind, name: &'static str, run: Handler) -> Endpoint {
+    Endpoint {
+        vendor: Vendor::Sap,
+        kind,
+        name,
+        run,
+    }
+}
+
+#[rustfmt::skip]
 static ENDPOINTS: &[Endpoint] = &[
-    zuora(
-        Kind::Write,
-        "POST /v1/action/create",
-        zuora::usage::create_many,
-    ),
-    zuora(
-        Kind::Write,
-        "POST /v1/object/usage",
-        zuora::usage::create_one,
-    ),
+    zuora(Kind::Write, "POST /v1/action/create", zuora::usage::create_many),
+    zuora(Kind::Write, "POST /v1/object/usage", zuora::usage::create_one),
     zuora(Kind::Token, "POST /oauth/token", zuora::token),
     zuora(Kind::Read, "GET /v1/entities", zuora::entities),
     zuora(Kind::Read, "GET /v1/object/usage/{id}", zuora::reading::one),
-    zuora(
-        Kind::Read,
-        "GET /v1/usage/accounts/{id}",
-        zuora::reading::by_account,
-    ),
-    zuora(
-        Kind::Read,
-        "GET /object-query/usages",
-        zuora::reading::object_query,
-    ),
+    zuora(Kind::Read, "GET /v1/usage/accounts/{id}", zuora::reading::by_account),
+    zuora(Kind::Read, "GET /object-query/usages", zuora::reading::object_query),
     zuora(Kind::Read, "POST /v1/action/query", zuora::zoql::query),
-    zuora(
-        Kind::Read,
-        "POST /v1/action/queryMore",
-        zuora::zoql::query_more,
-    ),
+    zuora(Kind::Read, "POST /v1/action/queryMore", zuora::zoql::query_more),
     zuora(Kind::Write, "POST /usage", zuora::rating::create),
     zuora(Kind::Read, "GET /usage/query", zuora::rating::query),
-    zuora(
-        Kind::Read,
-        "GET /usage/stream-query",
-        zuora::rating::stream_query,
-    ),
+    zuora(Kind::Read, "GET /usage/stream-query", zuora::rating::stream_query),
     zuora(Kind::Read, "GET /usage/{id}", zuora::rating::one),
+    gotransverse(Kind::Write, "POST /billing/2/usage-events/bulk", gotransverse::bulk::post),
+    gotransverse(Kind::Write, "POST /billing/2/usage-events/bulk-void", gotransverse::bulk::void),
+    gotransverse(Kind::Read, "POST /billing/2/usage-events/simulate/bulk", gotransverse::bulk::simulate),
+    gotransverse(Kind::Read, "GET /billing/2/usage-events", gotransverse::lookup::list),
+    gotransverse(Kind::Read, "GET /billing/2/usage-events/{id}", gotransverse::lookup::one),
+    sap(Kind::Token, "POST /uaa/oauth/token", sap::token),
+    sap(Kind::Read, "GET /api/business-partner/v3/customers", sap::queries::customers),
+    sap(Kind::Read, "GET /api/business-partner/v3/customers/{id}", sap::queries::customer),
+    sap(Kind::Read, "GET /api/subscription/v1/subscriptions", sap::queries::subscriptions),
+    sap(Kind::Read, "GET /api/subscription/v1/subscriptions/{id}", sap::queries::subscription),
+    sap(Kind::Read, "GET /api/bill/v2/bills", sap::queries::bills),
+    sap(Kind::Read, "GET /api/bill/v2/bills/{id}", sap::queries::bill),
+    sap(Kind::Read, "GET /api/usage-record/v1/usage-records", sap::queries::usage_records),
 ];
 
 /// The endpoint for a request, and the decoded `{id}` of its path.

@@ -8,8 +8,9 @@ use jiff::Timestamp;
 use jiff::tz::Offset;
 
 use crate::Api;
-use crate::books::{Entry, Position, request_id};
+use crate::books::{Entry, Position, event_key, request_id};
 use crate::decimal::Decimal;
+use crate::syntax::{Comparison, Filter};
 use crate::time::Written;
 use crate::wire;
 use crate::world::World;
@@ -163,6 +164,20 @@ impl Condition {
         })
     }
 
+    /// `None` if a value does not suit its field.
+    pub(crate) fn of_filter(
+        filter: &Filter,
+        zone: Offset,
+        case_blind: bool,
+    ) -> Option<Vec<Vec<Self>>> {
+        let condition =
+            |one: &Comparison| Self::new(&one.field, one.operator, &one.values, zone, case_blind);
+        filter
+            .iter()
+            .map(|all| all.iter().map(condition).collect())
+            .collect()
+    }
+
     fn holds(&self, entry: &Entry) -> bool {
         let held = match self.column.of(entry) {
             held if self.values.is_empty() => {
@@ -235,7 +250,17 @@ pub(crate) fn search<'a>(
             .map(Condition::exact_texts)
             .find(|texts| !texts.is_empty())
     };
-    let by_value = exact(|column| matches!(column, Column::Id | Column::Marker | Column::Request))
+    let event_key = match (
+        exact(|column| *column == Column::Marker).as_deref(),
+        exact(|column| *column == Column::Sequence).as_deref(),
+    ) {
+        (Some([reference]), Some([sequence])) => Some(event_key(Some(reference), Some(sequence))),
+        _ => None,
+    };
+    let by_value = event_key
+        .as_deref()
+        .map(|key| vec![key])
+        .or_else(|| exact(|column| matches!(column, Column::Id | Column::Marker | Column::Request)))
         .or_else(|| {
             exact(|column| matches!(column, Column::Received(name) if name.ends_with("__c")))
         });

@@ -26,6 +26,20 @@ pub(crate) struct Comparison {
     pub values: Vec<String>,
 }
 
+impl Comparison {
+    pub(crate) fn new(
+        field: &str,
+        operator: Operator,
+        values: impl IntoIterator<Item = impl ToString>,
+    ) -> Self {
+        Self {
+            field: field.into(),
+            operator,
+            values: values.into_iter().map(|value| value.to_string()).collect(),
+        }
+    }
+}
+
 /// Holds if every comparison of any one alternative does.
 pub(crate) type Filter = Vec<Vec<Comparison>>;
 

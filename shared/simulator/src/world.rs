@@ -12,7 +12,7 @@ use crate::credentials::Credentials;
 use crate::decimal::Decimal;
 use crate::routes::{Endpoint, Kind};
 use crate::time::Clock;
-use crate::wire::Call;
+use crate::wire::{self, Answer, Call, Reply};
 use crate::{Api, Edit, Fault, NewRecord, Options, Rule, Stats, Vendor, Violation, zuora};
 
 /// Keeps a client that breaks a rule on every row from filling the memory.
@@ -127,6 +127,47 @@ impl World {
             .ok()
             .filter(|left_ms| *left_ms > 0)
             .map(|left_ms| left_ms.div_ceil(1000))
+    }
+
+    /// Refuses a call that a fault, a spent quota or a limit per second throttles.
+    pub(crate) fn throttle(
+        &mut self,
+        call: &Call,
+        per_second: Option<u64>,
+        says_when: bool,
+        refusal: impl Fn() -> Reply,
+    ) -> Answer<()> {
+        let now = self.now();
+        let over =
+            per_second.is_some_and(|most| self.windows.count(call.endpoint, 1, now, 1) > most);
+        let retry_after_s = match (
+            &call.fault,
+            self.quota_wait_s(call.endpoint.vendor)
+                .or(over.then_some(1)),
+        ) {
+            (Fault::Throttled { retry_after_s }, _) => *retry_after_s,
+            (_, Some(wait_s)) => says_when.then_some(wait_s),
+            (_, None) => return Ok(()),
+        };
+        let mut reply = refusal();
+        if let Some(wait_s) = retry_after_s {
+            wire::set_header(&mut reply, "retry-after", wait_s);
+        }
+        Err(reply.into())
+    }
+
+    pub(crate) fn grant_token(&mut self, call: &Call, life_s: u64, scope: &str) -> Reply {
+        let token = self
+            .credentials
+            .issue(call.endpoint.vendor, self.clock.now(), life_s);
+        let id = format!("{:032x}", call.serial);
+        wire::json(
+            200,
+            serde_json::json!({
+                "access_token": token, "token_type": "bearer", "expires_in": life_s,
+                "scope": scope, "jti": id,
+            }),
+        )
     }
 
     /// Whether the tenants have this account, subscription, charge or SRID.

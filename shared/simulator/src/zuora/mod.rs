@@ -267,7 +267,7 @@ pub(crate) fn token(world: &mut World, call: &Call) -> Answer {
             world.options.alternatives.zuora.wrong_secret == WrongSecret::Unauthorized;
         return refuse(if unauthorized { 401 } else { 400 }, "Bad credentials");
     }
-    let (now, life_s) = (world.now(), world.options.limits.zuora_token_life_s);
+    let life_s = world.options.limits.zuora_token_life_s;
     let entities: Vec<_> = world
         .options
         .entities
@@ -280,11 +280,7 @@ pub(crate) fn token(world: &mut World, call: &Call) -> Answer {
         entities.join(" "),
         world.options.tenant_id
     );
-    let token = world.credentials.issue(Vendor::Zuora, now, life_s);
-    Ok(wire::json(
-        200,
-        json!({"access_token": token, "token_type": "bearer", "expires_in": life_s, "scope": scope, "jti": format!("{:032x}", call.serial)}),
-    ))
+    Ok(world.grant_token(call, life_s, &scope))
 }
 
 pub(crate) fn entities(world: &mut World, _: &Call) -> Answer {

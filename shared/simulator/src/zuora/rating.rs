@@ -297,42 +297,26 @@ pub(crate) fn stream_query(world: &mut World, call: &Call) -> Answer {
 }
 
 fn matching(world: &World, call: &Call, skip: usize, take: usize) -> Answer {
-    let condition = |one: &Comparison| {
-        let known = SELECTIVE_FIELDS
+    let known = |one: &Comparison| {
+        SELECTIVE_FIELDS
             .iter()
             .chain(OTHER_FILTERS)
-            .any(|field| *field == one.field);
-        Condition::new(
-            &one.field,
-            one.operator,
-            &one.values,
-            Offset::UTC,
-            values::keys_are_case_blind(world),
-        )
-        .filter(|_| known)
+            .any(|field| *field == one.field)
     };
+    let selective = |one: &Comparison| SELECTIVE_FIELDS.contains(&one.field.as_str());
+    let refusal = "filters must be valid, and name accountNumber, status, uniqueKey or updatedOn";
     let alternatives = call
         .param("filters")
         .and_then(|text| Tokens::new(text, Escape::Backslash)?.filter())
         .filter(|filter| {
-            filter.iter().all(|all| {
-                all.iter()
-                    .any(|one| SELECTIVE_FIELDS.contains(&one.field.as_str()))
-            })
-        })
-        .and_then(|filter| {
             filter
                 .iter()
-                .map(|all| all.iter().map(condition).collect())
-                .collect::<Option<Vec<Vec<_>>>>()
+                .all(|all| all.iter().all(known) && all.iter().any(selective))
         })
-        .ok_or_else(|| {
-            error(
-                400,
-                "filters must be valid, and name accountNumber, status, uniqueKey or updatedOn",
-                &[],
-            )
-        })?;
+        .and_then(|filter| {
+            Condition::of_filter(&filter, Offset::UTC, values::keys_are_case_blind(world))
+        })
+        .ok_or_else(|| error(400, refusal, &[]))?;
     let describe = |number: usize| {
         let mut fields = record(&world.books.entries[number]);
         fields.0.retain(|name, _| {

@@ -83,15 +83,7 @@ pub(crate) fn query(world: &mut World, call: &Call) -> Answer {
         )
         .into());
     }
-    let alternatives: Option<Vec<Vec<Condition>>> = filter
-        .iter()
-        .map(|all| {
-            all.iter()
-                .map(|one| Condition::new(&one.field, one.operator, &one.values, TENANT_ZONE, true))
-                .collect()
-        })
-        .collect();
-    let alternatives = alternatives
+    let alternatives = Condition::of_filter(&filter, TENANT_ZONE, true)
         .ok_or_else(|| fault(400, "INVALID_VALUE", "A value does not suit its field"))?;
     let found = Found {
         fields,
