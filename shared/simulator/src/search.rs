@@ -307,18 +307,20 @@ pub(crate) fn search<'a>(
     })
 }
 
-/// The records that meet every condition of any one alternative.
-pub(crate) fn search_any(
-    world: &World,
+/// The numbers of the records that meet every condition of any one alternative.
+pub(crate) fn search_any<'a>(
+    world: &'a World,
     api: Api,
-    entity: &str,
-    alternatives: &[Vec<Condition>],
-) -> Vec<usize> {
+    entity: &'a str,
+    alternatives: &'a [Vec<Condition>],
+) -> Box<dyn Iterator<Item = usize> + 'a> {
+    // One alternative is already in order, so a caller that wants one page can stop early.
+    if let [conditions] = alternatives {
+        return Box::new(search(world, api, entity, conditions, None).map(|entry| entry.number));
+    }
     let hits = alternatives
         .iter()
         .flat_map(|conditions| search(world, api, entity, conditions, None));
-    let mut positions: Vec<Position> = hits.map(|entry| (entry.start, entry.number)).collect();
-    positions.sort();
-    positions.dedup();
-    positions.into_iter().map(|(_, number)| number).collect()
+    let positions: BTreeSet<Position> = hits.map(|entry| (entry.start, entry.number)).collect();
+    Box::new(positions.into_iter().map(|(_, number)| number))
 }

@@ -62,7 +62,7 @@ pub(crate) fn list(world: &mut World, call: &Call) -> Answer {
     let (page, size) = paging
         .ok_or_else(|| malformed(world, "page_number starts at 1, and page_size is 1 to 50"))?;
 
-    let mut numbers = search_any(world, Api::UsageEvents, "", &alternatives);
+    let mut numbers: Vec<_> = search_any(world, Api::UsageEvents, "", &alternatives).collect();
     numbers.sort_unstable();
     if numbers.is_empty() && switches.no_match == NoEvents::NotFound {
         return Err(error(404, "GENERAL", "No event matches").into());

@@ -326,7 +326,6 @@ fn matching(world: &World, call: &Call, skip: usize, take: usize) -> Answer {
         fields
     };
     let data: Vec<_> = search_any(world, Api::ActiveRating, &call.lane, &alternatives)
-        .into_iter()
         .skip(skip)
         .take(take)
         .map(describe)

@@ -87,7 +87,7 @@ pub(crate) fn query(world: &mut World, call: &Call) -> Answer {
         .ok_or_else(|| fault(400, "INVALID_VALUE", "A value does not suit its field"))?;
     let found = Found {
         fields,
-        records: search_any(world, Api::Usage, &call.lane, &alternatives),
+        records: search_any(world, Api::Usage, &call.lane, &alternatives).collect(),
     };
     let reply = page(world, call.serial, &found, 0);
     if found.records.len() > world.options.limits.zoql_page_size {
