@@ -1,0 +1,203 @@
+//! Finds a table's header among its first rows, and the wanted columns in that header.
+
+use std::cmp::Reverse;
+use std::collections::HashSet;
+
+use crate::limits::check_columns;
+use crate::path::{self, Found, Wanted, same_name, trim_name};
+use crate::record::{Cell, Record, Row};
+use crate::refusal::{Refusal, listed};
+
+/// A table's columns, and where the wanted fields are among them.
+#[derive(Debug)]
+pub(crate) struct Header {
+    names: Vec<String>,
+    wanted: Vec<Wanted>,
+    places: Vec<Found>,
+}
+
+impl Header {
+    pub fn new(names: &[String], wanted: &[Wanted]) -> Result<Self, Refusal> {
+        check_columns(names.len())?;
+        let name = |(index, name): (usize, &String)| match trim_name(name) {
+            "" => format!("column_{}", index + 1),
+            name => name.to_owned(),
+        };
+        let names: Vec<String> = names.iter().enumerate().map(name).collect();
+        let places: Vec<Found> = wanted
+            .iter()
+            .map(|field| path::find(field.path.as_str(), names.iter()))
+            .collect();
+
+        let (mut missing, mut twice) = (Vec::new(), Vec::new());
+        for (field, place) in wanted.iter().zip(&places) {
+            match place {
+                Found::Nowhere if field.required => missing.push(field.path.as_str()),
+                Found::Twice => twice.push(field.path.as_str()),
+                _ => {}
+            }
+        }
+        let problem = if !missing.is_empty() {
+            format!("there is no column {}", listed(missing))
+        } else if !twice.is_empty() {
+            format!("the column {} appears twice", listed(twice))
+        } else {
+            return Ok(Self {
+                names,
+                wanted: wanted.to_vec(),
+                places,
+            });
+        };
+        Err(Refusal::new(format!(
+            "{problem}; the columns found are {}",
+            listed(&names)
+        )))
+    }
+
+    /// Takes the row at `index` as the header, and the rows above it as a title.
+    pub fn at(rows: &[Vec<String>], index: usize, wanted: &[Wanted]) -> Result<Self, Refusal> {
+        let names = &rows[index];
+        let header = Self::new(names, wanted).map_err(|mut refusal| {
+            if matched(names, wanted) == 0 && !wanted.is_empty() {
+                refusal.reason += ". If the file has no header, set `input.columns`";
+            }
+            refusal
+        })?;
+        if let Some(row) = rows[..index].iter().find(|row| looks_like_data(row, names)) {
+            return Err(Refusal::new(format!(
+                "a row above the header looks like a record: {}. Move the header to the top",
+                listed(row)
+            )));
+        }
+        Ok(header)
+    }
+
+    pub fn width(&self) -> usize {
+        self.names.len()
+    }
+
+    /// The names, with repeats numbered so that they can be the members of one object.
+    pub fn distinct_names(&self) -> Vec<String> {
+        let mut taken: HashSet<String> = self.names.iter().cloned().collect();
+        let mut seen = HashSet::new();
+        let distinct = |name: &'_ String| {
+            if seen.insert(name.clone()) {
+                return name.clone();
+            }
+            let mut numbered = (2..).map(|number| format!("{name}_{number}"));
+            numbered
+                .find(|candidate| taken.insert(candidate.clone()))
+                .unwrap_or_default()
+        };
+        self.names.iter().map(distinct).collect()
+    }
+
+    /// The name of the column at `index`, if a wanted field reads it.
+    pub fn wanted_name(&self, index: usize) -> Option<&str> {
+        let is_here = |place: &Found| matches!(place, Found::At { index: at, .. } if *at == index);
+        self.places
+            .iter()
+            .any(is_here)
+            .then(|| self.names[index].as_str())
+    }
+
+    /// Whether the row is this header once more, as in files that were joined.
+    /// The same names in another order would shift every row below, so they refuse the file.
+    pub fn is_repeated_by(&self, row: &Row) -> Result<bool, Refusal> {
+        let is_name = |cell: Cell<'_>, name: &String| matches!(cell, Cell::Text(text) if same_name(text, name));
+        let filled = || {
+            row.cells()
+                .enumerate()
+                .filter(|(_, cell)| *cell != Cell::Text(""))
+        };
+        if row.values.len() != self.width()
+            || !filled().all(|(_, cell)| self.names.iter().any(|name| is_name(cell, name)))
+            || filled().count() * 2 <= self.width()
+        {
+            return Ok(false);
+        }
+        if filled().all(|(index, cell)| is_name(cell, &self.names[index])) {
+            return Ok(true);
+        }
+        Err(Refusal::new(format!(
+            "line {} is a header with the columns in another order",
+            row.line
+        )))
+    }
+
+    /// Picks the wanted fields from the record's row, or rejects a row of another width.
+    #[inline]
+    pub fn pick(&self, record: &mut Record) {
+        let (cells, width) = (record.row.values.len(), self.width());
+        if cells == width {
+            record.pick(&self.wanted, &self.places);
+        } else {
+            record.reject(format!(
+                "the row has {cells} cells, but the header has {width}"
+            ));
+        }
+    }
+}
+
+/// How well a row serves as the header. More is better.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Fit {
+    wanted_columns: usize,
+    rows_as_wide: usize,
+    width: usize,
+}
+
+/// The index of the row that names the most wanted columns, or else of the first plausible one.
+pub(crate) fn locate(rows: &[Vec<String>], wanted: &[Wanted]) -> Option<(usize, Fit)> {
+    let as_wide = |row: &[String]| rows.iter().filter(|other| other.len() == row.len()).count();
+    let fullest = rows.iter().map(|row| filled(row)).max()?;
+    let rank = |&(index, row): &(usize, &Vec<String>)| {
+        let is_full = filled(row) * 2 > fullest;
+        // A header that names wanted columns needs no support from the rows below it.
+        match matched(row, wanted) {
+            0 => (0, is_full, as_wide(row), row.len(), Reverse(index)),
+            count => (count, is_full, 0, 0, Reverse(index)),
+        }
+    };
+    let (index, row) = rows.iter().enumerate().max_by_key(rank)?;
+    let rows_as_wide = if row.len() > 1 { as_wide(row) } else { 0 };
+    Some((
+        index,
+        Fit {
+            wanted_columns: matched(row, wanted),
+            rows_as_wide,
+            width: row.len(),
+        },
+    ))
+}
+
+fn matched(row: &[String], wanted: &[Wanted]) -> usize {
+    wanted
+        .iter()
+        .filter(|field| path::find(field.path.as_str(), row.iter()) != Found::Nowhere)
+        .count()
+}
+
+fn filled(row: &[String]) -> usize {
+    row.iter().filter(|cell| !cell.trim().is_empty()).count()
+}
+
+/// Sorting a sheet can sink its header, and the rows above it must not pass for a title.
+fn looks_like_data(row: &[String], header: &[String]) -> bool {
+    let is_number = |cell: &String| {
+        cell.contains(|c: char| c.is_ascii_digit())
+            && cell.trim().replace(',', "").parse::<f64>().is_ok()
+    };
+    row.len() == header.len() && filled(row) * 2 > filled(header) && row.iter().any(is_number)
+}
+
+/// Whether the row has nothing in it, like the `,,,` that spreadsheets leave below a table.
+#[inline]
+pub(crate) fn is_blank(row: &Row) -> bool {
+    row.cells()
+        .all(|cell| matches!(cell, Cell::Text(text) if trim_name(text).is_empty()))
+}
+
+pub(crate) fn texts(row: &Row) -> Vec<String> {
+    row.cells().map(Cell::to_text).collect()
+}
