@@ -4,6 +4,8 @@
 //! joins the two, and a [`Mapper`] turns each source record into a [`Mapped`] one.
 
 mod config;
+#[cfg(test)]
+mod editor_schema;
 mod mapping;
 mod period;
 mod retry;

@@ -144,5 +144,7 @@ fn date_format(text: &str) -> Option<String> {
     .ok()?;
     let read = TimeZone::UTC.to_datetime(read);
     // Catches `%m` for minutes, and a 12-hour clock without `%p`.
-    (read.date() == sample.date() && [0, 22].contains(&read.hour())).then_some(format)
+    let clock = [(0, 0), (22, 33)].contains(&(read.hour(), read.minute()))
+        || read.hour() == 22 && !format.contains("%H:");
+    (read.date() == sample.date() && clock).then_some(format)
 }

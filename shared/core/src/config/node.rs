@@ -177,7 +177,8 @@ impl Node {
         )
     }
 
-    /// An IANA name, or a fixed offset such as `+01:00`.
+    /// An IANA name, or a fixed offset such as `+01:00`. `EST` is refused: whoever writes it means
+    /// New York, but that zone has no summer time.
     pub fn timezone(&self, mistakes: &mut Mistakes) -> Option<TimeZone> {
         let text = self.text(mistakes)?;
         let fixed = || {
@@ -188,7 +189,9 @@ impl Node {
         };
         let zone = TimeZone::get(text)
             .ok()
-            .filter(|zone| !zone.is_unknown())
+            .filter(|zone| {
+                !zone.is_unknown() && !["EST", "MST"].contains(&text.to_uppercase().as_str())
+            })
             .or_else(fixed)
             .ok_or_else(|| {
                 let names: Vec<_> = jiff::tz::db()

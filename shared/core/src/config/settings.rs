@@ -62,13 +62,14 @@ impl Settings {
             .unshared()
             .filter(|entry| !names.contains(&entry.name.as_str()))
         {
-            let advice = match entry.name.split_once(':') {
-                Some((name, _)) if known.contains(&name) => "put a space after the colon".into(),
-                _ => suggestion(&entry.name, &known),
+            // What follows a colon is a value, and could be a secret.
+            let (name, advice) = match entry.name.split_once(':') {
+                Some((name, _)) => (format!("{name}:…"), "put a space after the colon".into()),
+                None => (entry.name.clone(), suggestion(&entry.name, &known)),
             };
             mistakes.add(
                 entry,
-                format!("unknown setting {}; {advice}", quoted(&entry.name)),
+                format!("unknown setting {}; {advice}", quoted(&name)),
             );
         }
     }

@@ -27,13 +27,8 @@ pub(super) fn parse(file: &Path, text: &str, mistakes: &mut Mistakes) -> Option<
         let (event, span) = match event {
             Ok(event) => event,
             Err(error) => {
-                mistakes.add(
-                    &Place {
-                        line: error.marker().line(),
-                        ..whole
-                    },
-                    explain(&error, text),
-                );
+                let (line, message) = explain(&error, text);
+                mistakes.add(&Place { line, ..whole }, message);
                 return None;
             }
         };
@@ -134,10 +129,7 @@ fn scalar(
     if plain && text.starts_with(['“', '”', '„', '‘', '’', '«']) {
         mistakes.add(
             place,
-            format!(
-                "{} is in typographic quotes, which would become part of it; use \" or '",
-                quoted(text)
-            ),
+            "this line has typographic quotes, which would become part of the text; use \" or '",
         );
     } else if plain
         && (text.starts_with('\u{a0}') || text.ends_with('\u{a0}') || text.contains(":\u{a0}"))
@@ -192,12 +184,19 @@ fn entries(nodes: &[Node], mistakes: &mut Mistakes) -> Vec<Entry> {
     entries
 }
 
-fn explain(error: &ScanError, text: &str) -> String {
-    let line = text
-        .lines()
-        .nth(error.marker().line().saturating_sub(1))
-        .unwrap_or_default();
-    let advice = if line.trim_start_matches(' ').starts_with('\t') {
+/// The line of a syntax error, and its likely cause.
+fn explain(error: &ScanError, text: &str) -> (usize, String) {
+    let mut number = error.marker().line();
+    let mut lines = text.lines().skip(number.saturating_sub(1));
+    let line = lines.next().unwrap_or_default();
+    let has_tab = |line: &str| line.trim_start_matches(' ').starts_with('\t');
+    // The parser blames a tab on the value before it.
+    let tab = error
+        .info()
+        .contains("tab")
+        .then(|| std::iter::once(line).chain(lines).position(has_tab));
+    let advice = if let Some(Some(further)) = tab {
+        number += further;
         "; indent with spaces, not tabs"
     } else if line.contains('\u{a0}') {
         "; the line has a non-breaking space, so type a space in its place"
@@ -210,5 +209,8 @@ fn explain(error: &ScanError, text: &str) -> String {
     } else {
         ""
     };
-    format!("this is not valid YAML: {}{advice}", error.info())
+    (
+        number,
+        format!("this is not valid YAML: {}{advice}", error.info()),
+    )
 }

@@ -11,10 +11,7 @@ use super::{
     table::Table,
     template::Template,
 };
-use crate::{
-    Fault, Mistakes, Node, Settings,
-    value::{quoted, trim},
-};
+use crate::{Fault, Mistakes, Node, Settings, value::quoted};
 
 pub(crate) const FORM_SETTINGS: &[&str] = &[
     "from", "value", "template", "table", "match", "take", "valid", "at", "input", "trim",
@@ -142,13 +139,7 @@ impl Form {
                 .transpose()?,
             Origin::Constant(text) => Value::literal(text),
             Origin::Template(template) => {
-                template.fill(row, self.keep_spaces, &mut scratch.filled)?;
-                let text = if self.keep_spaces {
-                    &scratch.filled
-                } else {
-                    trim(&scratch.filled)
-                };
-                (!text.is_empty()).then_some(Value::Text(text))
+                template.fill(row, self.keep_spaces, &mut scratch.filled)?
             }
             Origin::Table(table) => match table.find(row, start, &mut scratch.key)? {
                 Some(text) => Value::literal(text),

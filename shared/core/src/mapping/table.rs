@@ -114,6 +114,12 @@ impl Table {
                 );
             }
         };
+        if let Some(decimal) = form.get("input").and_then(|input| input.get("decimal")) {
+            mistakes.add(
+                decimal,
+                "`decimal` does not apply to a table; write its numbers with a point",
+            );
+        }
         let mut input = Input::parse(form.get("input"), mistakes);
         input.timezone = input
             .timezone

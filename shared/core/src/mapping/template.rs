@@ -1,7 +1,7 @@
 //! Text with `{field}` in it.
 
-use super::source::{Row, Slot, Slots};
-use crate::Fault;
+use super::source::{Row, Slot, Slots, Value};
+use crate::{Fault, value::trim};
 
 enum Part {
     Text(String),
@@ -56,22 +56,34 @@ impl Template {
         })
     }
 
-    /// Fills `out`, or leaves it empty where a needed field has no value: `S-{id}` must not give `S-`.
-    pub fn fill(&self, row: Row, keep_spaces: bool, out: &mut String) -> Result<(), Fault> {
+    /// There is no value where a needed field has none: `S-{id}` must not give `S-`.
+    pub fn fill<'a>(
+        &self,
+        row: Row,
+        keep_spaces: bool,
+        out: &'a mut String,
+    ) -> Result<Option<Value<'a>>, Fault> {
         out.clear();
+        let mut has_source_text = false;
         for part in &self.0 {
             match part {
                 Part::Text(text) => out.push_str(text),
                 Part::Field { slot, optional } => match row.get_spaced(slot, keep_spaces)? {
-                    Some(value) => value.append_to(out),
-                    None if *optional => {}
-                    None => {
-                        out.clear();
-                        break;
+                    Some(value) => {
+                        has_source_text |= matches!(value, Value::Text(_));
+                        value.append_to(out);
                     }
+                    None if *optional => {}
+                    None => return Ok(None),
                 },
             }
         }
-        Ok(())
+        let text = if keep_spaces { out.as_str() } else { trim(out) };
+        let value = if has_source_text {
+            Value::Text(text)
+        } else {
+            Value::Plain(text)
+        };
+        Ok((!text.is_empty()).then_some(value))
     }
 }

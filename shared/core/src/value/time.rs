@@ -50,15 +50,17 @@ impl TimeReader<'_> {
 
     #[inline]
     pub fn moment(self, text: &str) -> Result<Moment, Fault> {
-        (self.format.and_then(|format| formatted(format, text)))
-            .or_else(|| iso(text))
-            .or_else(|| all_digits(text))
-            .or_else(|| {
-                PLAIN_DATES
-                    .iter()
-                    .find_map(|format| formatted(format, text))
-            })
-            .ok_or_else(|| self.unreadable(text))
+        (self
+            .format
+            .and_then(|format| loosely_formatted(format, text)))
+        .or_else(|| iso(text))
+        .or_else(|| all_digits(text))
+        .or_else(|| {
+            PLAIN_DATES
+                .iter()
+                .find_map(|format| formatted(format, text))
+        })
+        .ok_or_else(|| self.unreadable(text))
     }
 
     /// The reason of a fault lacks its subject, which the caller puts before it.
@@ -98,7 +100,7 @@ impl TimeReader<'_> {
         let shown = quoted(text);
         match self.format {
             // Other rows of this source would be read with day and month exchanged.
-            Some(format) if formatted(&day_for_month(format), text).is_some() => {
+            Some(format) if loosely_formatted(&day_for_month(format), text).is_some() => {
                 Fault::Source(format!(
                     "{shown} has day and month the other way round than `input.date_format` (`{format}`)"
                 ))
@@ -179,6 +181,11 @@ fn all_digits(text: &str) -> Option<Moment> {
     Timestamp::from_nanosecond(nanoseconds)
         .ok()
         .map(Moment::Instant)
+}
+
+/// Spreadsheets drop the time at midnight and the seconds at will, so the date's pattern is enough.
+fn loosely_formatted(format: &str, text: &str) -> Option<Moment> {
+    formatted(format, text).or_else(|| formatted(format.split_once(" %H:%M")?.0, text))
 }
 
 /// Reads by a `strftime` pattern. One that names no hour may be followed by a time of day.

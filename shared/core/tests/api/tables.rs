@@ -1,0 +1,91 @@
+//! The `table` form.
+
+use crate::support::{Case, assert_like, map};
+
+fn dated(table: &'static str) -> Case {
+    map("Start: v\nPlan: {table: plans.csv, match: {customer: n}, take: plan, valid: [from, until]}").table("plans.csv", table)
+}
+
+#[test]
+fn exactly_one_row_must_match() {
+    let case = map("Plan: {table: plans.csv, match: {customer: a, product: p}, take: plan}")
+        .table("plans.csv", "\u{feff}Customer;Product;Plan\r\n007;api;S1\r\n7;api;S2\r\n7;db;S3\r\n7;db;S4\r\n;api;S5\r\n8;api;\r\n");
+    assert_like(
+        &case.run("Plan", "a,p\n007,api\n7,api\n7,db\n9,api\n,api\n8,api"),
+        &[
+            "S1",
+            "S2",
+            "rejected: Plan: lines 4 and 5 of the table `plans.csv` both match a `7` and p `db`",
+            "rejected: Plan: no row of the table `plans.csv` matches a `9` and p `api`",
+            "rejected: …`a` is empty…",
+            "none",
+        ],
+    );
+}
+
+#[test]
+fn a_period_may_end_on_its_last_day_or_on_the_first_of_the_next() {
+    for table in [
+        "customer,plan,from,until\n1,new,2026-03-01,2026-03-31\n1,old,,2026-02-28",
+        "customer,plan,from,until\n1,new,2026-03-01,2026-03-31\n1,old,1900-01-01,2026-03-01",
+        "customer,plan,from,until\n1,new,2026-03-01 00:00,2026-04-01 00:00\n1,old,,2026-03-01 00:00",
+    ] {
+        // The tenant is in Berlin.
+        dated(table).check(
+            "Plan",
+            &[
+                ("2026-02-28T22:59:59Z", "old"),
+                ("2026-02-28T23:00:00Z", "new"),
+                ("2026-03-31T21:59:59Z", "new"),
+                (
+                    "2026-03-31T22:00:00Z",
+                    "rejected: …no row…at 2026-03-31T22:00:00Z",
+                ),
+            ],
+        );
+    }
+}
+
+#[test]
+fn overlapping_periods_reject_only_where_they_overlap() {
+    dated("customer,plan,from,until\n1,old,2026-01-01,2026-03-15\n1,new,2026-03-01,9999-12-31")
+        .check(
+            "Plan",
+            &[
+                ("2026-03-04T00:00:00Z", "rejected: …both match…"),
+                ("2026-04-04T00:00:00Z", "new"),
+            ],
+        );
+}
+
+#[test]
+fn a_table_has_its_own_input_time_and_default() {
+    map("Plan: {table: p.csv, match: {c: n}, take: plan, valid: [a, b], at: v, default: other, input: {date_format: DD.MM.YYYY}}")
+        .table("p.csv", "c,plan,a,b\n1,S1,01.02.2026,")
+        .check("Plan", &[("2026-02-02T00:00:00Z", "S1"), ("2026-01-03T00:00:00Z", "other")]);
+}
+
+#[test]
+fn a_faulty_table_is_a_mistake() {
+    for (table, message) in [
+        ("customer,plan,from\n1,a,", "until…"),
+        ("customer,plan,from,until\n1,a,,\n2,b", "line 3: …"),
+        (
+            "customer,plan,from,until\n1,a,03/04/2026,",
+            "line 2: …`input.date_format`…",
+        ),
+        (
+            "customer,plan,from,until\n1,a,2026-03-01,2026-01-01",
+            "line 2: …before it starts",
+        ),
+    ] {
+        assert_like(
+            &[dated(table).mistakes()],
+            &[&format!("…:9: the table `plans.csv`: …{message}")],
+        );
+    }
+    assert_like(
+        &[map("Plan: {table: gone.csv, match: {a: b}, take: c}").mistakes()],
+        &["…gone.csv cannot be read…"],
+    );
+}
