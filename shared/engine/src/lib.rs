@@ -1,1 +1,32 @@
-//! Stages and delivers usage over ports.
+//! Stage, deliver and operate, over ports. Knows no vendor and no AWS.
+//!
+//! A host loads a [`Setup`], gives it [`ports::Ports`], and then calls [`Engine::stage_file`] or
+//! [`Engine::stage_messages`] for what arrives and [`Engine::deliver`] for what is due.
+
+mod deliver;
+mod engine;
+mod error;
+mod identity;
+mod keys;
+pub mod operate;
+pub mod ports;
+mod receipt;
+pub mod safeguard;
+mod setup;
+mod sorter;
+mod stage;
+mod stored;
+pub mod vendor;
+
+pub use deliver::{Delivery, Shift};
+pub use engine::Engine;
+pub use error::{Error, Result};
+pub use identity::{Key, Markers, RunId};
+pub use receipt::{Outcome, Quantities, Receipt, Records, Status};
+pub use setup::{Endpoint, Route, Scope, Setup};
+pub use stage::{Arrival, Message, RECORDS_MAX, UNROUTED, Unfinished};
+pub use stored::open::{Pause, Stop};
+pub use stored::run::{Decision, Resolution};
+
+/// Of log lines and responses.
+pub const LOG_VERSION: u32 = 1;

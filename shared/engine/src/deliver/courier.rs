@@ -1,0 +1,486 @@
+//! Makes one round's requests and read-backs, and gathers what happened.
+
+use std::collections::BTreeMap;
+use std::sync::Mutex;
+use std::time::Duration;
+
+use futures::{StreamExt, stream};
+use jiff::Timestamp;
+use meterpost_core::OnError;
+
+use super::batch::{Decided, Policy};
+use super::gate::Ticket;
+use super::holder::Holder;
+use super::links::Link;
+use super::lock;
+use super::window::Window;
+use crate::Outcome;
+use crate::stored::journal::{Batch, Event, EventKind, Failures, Step};
+use crate::stored::run::{Hold, Sending};
+use crate::vendor::{Answer, Attempt, Parcel, Trouble};
+
+/// Past this many bytes of replies a round starts no more requests, which bounds its journal.
+const REPLY_BYTES_MAX: usize = 8 << 20;
+/// Of a reply that holds no results, the log keeps this much.
+const FAILED_REPLY_BYTES_MAX: usize = 32 << 10;
+/// A probe that passes cannot excuse refusals for ever.
+const BLOCKED_MAX: u8 = 3;
+/// A longer wait for a quota shows as a pause.
+const QUIET_MAX: Duration = Duration::from_secs(60);
+
+pub struct Courier<'a> {
+    holder: &'a Holder<'a>,
+    window: &'a Window<'a>,
+    link: Link<'a>,
+    policy: Policy<'a>,
+    trip: Mutex<Trip>,
+}
+
+#[derive(Default)]
+struct Trip {
+    events: Vec<Event>,
+    reply_bytes: usize,
+    unstarted: usize,
+    /// By the first entry of the batch that timed out.
+    holds: BTreeMap<u32, Hold>,
+}
+
+impl<'a> Courier<'a> {
+    pub fn new(holder: &'a Holder<'a>, window: &'a Window<'a>, link: Link<'a>) -> Self {
+        let (loaded, settle) = (window.loaded, link.endpoint.connection.settle);
+        let plan = &loaded.run.plan;
+        let policy = Policy {
+            rules: loaded.rules,
+            retry: plan.retry,
+            settle,
+            overwrite: plan.overwrite,
+            clock: &*holder.engine.ports.clock,
+        };
+        Self {
+            holder,
+            window,
+            link,
+            policy,
+            trip: Mutex::default(),
+        }
+    }
+
+    pub fn into_events(self) -> Vec<Event> {
+        let mut events = std::mem::take(&mut lock(&self.trip).events);
+        events.sort_by_key(|event| event.entries[0]);
+        events
+    }
+
+    /// The batches that a round sends: those that are due, with none before them in their lane that is not.
+    pub fn chosen(window: &Window<'_>, batches: &[Batch], sending: &Sending) -> Vec<bool> {
+        let mut blocked_lane = None;
+        let choose = |batch: &Batch| {
+            let lane = window.lane(batch);
+            let chosen = batch.is_sent_in(sending) && blocked_lane != Some(lane);
+            if !chosen && batch.blocks_lane() && lane != 0 {
+                blocked_lane = Some(lane);
+            }
+            chosen
+        };
+        batches.iter().map(choose).collect()
+    }
+
+    /// Returns the batches that are left.
+    pub async fn send(&self, batches: Vec<Batch>, sending: &Sending, key_stem: &str) -> Vec<Batch> {
+        let (mut left, mut lanes) = (Vec::new(), Vec::<Vec<Batch>>::new());
+        let chosen = Self::chosen(self.window, &batches, sending);
+        for (batch, chosen) in batches.into_iter().zip(chosen) {
+            let lane = self.window.lane(&batch);
+            match lanes.last_mut() {
+                _ if !chosen => {
+                    lock(&self.trip).holds.extend(
+                        batch
+                            .hold(lane, self.policy.settle)
+                            .map(|hold| (batch.entries[0], hold)),
+                    );
+                    left.push(batch);
+                }
+                Some(last) if lane != 0 && lane == self.window.lane(&last[0]) => last.push(batch),
+                _ => lanes.push(vec![batch]),
+            }
+        }
+        lock(&self.trip).unstarted = lanes.iter().map(Vec::len).sum();
+        lanes.sort_by_key(|lane| std::cmp::Reverse(lane.len()));
+        let sends: Vec<_> = lanes
+            .into_iter()
+            .map(|lane| self.send_lane(lane, sending, key_stem))
+            .collect();
+        // Twice the slots, so that the gate has a choice and read-backs leave none empty.
+        let sent = stream::iter(sends).buffer_unordered(2 * self.holder.gate.concurrency);
+        left.extend(sent.concat().await);
+        left
+    }
+
+    pub async fn check(&self, batches: Vec<Batch>) -> Vec<Batch> {
+        let checks: Vec<_> = batches
+            .into_iter()
+            .map(|batch| self.check_if_due(batch))
+            .collect();
+        stream::iter(checks)
+            .buffer_unordered(self.holder.gate.concurrency)
+            .concat()
+            .await
+    }
+
+    async fn send_lane(
+        &self,
+        batches: Vec<Batch>,
+        sending: &Sending,
+        key_stem: &str,
+    ) -> Vec<Batch> {
+        let lane = self.window.lane(&batches[0]);
+        let later =
+            self.window.loaded.notes.windows[self.window.number as usize].lane_continues as usize;
+        let (mut batches, mut left, mut permit) =
+            (batches.into_iter().peekable(), Vec::new(), None);
+        while let Some(batch) = batches.peek().filter(|batch| self.may_start(batch)) {
+            let is_fresh = batch.is_fresh();
+            // The longest lane first, as it decides when the run ends. Else the window nearest its end.
+            let priority = match lane {
+                0 => -(lock(&self.trip).unstarted as i64),
+                _ => (batches.len() + later.div_ceil(self.policy.rules.request_records_max)) as i64,
+            };
+            permit = self
+                .holder
+                .gate
+                .enter(
+                    Ticket {
+                        lane,
+                        priority,
+                        writes: true,
+                    },
+                    permit.take(),
+                )
+                .await;
+            let Some(mut batch) =
+                batches.next_if(|batch| permit.is_some() && self.may_start(batch))
+            else {
+                break;
+            };
+            self.count_started(1);
+            batch.address(sending, key_stem, self.policy.rules);
+            let (first, mut next) = (batch.entries[0], self.attempt(batch).await);
+            if !next.is_empty() {
+                self.update_hold(first, lane, &next);
+                permit = None;
+                let count = next.iter().map(|batch| batch.entries.len()).sum::<usize>();
+                next = self.check(next).await;
+                self.update_hold(first, lane, &next);
+                if is_fresh && next.iter().map(|batch| batch.entries.len()).sum::<usize>() < count {
+                    // Only the reply was lost.
+                    self.holder.tenure.state().tenant_mut().failing = 0;
+                }
+            }
+            let blocked = next.iter().any(Batch::blocks_lane);
+            left.append(&mut next);
+            if blocked {
+                break;
+            }
+        }
+        self.count_started(batches.len());
+        left.extend(batches);
+        left
+    }
+
+    fn may_start(&self, batch: &Batch) -> bool {
+        let state = self.holder.tenure.state();
+        let held_back = state.stop(&self.window.loaded.run).is_some()
+            || batch.is_fresh() && Holder::is_failing(state.tenant().failing);
+        drop(state);
+        !held_back
+            && !self.holder.links.is_paused(&self.link)
+            && lock(&self.trip).reply_bytes < REPLY_BYTES_MAX
+    }
+
+    fn count_started(&self, batches: usize) {
+        let mut trip = lock(&self.trip);
+        trip.unstarted -= batches;
+        if trip.unstarted == 0
+            && lock(&self.holder.feeding).remove(&(self.window.loaded.run.id, self.window.number))
+        {
+            self.holder.wake.notify_one();
+        }
+    }
+
+    fn update_hold(&self, first: u32, lane: u64, left: &[Batch]) {
+        let mut trip = lock(&self.trip);
+        let hold = left
+            .iter()
+            .find_map(|batch| batch.hold(lane, self.policy.settle));
+        let before = trip.holds.remove(&first);
+        trip.holds.extend(hold.map(|hold| (first, hold)));
+        if hold != before {
+            self.holder.gate.set_holds(
+                self.window.loaded.run.id,
+                self.window.number,
+                trip.holds.values().copied().collect(),
+            );
+            self.holder.wake.notify_one();
+        }
+    }
+
+    async fn attempt(&self, batch: Batch) -> Vec<Batch> {
+        let (run, items) = (&self.window.loaded.run, self.window.items(&batch.entries));
+        let request = self.window.request(&items, &batch.marker_field);
+        let idempotency_key = batch
+            .unanswered_key
+            .as_ref()
+            .expect("it is addressed")
+            .0
+            .clone();
+        let parcel = Parcel {
+            dialect: &run.plan.dialect,
+            marker_field: &batch.marker_field,
+            items: &items,
+        };
+        let time = self.holder.engine.now();
+        let Attempt {
+            status,
+            mut reply,
+            mut answer,
+            wait,
+        } = self
+            .link
+            .call
+            .send(parcel, request.clone(), &idempotency_key)
+            .await;
+        let took = self.holder.engine.now().duration_since(time).unsigned_abs();
+        self.holder
+            .engine
+            .ports
+            .observer
+            .requested(&run.stream, items.len(), status, took);
+
+        let enrichment = if let Answer::Enriched(members) = &mut answer {
+            std::mem::take(members)
+        } else {
+            Vec::new()
+        };
+        if !matches!(answer, Answer::Rows(_) | Answer::Enriched(_))
+            && reply.len() > FAILED_REPLY_BYTES_MAX
+        {
+            reply = reply[..FAILED_REPLY_BYTES_MAX].to_vec().into();
+        }
+        let blocked = if let Answer::Blocked(reason) = &answer {
+            Some(reason.clone())
+        } else {
+            None
+        };
+        match wait {
+            Some(wait) if blocked.is_none() || wait <= QUIET_MAX => self.holder.keep_quiet(wait),
+            _ => {}
+        }
+        let (failures, event) = (
+            batch.failures.count,
+            Event::of(EventKind::Request, &batch, time),
+        );
+        let mut decided = self
+            .policy
+            .after_attempt(batch, answer, status.is_some(), wait);
+        match blocked {
+            Some(reason) => self.after_block(&mut decided.next[0], reason, wait).await,
+            None => self.count_failing(failures, &decided),
+        }
+        let latency_ms = took.as_millis() as u32;
+        self.record(
+            Event {
+                idempotency_key,
+                status,
+                reply,
+                latency_ms,
+                enrichment,
+                request: Some(request),
+                ..event
+            },
+            decided,
+        )
+    }
+
+    /// Only first failures count: a few batches that always fail must not look like an outage.
+    fn count_failing(&self, failures_before: u32, decided: &Decided) {
+        let all_failed = decided
+            .results
+            .iter()
+            .all(|result| matches!(result.outcome, None | Some(Outcome::Failed)))
+            && decided
+                .next
+                .iter()
+                .all(|batch| batch.failures.count > failures_before);
+        let mut state = self.holder.tenure.state();
+        match (all_failed, state.tenant().failing) {
+            // One that has no retry left has none to spare.
+            (true, _) if failures_before == 0 && !decided.next.is_empty() => {
+                state.tenant_mut().failing += 1
+            }
+            (false, 1..) => {
+                state.tenant_mut().failing = 0;
+                self.holder.wake.notify_one();
+            }
+            _ => {}
+        }
+    }
+
+    /// An expired token looks like dead credentials until a probe tells them apart.
+    async fn after_block(&self, batch: &mut Batch, reason: String, wait: Option<Duration>) {
+        let (links, plan) = (self.holder.links, &self.window.loaded.run.plan);
+        let paused = match wait {
+            Some(wait) => {
+                batch.blocked = 0;
+                if wait <= QUIET_MAX {
+                    return;
+                }
+                links
+                    .pause(
+                        self.link.connection(),
+                        reason,
+                        Some(self.holder.engine.now() + wait),
+                    )
+                    .await
+            }
+            None if batch.blocked >= BLOCKED_MAX => {
+                links.pause(self.link.connection(), reason, None).await
+            }
+            None => {
+                // Those who come while a probe is out share its result.
+                let Ok(_probing) = self.holder.probing.try_lock() else {
+                    return drop(self.holder.probing.lock().await);
+                };
+                match self.link.call.probe(Some(&plan.dialect)).await {
+                    Err(trouble) if !links.is_paused(&self.link) => {
+                        links
+                            .pause_for(
+                                self.link.connection(),
+                                trouble,
+                                plan.retry,
+                                Failures::default(),
+                            )
+                            .await
+                    }
+                    _ => Ok(()),
+                }
+            }
+        };
+        // It holds in memory all the same, and the next holder would find the cause again.
+        paused.unwrap_or_else(|error| tracing::warn!(%error, "cannot store a pause"));
+    }
+
+    async fn check_if_due(&self, mut batch: Batch) -> Vec<Batch> {
+        let engine = self.holder.engine;
+        if !matches!(batch.step, Step::Check(_)) || batch.due > engine.now() {
+            return vec![batch];
+        }
+        let permit = self.holder.gate.enter(Ticket::READ, None).await;
+        if permit.is_none() || self.holder.links.is_paused(&self.link) {
+            return vec![batch];
+        }
+        let (items, asked) = (self.window.items(&batch.entries), engine.now());
+        let parcel = Parcel {
+            dialect: &self.window.loaded.run.plan.dialect,
+            marker_field: &batch.marker_field,
+            items: &items,
+        };
+        let found = match self.link.call.read_back() {
+            Some(books) => books.find(parcel).await,
+            None => Err(Trouble::Impossible("this vendor keeps no books".into())),
+        };
+        drop(permit);
+        let event = Event::of(EventKind::ReadBack, &batch, asked);
+        let decided = match found {
+            Ok(findings) if findings.len() == items.len() => {
+                self.policy.after_read_back(batch, findings, asked)
+            }
+            Ok(_) => self
+                .policy
+                .without_read_back(batch, "the look-up gave the wrong number of results"),
+            Err(Trouble::Impossible(reason)) => self.policy.without_read_back(batch, &reason),
+            Err(trouble) => {
+                let (id, retry) = (self.window.loaded.run.id, self.policy.retry);
+                batch.due = self
+                    .holder
+                    .after_failed_read(id, &self.link, &trouble, retry, &mut batch.read_failures)
+                    .await;
+                return vec![batch];
+            }
+        };
+        self.record(event, decided)
+    }
+
+    fn record(
+        &self,
+        event: Event,
+        Decided {
+            results,
+            next,
+            held,
+        }: Decided,
+    ) -> Vec<Batch> {
+        let run = &self.window.loaded.run;
+        let error = results
+            .iter()
+            .find(|result| result.outcome.is_some_and(Outcome::is_unbilled));
+        let error = error
+            .filter(|_| run.plan.on_error == OnError::Stop)
+            .map(|result| result.reason.clone());
+        if let Some(reason) = held
+            .filter(|_| self.policy.rules.stop_at_held)
+            .or(error)
+            .filter(|_| run.reopenings == 0)
+        {
+            self.holder.stop_stream(run, reason);
+        }
+        if event.kind == EventKind::Request || results.iter().any(|result| result.outcome.is_some())
+        {
+            let mut trip = lock(&self.trip);
+            trip.reply_bytes += event.reply.len()
+                + event
+                    .enrichment
+                    .iter()
+                    .map(|(_, value)| value.len())
+                    .sum::<usize>();
+            trip.events.push(Event { results, ..event });
+        }
+        next
+    }
+}
+
+impl Event {
+    pub fn of(kind: EventKind, batch: &Batch, time: Timestamp) -> Self {
+        Self {
+            kind,
+            time,
+            entries: batch.entries.clone(),
+            marker_field: batch.marker_field.clone(),
+            ..Self::default()
+        }
+    }
+}
+
+impl Holder<'_> {
+    /// Says when to read again. What cannot be read stays pending, so in the end the connection pauses.
+    pub async fn after_failed_read(
+        &self,
+        id: crate::RunId,
+        link: &Link<'_>,
+        trouble: &Trouble,
+        retry: meterpost_core::Retry,
+        failures: &mut Failures,
+    ) -> Timestamp {
+        let reason = format!("cannot read the vendor's books: {trouble}");
+        self.tenure.state().run_mut(id).hindrance = Some(super::holder::shortened(reason.clone()));
+        if let Trouble::Passing { wait, .. } = trouble {
+            wait.inspect(|wait| self.keep_quiet(*wait));
+            if let Some(due) = failures.add_read(retry, *wait, &*self.engine.ports.clock) {
+                return due;
+            }
+        }
+        *failures = Failures::default();
+        let paused = self.links.pause(link.connection(), reason, None).await;
+        paused.unwrap_or_else(|error| tracing::warn!(%error, "cannot store a pause"));
+        self.engine.now()
+    }
+}

@@ -1,0 +1,118 @@
+//! Refuses a run whose stream has changed so that old usage would get new keys.
+
+use jiff::Timestamp;
+use meterpost_core::KeyKind;
+
+use super::tenure::State;
+use crate::Setup;
+use crate::safeguard::Safeguard;
+use crate::stored::run::{Phase, Run};
+use crate::stored::tenant::StreamState;
+
+/// The stream's state once this run is admitted, or why it is refused.
+pub fn vet(run: &Run, state: &State, setup: &Setup) -> Result<StreamState, String> {
+    let (plan, streams) = (&run.plan, &state.tenant().streams);
+    let known = streams.get(&plan.first_name);
+    let mut stream = known
+        .cloned()
+        .unwrap_or_else(|| StreamState::new(&run.stream, &plan.key));
+    stream.name.clone_from(&run.stream);
+    if !Safeguard::StreamGuard.is_on() {
+        return Ok(stream);
+    }
+    let is_past = |latest: Timestamp| {
+        plan.not_before
+            .is_some_and(|not_before| not_before > latest)
+    };
+
+    if known.is_none() {
+        for (first_name, old) in streams
+            .iter()
+            .filter(|(first_name, _)| setup.route_by_first_name(first_name).is_none())
+        {
+            let Some(latest) = latest(state, first_name) else {
+                continue;
+            };
+            if !is_past(latest) {
+                return Err(format!(
+                    "stream `{}` is new to this tenant, and `{}`, which billed usage up to {latest}, has left the \
+                     configuration. If it was renamed, add `was: {first_name}`. If not, set `not_before` past that time",
+                    run.stream, old.name
+                ));
+            }
+            stream.floor = stream.floor.max(Some(latest));
+        }
+    }
+    if !same_key(&stream.key, &plan.key) {
+        let latest = latest(state, &plan.first_name);
+        if let Some(latest) = latest.filter(|latest| !is_past(*latest)) {
+            return Err(format!(
+                "`key` has changed from {} to {}, so usage up to {latest} could be billed again. Change it back, or \
+                 set `not_before` past that time",
+                describe(&stream.key),
+                describe(&plan.key)
+            ));
+        }
+        (stream.key, stream.floor) = (plan.key.clone(), stream.floor.max(latest));
+    }
+    match (stream.floor, run.span) {
+        (Some(floor), Some(span)) if span.first <= floor => Err(format!(
+            "it holds usage from {}, and usage up to {floor} may have been billed under another `key` or stream \
+             name. Set `not_before` past that time",
+            span.first
+        )),
+        _ => Ok(stream),
+    }
+}
+
+/// The latest usage that a stream has billed or is about to.
+fn latest(state: &State, first_name: &str) -> Option<Timestamp> {
+    let active = state.admitted.iter().map(|id| state.run(*id));
+    let active = active.filter(|run| {
+        run.plan.first_name == first_name && run.phase == Phase::Active && run.refusal.is_none()
+    });
+    let billed = state
+        .tenant()
+        .streams
+        .get(first_name)
+        .and_then(|stream| stream.latest);
+    active
+        .filter_map(|run| run.span)
+        .map(|span| span.last)
+        .chain(billed)
+        .max()
+}
+
+/// Keys are made of values, and columns are found whatever their case.
+fn same_key(one: &KeyKind, other: &KeyKind) -> bool {
+    describe(one).to_lowercase() == describe(other).to_lowercase()
+}
+
+fn describe(key: &KeyKind) -> String {
+    match key {
+        KeyKind::Fields(fields) => format!("`[{}]`", fields.join(", ")),
+        KeyKind::Content => "`content`".into(),
+        KeyKind::Source => "`source`".into(),
+    }
+}
+
+impl StreamState {
+    /// Keys of records that start at or before this may have expired.
+    pub fn forgotten_before(&self, run: &Run, now: Timestamp) -> Option<Timestamp> {
+        let ago = |age| now.checked_sub(age).unwrap_or(Timestamp::MIN);
+        let earlier = self
+            .forgets
+            .map(|(remember, latest)| ago(remember).min(latest));
+        earlier.max(run.plan.remember.map(ago))
+    }
+
+    /// Notes that a run has billed some of its records.
+    pub fn note_billed(&mut self, run: &Run) {
+        let Some(span) = run.span else { return };
+        self.latest = self.latest.max(Some(span.last));
+        if let Some(remember) = run.plan.remember {
+            let (shortest, latest) = self.forgets.unwrap_or((remember, span.last));
+            self.forgets = Some((shortest.min(remember), latest.max(span.last)));
+        }
+    }
+}

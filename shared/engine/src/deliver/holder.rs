@@ -1,0 +1,300 @@
+//! What the tasks of one lease holder share.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use jiff::Timestamp;
+use tokio::sync::Notify;
+
+use super::gate::Gate;
+use super::links::Links;
+use super::loaded::Loaded;
+use super::schedule::Scheduler;
+use super::tenure::Tenure;
+use super::{Delivery, Seen, Shift, lock};
+use crate::ports::Expect;
+use crate::stored::open::{Open, Stop, hindered_receipt};
+use crate::stored::run::{Hold, Run};
+use crate::{Engine, Error, Key, Receipt, Result, RunId};
+
+/// Time for the last checkpoints, once the last request has ended.
+const WRAP_UP: Duration = Duration::from_secs(20);
+/// Time to give up the lease, where the wrap-up did not fit.
+const LAST_MOMENT: Duration = Duration::from_secs(2);
+/// After this many batches in a row have failed, only they are tried until one gets through.
+const FAILING_MAX: u32 = 5;
+
+pub struct Holder<'a> {
+    pub engine: &'a Engine,
+    pub links: &'a Links<'a>,
+    pub tenure: Tenure<'a>,
+    pub gate: Gate<'a>,
+    /// Nothing new starts from then on.
+    pub last_start: Option<Timestamp>,
+    pub seen: Mutex<Seen>,
+    pub loaded: Mutex<BTreeMap<RunId, Arc<Loaded>>>,
+    /// The rounds that still have requests to start. When one leaves, the scheduler is woken.
+    pub feeding: Mutex<BTreeSet<(RunId, u32)>>,
+    pub wake: Notify,
+    pub handed_to: Mutex<BTreeSet<String>>,
+    /// Lets one task at a time ask whether refused credentials are really dead.
+    pub probing: tokio::sync::Mutex<()>,
+}
+
+/// Early enough for a request to time out, unless that would leave too little of a short shift.
+pub fn last_start(started: Timestamp, deadline: Timestamp, timeout: Duration) -> Timestamp {
+    let shift = Duration::try_from(deadline.duration_since(started)).unwrap_or_default();
+    deadline - (timeout + WRAP_UP).min(shift / 2)
+}
+
+impl<'a> Holder<'a> {
+    /// Takes a tenant's lease and works until nothing is due. `None`: another process took it.
+    pub async fn hold(
+        engine: &'a Engine,
+        links: &'a Links<'a>,
+        open: &Open,
+        (tenant, name): (Key, &str),
+        shift: Shift,
+        started: Timestamp,
+    ) -> Result<Option<(Delivery, Seen)>> {
+        let stored = open.tenants.get(&tenant);
+        let Some(tenure) =
+            Tenure::acquire(engine, links.vendor, name, stored, shift.deadline).await?
+        else {
+            return Ok(None);
+        };
+        let quiet_until = tenure.state().tenant().quiet_until;
+        let holder = Holder {
+            engine,
+            links,
+            tenure,
+            gate: Gate::new(&*engine.ports.clock, links.concurrency(tenant), quiet_until),
+            last_start: shift
+                .deadline
+                .map(|deadline| last_start(started, deadline, links.timeout())),
+            seen: Mutex::default(),
+            loaded: Mutex::default(),
+            feeding: Mutex::default(),
+            wake: Notify::new(),
+            handed_to: Mutex::default(),
+            probing: tokio::sync::Mutex::new(()),
+        };
+        // Leases are read before runs, and the lease was taken on condition that its document had
+        // not changed since. So no holder has written anything that `open` lacks.
+        holder.take_in(open);
+        let work = Scheduler::new(&holder, shift.linger).run();
+        let worked = match shift.deadline {
+            Some(deadline) => {
+                let left =
+                    Duration::try_from(deadline.duration_since(engine.now())).unwrap_or_default();
+                let cut_off = |_| {
+                    Err(Error::store(
+                        "finish the requests in flight",
+                        "the invocation's time ran out",
+                    ))
+                };
+                tokio::time::timeout(left.saturating_sub(LAST_MOMENT), work)
+                    .await
+                    .unwrap_or_else(cut_off)
+            }
+            None => work.await,
+        };
+        match worked {
+            Ok(delivery) => {
+                holder.tenure.release().await?;
+                let handed_to = std::mem::take(&mut *lock(&holder.handed_to));
+                Ok(Some((
+                    Delivery {
+                        handed_to,
+                        ..delivery
+                    },
+                    std::mem::take(&mut *lock(&holder.seen)),
+                )))
+            }
+            Err(error) => {
+                holder.tenure.abandon().await;
+                Err(error)
+            }
+        }
+    }
+
+    /// Looks for new runs, lifted stops and pauses that have ended.
+    pub async fn look_again(&self) -> Result<()> {
+        // A stop that is durable before the scan, and not in it, has been lifted.
+        self.tenure
+            .state()
+            .stops
+            .values_mut()
+            .for_each(|(_, is_new)| *is_new = false);
+        self.tenure.save().await?;
+        let open = Open::read(self.engine.ledger(), self.links.vendor).await?;
+        self.links.refresh(&open).await?;
+        self.take_in(&open);
+        Ok(())
+    }
+
+    fn take_in(&self, open: &Open) {
+        let (tenant, mut new) = (self.tenure.id, Vec::new());
+        let mut state = self.tenure.state();
+        state.stops.retain(|_, (_, is_new)| *is_new);
+        for stop in open.stops.iter().filter(|stop| stop.tenant == tenant) {
+            state
+                .stops
+                .entry(stop.first_name.clone())
+                .or_insert_with(|| (stop.clone(), false));
+        }
+        let mut seen = lock(&self.seen);
+        for stored in open
+            .runs
+            .values()
+            .filter(|stored| !seen.contains(&(stored.data.id, stored.data.reopenings)))
+        {
+            if stored
+                .data
+                .tenant
+                .or_else(|| self.links.of(&stored.data).map(|link| link.tenant))
+                == Some(tenant)
+                && !state.holds(stored.data.id)
+            {
+                new.push((
+                    stored.data.id,
+                    stored.data.reopenings,
+                    stored.data.work.windows.clone(),
+                ));
+                state.add(stored.clone());
+            }
+        }
+        seen.extend(new.iter().map(|(id, reopenings, _)| (*id, *reopenings)));
+        drop((state, seen));
+        for (id, _, windows) in new {
+            for (number, window) in windows {
+                self.gate.set_holds(id, number, window.holds);
+                self.give_up_round(id, number);
+            }
+        }
+    }
+
+    /// Notes that a window's round, if it was sending, will have no checkpoint. Any of its requests
+    /// may still be running, so it holds every slot until they are read back.
+    pub fn give_up_round(&self, id: RunId, number: u32) {
+        let (mut state, now) = (self.tenure.state(), self.engine.now());
+        let run = state.run(id);
+        if run
+            .work
+            .windows
+            .get(&number)
+            .and_then(|window| window.sending.as_ref())
+            .is_none_or(|sending| sending.lost.is_some())
+        {
+            return;
+        }
+        let settle = match self.links.of(run) {
+            Some(link) if link.call.read_back().is_none() => Duration::ZERO,
+            Some(link) => link.endpoint.connection.settle,
+            None => self
+                .links
+                .endpoints()
+                .map(|endpoint| endpoint.connection.settle)
+                .max()
+                .unwrap_or_default(),
+        };
+        let window = state
+            .run_mut(id)
+            .work
+            .windows
+            .get_mut(&number)
+            .expect("just seen");
+        window.sending.as_mut().expect("just seen").lost = Some(now);
+        window.holds = vec![
+            Hold {
+                lane: 0,
+                until: now + settle
+            };
+            self.gate.concurrency
+        ];
+        self.gate.set_holds(id, number, window.holds.clone());
+    }
+
+    pub async fn load(&self, id: RunId) -> Result<Arc<Loaded>> {
+        if let Some(loaded) = lock(&self.loaded).get(&id) {
+            return Ok(loaded.clone());
+        }
+        let run = self.tenure.state().run(id).clone();
+        let loaded = Arc::new(Loaded::read(self.engine, run).await?);
+        lock(&self.loaded).insert(id, loaded.clone());
+        Ok(loaded)
+    }
+
+    pub fn is_ending(&self) -> bool {
+        self.last_start
+            .is_some_and(|last_start| self.engine.now() >= last_start)
+    }
+
+    pub fn is_failing(failing: u32) -> bool {
+        failing >= FAILING_MAX
+    }
+
+    pub fn stop_stream(&self, run: &Run, reason: String) {
+        let mut state = self.tenure.state();
+        if state.stop(run).is_some() {
+            return;
+        }
+        tracing::warn!(stream = run.stream, run = %run.id, "stream stopped");
+        let (stream, first_name) = (run.stream.clone(), run.plan.first_name.clone());
+        let stop = Stop {
+            stream,
+            first_name,
+            tenant: self.tenure.id,
+            run: run.id,
+            reason: shortened(reason),
+            since: self.engine.now(),
+        };
+        state.commit_together(vec![stop.slot(self.links.vendor).put(
+            Expect::Anything,
+            self.engine.random(),
+            &stop,
+        )]);
+        state.stops.insert(stop.first_name.clone(), (stop, true));
+    }
+
+    /// The vendor asked for no requests for a while.
+    pub fn keep_quiet(&self, wait: Duration) {
+        let until = self.engine.now() + wait.min(Duration::from_secs(24 * 3600));
+        let mut state = self.tenure.state();
+        state.tenant_mut().quiet_until = state.tenant().quiet_until.max(until);
+        self.gate.keep_quiet(until);
+        self.wake.notify_one();
+    }
+
+    pub fn receipt(&self, id: RunId) -> Receipt {
+        let state = self.tenure.state();
+        let run = state.run(id);
+        hindered_receipt(
+            run,
+            state.stop(run),
+            self.links.pause_of(&run.plan.connection).as_ref(),
+            self.engine.now(),
+        )
+    }
+
+    /// Writes the receipt of a run that is not finished.
+    pub async fn report(&self, id: RunId) -> Result<()> {
+        let receipt = self.receipt(id);
+        // A receipt shows only what the ledger has.
+        self.tenure.save().await?;
+        self.engine.write_receipt(&receipt).await?;
+        self.tenure.state().run_mut(id).work.reported =
+            Some((receipt.status, receipt.records.pending));
+        Ok(())
+    }
+}
+
+/// A reason that is fit for a document. The logs have it whole.
+pub fn shortened(mut reason: String) -> String {
+    if reason.len() > 1000 {
+        reason.truncate(reason.floor_char_boundary(1000));
+        reason.push('…');
+    }
+    reason
+}

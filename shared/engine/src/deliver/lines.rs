@@ -1,0 +1,365 @@
+//! The JSON of log lines, responses and hand-overs. Requests and replies are spliced in, not parsed.
+
+use std::collections::BTreeMap;
+
+use bytes::Bytes;
+use meterpost_core::{write_json_text, write_time};
+use serde_json::value::RawValue;
+
+use super::window::Window;
+use crate::ports::MESSAGE_BYTES_MAX;
+use crate::stored::journal::{Event, EventKind};
+use crate::stored::row::Row;
+use crate::vendor::Shape;
+use crate::{LOG_VERSION, Outcome};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Log {
+    Success,
+    Error,
+    /// Duplicates and filtered records.
+    Skipped,
+}
+
+impl Log {
+    pub const ALL: [Self; 3] = [Self::Success, Self::Error, Self::Skipped];
+
+    pub fn folder(self) -> &'static str {
+        match self {
+            Self::Success => "Success",
+            Self::Error => "Error",
+            Self::Skipped => "Skipped",
+        }
+    }
+
+    fn of(outcome: Outcome) -> Self {
+        match outcome {
+            Outcome::Delivered => Self::Success,
+            Outcome::Duplicate | Outcome::Filtered => Self::Skipped,
+            Outcome::Rejected | Outcome::Failed | Outcome::InDoubt => Self::Error,
+        }
+    }
+}
+
+/// A source record and its outcome.
+pub struct Settled<'a> {
+    pub row: &'a Row<'a>,
+    /// Its place, or its sum's, in the request.
+    pub item: Option<usize>,
+    pub outcome: Outcome,
+    pub reason: &'a str,
+    pub vendor_id: &'a str,
+}
+
+/// Writes an object's members. Names are constants that need no escaping.
+struct Object<'a> {
+    out: &'a mut Vec<u8>,
+    separator: u8,
+}
+
+impl<'a> Object<'a> {
+    fn start(out: &'a mut Vec<u8>) -> Self {
+        Self {
+            out,
+            separator: b'{',
+        }
+    }
+
+    #[inline(always)]
+    fn member(&mut self, name: &str) -> &mut Vec<u8> {
+        self.out
+            .extend_from_slice(&[std::mem::replace(&mut self.separator, b','), b'"']);
+        self.out.extend_from_slice(name.as_bytes());
+        self.out.extend_from_slice(b"\":");
+        self.out
+    }
+
+    #[inline(always)]
+    fn text(&mut self, name: &str, text: &str) {
+        write_json_text(text, self.member(name));
+    }
+
+    #[inline(always)]
+    fn text_if_any(&mut self, name: &str, text: &str) {
+        if !text.is_empty() {
+            self.text(name, text);
+        }
+    }
+
+    #[inline(always)]
+    fn number(&mut self, name: &str, number: impl itoa::Integer) {
+        self.member(name)
+            .extend_from_slice(itoa::Buffer::new().format(number).as_bytes());
+    }
+
+    fn value(&mut self, name: &str, value: &impl serde::Serialize) {
+        serde_json::to_writer(self.member(name), value).expect("plain values are JSON");
+    }
+
+    fn list<T>(
+        &mut self,
+        name: &str,
+        items: impl Iterator<Item = T>,
+        mut write: impl FnMut(T, &mut Object<'_>),
+    ) {
+        self.member(name).push(b'[');
+        for (index, item) in items.enumerate() {
+            if index > 0 {
+                self.out.push(b',');
+            }
+            let mut object = Object::start(self.out);
+            write(item, &mut object);
+            object.end();
+        }
+        self.out.push(b']');
+    }
+
+    fn end(self) {
+        self.out.push(b'}');
+    }
+}
+
+pub struct Lines<'a> {
+    window: &'a Window<'a>,
+    run: String,
+    key: String,
+}
+
+impl<'a> Lines<'a> {
+    pub fn new(window: &'a Window<'a>) -> Self {
+        Self {
+            window,
+            run: window.loaded.run.id.to_string(),
+            key: String::new(),
+        }
+    }
+
+    /// An event's line in one log, if it has one there. `continued`: it goes on from another part.
+    pub fn write_log(
+        &mut self,
+        log: Log,
+        event: &Event,
+        settled: &[Settled<'_>],
+        continued: bool,
+        out: &mut Vec<u8>,
+    ) {
+        let window = self.window;
+        let mut records = settled
+            .iter()
+            .filter(|settled| Log::of(settled.outcome) == log)
+            .peekable();
+        let lists_pending = log == Log::Error && event.kind == EventKind::Request && !continued;
+        let mut pending = event
+            .results
+            .iter()
+            .enumerate()
+            .filter(|(_, result)| lists_pending && result.outcome.is_none())
+            .peekable();
+        if records.peek().is_none() && pending.peek().is_none() {
+            return;
+        }
+        let mut line = Object::start(out);
+        line.number("version", LOG_VERSION);
+        line.member("time").push(b'"');
+        write_time(event.time, line.out);
+        line.out.push(b'"');
+        line.text("run", &self.run);
+        line.text("stream", &window.loaded.run.stream);
+        line.text("source", &window.loaded.run.source.name);
+        line.value("kind", &event.kind);
+        if continued {
+            line.value("continued", &true);
+        }
+        match &event.request {
+            Some(request) => line.member("request").extend_from_slice(request),
+            None if event.kind == EventKind::Unsent => line.value("request", &()),
+            None => line.member("request").extend_from_slice(
+                &window.request(&window.items(&event.entries), &event.marker_field),
+            ),
+        }
+        line.value("status", &event.status);
+        let was_parsed = event.enrichment.is_empty()
+            && event
+                .results
+                .iter()
+                .any(|result| result.outcome == Some(Outcome::Delivered));
+        write_reply(&event.reply, was_parsed, line.member("reply"));
+        if event.kind == EventKind::Request {
+            line.number("latency_ms", event.latency_ms);
+            if window.loaded.rules.key_memory.is_some() {
+                line.text("idempotency_key", &event.idempotency_key);
+            }
+        }
+        line.list("records", records, |settled, record| {
+            self.write_record(event, settled, record)
+        });
+        if pending.peek().is_some() {
+            line.list("pending", pending, |(item, result), pending| {
+                pending.number("item", item);
+                pending.text_if_any("marker", window.marker(event.entries[item]));
+                pending.text("reason", &result.reason);
+            });
+        }
+        line.end();
+        out.push(b'\n');
+    }
+
+    fn write_place(&mut self, row: &Row<'_>, object: &mut Object<'_>) {
+        let loaded = self.window.loaded;
+        object.number("line", row.line);
+        if let Some(member) = &loaded.notes.layouts[row.layout as usize].member {
+            object.text("member", member);
+        }
+        self.key.clear();
+        loaded.write_key_text(row, &mut self.key);
+        object.text("key", &self.key);
+    }
+
+    fn write_record(&mut self, event: &Event, settled: &Settled<'_>, record: &mut Object<'_>) {
+        let (loaded, row) = (self.window.loaded, settled.row);
+        self.write_place(row, record);
+        if let Some(item) = settled.item {
+            record.number("item", item);
+            let marker = self.window.marker(event.entries[item]);
+            if marker != self.key {
+                record.text_if_any("marker", marker);
+            }
+        }
+        record.text_if_any("vendor_id", settled.vendor_id);
+        if loaded.run.plan.sums && settled.item.is_some() {
+            record.value(
+                "quantity",
+                &row.raw_quantity
+                    .and_then(|raw| loaded.run.plan.scaling.read(raw)),
+            );
+        }
+        if settled.outcome != Outcome::Delivered {
+            record.text("outcome", settled.outcome.name());
+        }
+        record.text_if_any("reason", settled.reason);
+        if Log::of(settled.outcome) == Log::Error {
+            record.number("ordinal", row.ordinal);
+            // A query has no key of its own to keep.
+            if loaded.rules.shape != Shape::Queries {
+                record.value("identity", &loaded.key(row));
+            }
+            row.content
+                .inspect(|content| record.value("content", content));
+            self.write_source(row, record.member("record"));
+        }
+    }
+
+    fn write_source(&self, row: &Row<'_>, out: &mut Vec<u8>) {
+        self.window.loaded.notes.layouts[row.layout as usize].write_json(row.source, out);
+    }
+
+    pub fn write_response(&mut self, event: &Event, settled: &Settled<'_>, out: &mut Vec<u8>) {
+        let (window, start) = (self.window, out.len());
+        let run = &window.loaded.run;
+        let mut response = Object::start(out);
+        response.text(
+            "id",
+            &format!(
+                "{}-{}-{}",
+                self.run,
+                settled.row.ordinal,
+                settled.outcome.name()
+            ),
+        );
+        response.number("version", LOG_VERSION);
+        response.text("status", settled.outcome.name());
+        response.value(
+            "vendor_id",
+            &Some(settled.vendor_id).filter(|id| !id.is_empty()),
+        );
+        response.value("http_status", &event.status);
+        response.text("run", &self.run);
+        response.text("stream", &run.stream);
+        response.text("source", &run.source.name);
+        let bare = response.out.len();
+        self.write_place(settled.row, &mut response);
+        response.text_if_any("reason", settled.reason);
+        match settled.item.filter(|_| event.kind != EventKind::Unsent) {
+            Some(item) => window.loaded.encoder.write_record(
+                &window.item(event.entries[item]),
+                &event.marker_field,
+                response.member("request"),
+            ),
+            None => response.value("request", &()),
+        }
+        self.write_source(settled.row, response.member("record"));
+        if response.out.len() - start >= MESSAGE_BYTES_MAX {
+            // No queue takes it whole. The logs have the rest.
+            response.out.truncate(bare);
+            response.number("line", settled.row.line);
+            response.value("request", &());
+            response.value("record", &());
+        }
+        response.end();
+    }
+
+    /// The source record with a query's output, which replaces any members of the same names.
+    pub fn write_enriched(&self, row: &Row<'_>, members: &[(String, Bytes)], out: &mut Vec<u8>) {
+        let start = out.len();
+        self.write_source(row, out);
+        let source = String::from_utf8_lossy(&out[start..]);
+        if members
+            .iter()
+            .any(|(name, _)| source.contains(name.as_str()))
+            && let Ok(mut kept) = serde_json::from_str::<BTreeMap<String, Box<RawValue>>>(&source)
+            && members
+                .iter()
+                .filter(|(name, _)| kept.remove(name).is_some())
+                .count()
+                > 0
+        {
+            out.truncate(start);
+            serde_json::to_writer(&mut *out, &kept).expect("it was JSON before");
+        }
+        out.truncate(out.trim_ascii_end().len() - 1);
+        for (name, value) in members {
+            if !out.trim_ascii_end().ends_with(b"{") {
+                out.push(b',');
+            }
+            write_json_text(name, out);
+            out.push(b':');
+            out.extend_from_slice(value);
+        }
+        out.push(b'}');
+    }
+
+    /// A line that reads as a [`Carried`](crate::stored::row::Carried).
+    pub fn write_carried(
+        &mut self,
+        row: &Row<'_>,
+        out: &mut Vec<u8>,
+        write_record: impl FnOnce(&mut Self, &mut Vec<u8>),
+    ) {
+        let mut carried = Object::start(out);
+        carried.number("ordinal", row.ordinal);
+        carried.number("line", row.line);
+        self.window.loaded.notes.layouts[row.layout as usize]
+            .member
+            .as_ref()
+            .inspect(|member| carried.text("member", member));
+        row.content
+            .inspect(|content| carried.value("content", content));
+        write_record(self, carried.member("record"));
+        carried.end();
+        out.push(b'\n');
+    }
+}
+
+/// A reply that is JSON stays JSON, on one line. Any other becomes text.
+fn write_reply(reply: &[u8], was_parsed: bool, out: &mut Vec<u8>) {
+    match str::from_utf8(reply) {
+        Ok("") => out.extend_from_slice(b"null"),
+        Ok(text) if was_parsed || serde_json::from_str::<serde::de::IgnoredAny>(text).is_ok() => {
+            out.extend(
+                text.bytes()
+                    .map(|byte| if byte < b' ' { b' ' } else { byte }),
+            );
+        }
+        _ => write_json_text(&String::from_utf8_lossy(reply), out),
+    }
+}

@@ -1,0 +1,294 @@
+//! Which tenant each connection reaches, and which connections are paused.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use jiff::Timestamp;
+use meterpost_core::Retry;
+
+use super::lock;
+use crate::ports::Expect;
+use crate::setup::Endpoint;
+use crate::stored::journal::Failures;
+use crate::stored::open::{self, Open, Pause};
+use crate::stored::run::Run;
+use crate::stored::tenant::Tenant;
+use crate::vendor::{Call, Trouble};
+use crate::{Engine, Key, Result};
+
+/// Just under the schedule's minute, so that each tick probes.
+const PROBE_EVERY: Duration = Duration::from_secs(50);
+
+pub struct Links<'a> {
+    engine: &'a Engine,
+    pub vendor: &'a str,
+    probe_now: bool,
+    /// By connection, for those that have had work.
+    states: Mutex<BTreeMap<String, LinkState>>,
+}
+
+#[derive(Clone, Default)]
+struct LinkState {
+    tenant: Option<(Key, String)>,
+    pause: Option<Pause>,
+}
+
+/// A connection that works.
+#[derive(Clone)]
+pub struct Link<'a> {
+    pub endpoint: &'a Endpoint,
+    pub call: &'a Arc<dyn Call>,
+    pub tenant: Key,
+    pub tenant_name: String,
+}
+
+impl Link<'_> {
+    pub fn connection(&self) -> &str {
+        &self.endpoint.connection.name
+    }
+}
+
+impl<'a> Links<'a> {
+    pub fn new(engine: &'a Engine, vendor: &'a str, probe_now: bool) -> Self {
+        Self {
+            engine,
+            vendor,
+            probe_now,
+            states: Mutex::default(),
+        }
+    }
+
+    pub fn endpoints(&self) -> impl Iterator<Item = &'a Endpoint> + use<'a> {
+        let vendor = self.vendor;
+        self.engine
+            .setup
+            .endpoints
+            .values()
+            .filter(move |endpoint| endpoint.connection.vendor == vendor)
+    }
+
+    /// The longest that a request may take.
+    pub fn timeout(&self) -> Duration {
+        self.endpoints()
+            .map(|endpoint| endpoint.connection.timeout)
+            .max()
+            .unwrap_or_default()
+    }
+
+    /// The connections that may carry a run. One that has a tenant goes wherever that tenant is.
+    fn candidates(&self, run: &Run) -> Vec<&'a Endpoint> {
+        let at_address: Vec<_> = self
+            .endpoints()
+            .filter(|endpoint| endpoint.destination.address() == run.plan.address)
+            .collect();
+        match at_address
+            .iter()
+            .find(|endpoint| endpoint.connection.name == run.plan.connection)
+        {
+            Some(own) => vec![own],
+            None if run.tenant.is_some() => self.endpoints().collect(),
+            // It was renamed. Several tenants share a host, so it must be clear which it is.
+            None if at_address.len() == 1 => at_address,
+            None => Vec::new(),
+        }
+    }
+
+    pub fn of(&self, run: &Run) -> Option<Link<'a>> {
+        let states = lock(&self.states);
+        self.candidates(run).into_iter().find_map(|endpoint| {
+            let name = endpoint.connection.name.as_str();
+            let (tenant, tenant_name) = states
+                .get(name)
+                .filter(|state| state.pause.is_none())?
+                .tenant
+                .clone()?;
+            let link = Link {
+                endpoint,
+                call: &self.engine.clients[name],
+                tenant,
+                tenant_name,
+            };
+            run.tenant.is_none_or(|own| own == tenant).then_some(link)
+        })
+    }
+
+    pub fn pause_of(&self, connection: &str) -> Option<Pause> {
+        lock(&self.states).get(connection)?.pause.clone()
+    }
+
+    pub fn is_paused(&self, link: &Link<'_>) -> bool {
+        let states = lock(&self.states);
+        let state = &states[link.connection()];
+        state.pause.is_some()
+            || state
+                .tenant
+                .as_ref()
+                .is_none_or(|(tenant, _)| *tenant != link.tenant)
+    }
+
+    /// When a pause that can end by itself is next probed.
+    pub fn next_probe(&self) -> Option<Timestamp> {
+        let states = lock(&self.states);
+        states
+            .values()
+            .filter_map(|state| state.pause.as_ref())
+            .filter(|pause| !pause.needs_person)
+            .map(|pause| pause.probe_at)
+            .min()
+    }
+
+    /// The lowest that any connection to a tenant allows.
+    pub fn concurrency(&self, tenant: Key) -> usize {
+        let states = lock(&self.states);
+        let reaches = |endpoint: &&Endpoint| {
+            let known = states
+                .get(endpoint.connection.name.as_str())
+                .and_then(|state| state.tenant.as_ref());
+            known.is_some_and(|(id, _)| *id == tenant)
+        };
+        self.endpoints()
+            .filter(reaches)
+            .map(|endpoint| endpoint.destination.concurrency())
+            .min()
+            .unwrap_or(1)
+    }
+
+    /// Identifies the connections that have work, and probes those whose pause is up.
+    pub async fn refresh(&self, open: &Open) -> Result<()> {
+        let mut needed = BTreeMap::new();
+        for run in open.runs.values().map(|run| &run.data) {
+            for endpoint in self.candidates(run) {
+                needed
+                    .entry(endpoint.connection.name.as_str())
+                    .or_insert(run);
+            }
+        }
+        for connection in open
+            .pauses
+            .keys()
+            .filter(|name| !needed.contains_key(name.as_str()))
+        {
+            self.lift(connection).await?;
+        }
+        let reaches: Vec<_> = needed
+            .into_iter()
+            .map(|(name, run)| self.reach(name, run, open.pauses.get(name)))
+            .collect();
+        futures::future::try_join_all(reaches).await.map(drop)
+    }
+
+    async fn reach(&self, name: &str, run: &Run, stored: Option<&Pause>) -> Result<()> {
+        let known = lock(&self.states).get(name).cloned();
+        let urgent = self.probe_now && known.is_none();
+        let state = known.unwrap_or_else(|| LinkState {
+            tenant: None,
+            pause: stored.cloned(),
+        });
+        lock(&self.states).insert(name.into(), state.clone());
+        match &state.pause {
+            None if state.tenant.is_some() => return Ok(()),
+            Some(pause) if !urgent && self.engine.now() < pause.probe_at => return Ok(()),
+            _ => {}
+        }
+        let call = &self.engine.clients[name];
+        let mut reached = call.identify().await;
+        if state.pause.is_some() && reached.is_ok() {
+            reached = call.probe(Some(&run.plan.dialect)).await.and(reached);
+        }
+        match reached {
+            Ok(tenant) => {
+                if state.pause.is_some() {
+                    self.lift(name).await?;
+                }
+                lock(&self.states).insert(
+                    name.into(),
+                    LinkState {
+                        tenant: Some((Tenant::id(&tenant), tenant)),
+                        pause: None,
+                    },
+                );
+                Ok(())
+            }
+            Err(trouble) => {
+                let failures = state.pause.filter(|_| !urgent).map(|pause| pause.failures);
+                self.pause_for(name, trouble, run.plan.retry, failures.unwrap_or_default())
+                    .await
+            }
+        }
+    }
+
+    async fn lift(&self, connection: &str) -> Result<()> {
+        if let Some(state) = lock(&self.states).get_mut(connection) {
+            state.pause = None;
+        }
+        let slot = open::slot(self.vendor, open::PAUSE, connection);
+        self.engine
+            .ledger()
+            .commit(&[slot.delete(Expect::Anything)])
+            .await
+            .map(drop)
+    }
+
+    /// An outage is waited out like any other failure, and then left to a person.
+    pub async fn pause_for(
+        &self,
+        connection: &str,
+        trouble: Trouble,
+        retry: Retry,
+        mut failures: Failures,
+    ) -> Result<()> {
+        let until = match &trouble {
+            Trouble::Passing { wait, .. } => {
+                failures.add_read(retry, *wait, &*self.engine.ports.clock)
+            }
+            _ => None,
+        };
+        self.store_pause(connection, trouble.to_string(), until, failures)
+            .await
+    }
+
+    /// `until`: when it should end by itself.
+    pub async fn pause(
+        &self,
+        connection: &str,
+        reason: String,
+        until: Option<Timestamp>,
+    ) -> Result<()> {
+        if self.pause_of(connection).is_some() {
+            return Ok(());
+        }
+        self.store_pause(connection, reason, until, Failures::default())
+            .await
+    }
+
+    async fn store_pause(
+        &self,
+        connection: &str,
+        reason: String,
+        until: Option<Timestamp>,
+        failures: Failures,
+    ) -> Result<()> {
+        let now = self.engine.now();
+        let since = self.pause_of(connection).map_or(now, |pause| pause.since);
+        let probe_at = until.unwrap_or(now + PROBE_EVERY);
+        let pause = Pause {
+            connection: connection.into(),
+            reason,
+            since,
+            probe_at,
+            failures,
+            needs_person: until.is_none(),
+        };
+        tracing::warn!(connection, reason = pause.reason, "connection paused");
+        let change = open::slot(self.vendor, open::PAUSE, connection).put(
+            Expect::Anything,
+            self.engine.random(),
+            &pause,
+        );
+        if let Some(state) = lock(&self.states).get_mut(connection) {
+            state.pause = Some(pause);
+        }
+        self.engine.ledger().commit(&[change]).await.map(drop)
+    }
+}

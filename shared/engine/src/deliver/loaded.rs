@@ -1,0 +1,133 @@
+//! A run with its notes read, ready to have its windows opened.
+
+use std::sync::Arc;
+
+use meterpost_core::key_parts;
+
+use crate::keys::Shelf;
+use crate::stage::source_stem;
+use crate::stored::notes::{Notes, Verdicts};
+use crate::stored::row::{Fate, Row, WireForm};
+use crate::stored::run::Run;
+use crate::stored::{Numbers, damaged_work_file};
+use crate::vendor::{Encode, Rules};
+use crate::{Engine, Error, Key, Markers, Outcome, Result};
+
+pub struct Loaded {
+    /// As it was when loaded. Its totals and windows have moved on since.
+    pub run: Run,
+    pub work: Shelf,
+    pub notes: Notes,
+    pub verdicts: Verdicts,
+    pub withheld: Numbers,
+    pub encoder: Arc<dyn Encode>,
+    pub rules: Rules,
+    pub markers: Markers,
+    pub stem: Key,
+}
+
+impl Loaded {
+    pub async fn read(engine: &Engine, run: Run) -> Result<Self> {
+        let encoder = engine.encoder(&run.plan)?;
+        let work = engine.shelf(&run.work.folder);
+        let notes = work
+            .folder
+            .load(
+                run.work
+                    .notes
+                    .as_ref()
+                    .ok_or_else(|| damaged_work_file("the run has no notes"))?,
+            )
+            .await?;
+        let verdicts = match &run.work.verdicts {
+            Some(blob) => work.folder.load(blob).await?,
+            None => Verdicts::default(),
+        };
+        let (markers, stem) = (
+            Markers::new(&run.plan.first_name),
+            source_stem(&run.plan.first_name, run.source.hash),
+        );
+        Ok(Self {
+            rules: encoder.rules(),
+            withheld: verdicts.withheld(),
+            run,
+            work,
+            notes,
+            verdicts,
+            encoder,
+            markers,
+            stem,
+        })
+    }
+
+    pub fn with_verdicts(self, run: Run, verdicts: Verdicts) -> Self {
+        Self {
+            run,
+            withheld: verdicts.withheld(),
+            verdicts,
+            ..self
+        }
+    }
+
+    pub fn sends_nothing(&self, window: u32) -> bool {
+        self.notes.windows[window as usize].set_aside || self.run.refusal.is_some()
+    }
+
+    pub fn key(&self, row: &Row<'_>) -> Key {
+        match (row.key, self.notes.occurrences.get(row.ordinal)) {
+            (None, _) => self.stem.numbered(row.ordinal),
+            (Some(key), 0) => key,
+            (Some(key), occurrence) => key.numbered(occurrence),
+        }
+    }
+
+    /// The key as people know it: its fields' values, or else its marker.
+    pub fn write_key_text(&self, row: &Row<'_>, out: &mut String) {
+        match row.key_values {
+            [] => self.markers.write(self.key(row), out),
+            // One short part, as most keys are.
+            [length, part @ ..] if usize::from(*length) == part.len() && *length < 0x80 => {
+                out.push_str(&String::from_utf8_lossy(part))
+            }
+            values => out.push_str(&key_parts(values).join(",")),
+        }
+    }
+
+    /// The row's wire form, or the outcome that it has without being sent, and why.
+    pub fn fate<'a>(&'a self, row: &'a Row<'a>) -> Result<&'a WireForm<'a>, (Outcome, &'a str)> {
+        let is_withheld = self.withheld.contains(row.ordinal);
+        match &row.fate {
+            Fate::Filtered => Err((Outcome::Filtered, "")),
+            _ if is_withheld && self.verdicts.duplicate.contains(row.ordinal) => {
+                Err((Outcome::Duplicate, ""))
+            }
+            Fate::Rejected(reason) => Err((Outcome::Rejected, reason)),
+            Fate::Send(_) if is_withheld => {
+                Err((Outcome::Rejected, self.verdicts.rejection(row.ordinal)))
+            }
+            Fate::Send(wire) => self
+                .run
+                .refusal
+                .as_deref()
+                .map_or(Ok(wire), |refusal| Err((Outcome::Rejected, refusal))),
+        }
+    }
+}
+
+impl Engine {
+    /// A dialect says all that encoding needs, so any connection to the vendor will do.
+    pub(crate) fn encoder(&self, plan: &crate::stored::run::Plan) -> Result<Arc<dyn Encode>> {
+        let mut endpoints = self
+            .setup
+            .endpoints
+            .values()
+            .filter(|endpoint| endpoint.connection.vendor == plan.vendor);
+        let endpoint = endpoints.next().ok_or_else(|| {
+            Error::WrongCall(format!("no connection has `type: {}`", plan.vendor))
+        })?;
+        endpoint
+            .destination
+            .encoder(&plan.dialect)
+            .map_err(Error::Unreadable)
+    }
+}

@@ -1,0 +1,272 @@
+//! Writes what follows from a checkpoint: logs, enriched records, responses and hand-overs. All of
+//! it is made from the journal and the rows alone, so doing it again writes the same bytes.
+
+use super::lines::{Lines, Log, Settled};
+use super::window::Window;
+use crate::stored::journal::{Batch, Event, EventKind, Journal, Step};
+use crate::stored::row::Row;
+use crate::stored::run::Run;
+use crate::stored::work::Folder;
+use crate::stored::{Numbers, to_work_file};
+use crate::{Engine, Outcome, Result};
+
+const PART_BYTES: usize = 6 << 20;
+/// Rows that were never sent share a log line in groups of this size.
+const UNSENT_PER_LINE: usize = 100;
+
+pub const DOUBT_FILES: &str = "doubt/";
+pub const RESPONSE_FILES: &str = "responses/";
+
+pub fn doubt_file(window: u32) -> String {
+    format!("{DOUBT_FILES}{window}")
+}
+
+/// Starts the names of the files that list the rows which the vendor did not bill.
+pub fn unbilled_files(run: &Run) -> String {
+    format!("unbilled/{}/", run.reopenings)
+}
+
+/// Where records wait for the stream that `then` or `responses` names.
+pub fn handover_folder(run: &Run, setting: &str) -> String {
+    format!("work/handover/{}.{}.{setting}/", run.id, run.reopenings)
+}
+
+/// JSON Lines, written in parts of a bounded size.
+struct Parts {
+    folder: Folder,
+    stem: String,
+    buffer: Vec<u8>,
+    written: u32,
+}
+
+impl Parts {
+    async fn write(&mut self, at_least: usize) -> Result<()> {
+        if self.buffer.len() < at_least {
+            return Ok(());
+        }
+        let name = match self.written {
+            0 => format!("{}.jsonl", self.stem),
+            more => format!("{}_{more:05}.jsonl", self.stem),
+        };
+        self.written += 1;
+        self.folder
+            .put(&name, std::mem::take(&mut self.buffer).into())
+            .await
+    }
+}
+
+struct Publisher<'a> {
+    lines: Lines<'a>,
+    window: &'a Window<'a>,
+    logs: [Parts; 3],
+    enriched: Parts,
+    then: Parts,
+    responses: Parts,
+    unbilled: Numbers,
+}
+
+pub async fn publish(
+    engine: &Engine,
+    window: &Window<'_>,
+    round: u32,
+    journal: &Journal,
+) -> Result<()> {
+    let (run, work) = (&window.loaded.run, &window.loaded.work.folder);
+    let reopened = if run.reopenings > 0 {
+        format!("r{}-", run.reopenings)
+    } else {
+        String::new()
+    };
+    let part = format!("{reopened}{:05}-{round:03}", window.number);
+    let parts = |folder: Folder, stem: String| Parts {
+        folder,
+        stem,
+        buffer: Vec::new(),
+        written: 0,
+    };
+    let dated = format!("{}/{}-{part}", run.id.date(), run.id);
+    let logs = engine.log_folder(&run.stream, &run.plan).await?;
+    let mut publisher = Publisher {
+        lines: Lines::new(window),
+        window,
+        logs: Log::ALL.map(|log| parts(logs.clone(), format!("{}/{dated}", log.folder()))),
+        enriched: parts(
+            engine.folder(format!("enriched/{}/", run.stream)),
+            dated.clone(),
+        ),
+        then: parts(engine.folder(handover_folder(run, "then")), part.clone()),
+        responses: match run.plan.responses_stream {
+            Some(_) => parts(
+                engine.folder(handover_folder(run, "responses")),
+                part.clone(),
+            ),
+            None => parts(work.clone(), format!("{RESPONSE_FILES}{part}")),
+        },
+        unbilled: Numbers::default(),
+    };
+    let logged = |event: &Event| {
+        event.request.as_ref().map_or(0, |request| request.len())
+            + event.reply.len()
+            + 200 * event.entries.len()
+    };
+    publisher.logs[Log::Success as usize].buffer.reserve(
+        journal
+            .events
+            .iter()
+            .map(logged)
+            .sum::<usize>()
+            .min(PART_BYTES + (1 << 20)),
+    );
+
+    let mut first_row = 0;
+    for index in 0..if journal.first || !journal.events.is_empty() {
+        window.segments()
+    } else {
+        0
+    } {
+        let segment = window.segment(index).await?;
+        let rows = Row::read_all(&segment)?;
+        if journal.first && !window.withheld.is_empty() {
+            publisher.add_withheld(&rows, journal).await?;
+        }
+        for event in &journal.events {
+            publisher.add_event(event, &rows, first_row).await?;
+        }
+        first_row += rows.len() as u32;
+    }
+    publisher.write(1).await?;
+    if !publisher.unbilled.is_empty() {
+        work.put(
+            &format!("{}{part}", unbilled_files(run)),
+            to_work_file(&publisher.unbilled),
+        )
+        .await?;
+    }
+    keep_doubts(work, window, &journal.batches).await
+}
+
+/// Once a window has nothing else left, `resolve` finds its doubts in a file.
+async fn keep_doubts(work: &Folder, window: &Window<'_>, batches: &[Batch]) -> Result<()> {
+    let name = doubt_file(window.number);
+    match batches {
+        [] if window.loaded.run.reopenings > 0 => work.objects.delete(&[work.key(&name)]).await,
+        [_, ..] if batches.iter().all(|batch| batch.step == Step::InDoubt) => {
+            work.put(&name, to_work_file(&batches)).await
+        }
+        _ => Ok(()),
+    }
+}
+
+impl Publisher<'_> {
+    async fn write(&mut self, at_least: usize) -> Result<()> {
+        for parts in
+            self.logs
+                .iter_mut()
+                .chain([&mut self.enriched, &mut self.then, &mut self.responses])
+        {
+            parts.write(at_least).await?;
+        }
+        Ok(())
+    }
+
+    async fn add_withheld(&mut self, rows: &[Row<'_>], journal: &Journal) -> Result<()> {
+        let loaded = self.window.loaded;
+        let event = Event {
+            kind: EventKind::Unsent,
+            time: journal.at,
+            ..Event::default()
+        };
+        for rows in rows.chunks(UNSENT_PER_LINE) {
+            let withheld = rows.iter().filter_map(|row| {
+                let (outcome, reason) = loaded.fate(row).err()?;
+                Some(Settled {
+                    row,
+                    item: None,
+                    outcome,
+                    reason,
+                    vendor_id: "",
+                })
+            });
+            self.add(&event, &withheld.collect::<Vec<_>>(), false)
+                .await?;
+        }
+        Ok(())
+    }
+
+    /// `rows` are one segment's, and the first of them has the number `first_row` in the window.
+    async fn add_event(&mut self, event: &Event, rows: &[Row<'_>], first_row: u32) -> Result<()> {
+        let (loaded, mut settled) = (self.window.loaded, Vec::with_capacity(event.entries.len()));
+        for (item, (&entry, result)) in event.entries.iter().zip(&event.results).enumerate() {
+            // What a resolution leaves in doubt is already logged so.
+            let Some(outcome) = result
+                .outcome
+                .filter(|outcome| *outcome != Outcome::InDoubt || loaded.run.reopenings == 0)
+            else {
+                continue;
+            };
+            let range = &self.window.entries[entry as usize].rows;
+            let within = |index: u32| (index.saturating_sub(first_row) as usize).min(rows.len());
+            for row in rows[within(range.start)..within(range.end)]
+                .iter()
+                .filter(|row| range.len() == 1 || loaded.fate(row).is_ok())
+            {
+                if outcome.is_unbilled() {
+                    self.unbilled.insert(row.ordinal);
+                }
+                settled.push(Settled {
+                    row,
+                    item: Some(item),
+                    outcome,
+                    reason: &result.reason,
+                    vendor_id: &result.vendor_id,
+                });
+            }
+        }
+        self.add(event, &settled, first_row > 0).await
+    }
+
+    async fn add(&mut self, event: &Event, settled: &[Settled<'_>], continued: bool) -> Result<()> {
+        let run = &self.window.loaded.run;
+        for log in Log::ALL {
+            self.lines.write_log(
+                log,
+                event,
+                settled,
+                continued,
+                &mut self.logs[log as usize].buffer,
+            );
+        }
+        let responds = run.plan.responds() && run.refusal.is_none();
+        for settled in settled
+            .iter()
+            .filter(|_| responds || !event.enrichment.is_empty())
+        {
+            if !event.enrichment.is_empty() {
+                let start = self.enriched.buffer.len();
+                self.lines.write_enriched(
+                    settled.row,
+                    &event.enrichment,
+                    &mut self.enriched.buffer,
+                );
+                if run.plan.then.is_some() {
+                    self.lines
+                        .write_carried(settled.row, &mut self.then.buffer, |_, out| {
+                            out.extend_from_slice(&self.enriched.buffer[start..])
+                        });
+                }
+                self.enriched.buffer.push(b'\n');
+            }
+            let out = &mut self.responses.buffer;
+            if responds && run.plan.responses_stream.is_some() {
+                self.lines.write_carried(settled.row, out, |lines, out| {
+                    lines.write_response(event, settled, out)
+                });
+            } else if responds {
+                self.lines.write_response(event, settled, out);
+                out.push(b'\n');
+            }
+            self.write(PART_BYTES).await?;
+        }
+        self.write(PART_BYTES).await
+    }
+}

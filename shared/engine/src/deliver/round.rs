@@ -1,0 +1,303 @@
+//! One round of one window: commit, send or read back, checkpoint, publish.
+
+use meterpost_core::OnError;
+
+use super::batch::{agenda, resolve};
+use super::courier::Courier;
+use super::holder::{Holder, shortened};
+use super::publish::{doubt_file, publish};
+use super::window::Window;
+use crate::safeguard::Safeguard;
+use crate::stored::journal::{Batch, EntryResult, Event, EventKind, Journal};
+use crate::stored::run::{Hold, Run, Sending, WindowState};
+use crate::stored::work::INLINE_IN_DOCUMENT_BYTES;
+use crate::stored::{from_work_file, to_work_file};
+use crate::{Outcome, Result, RunId};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Duty {
+    /// Needs no vendor: a journal is to be published, or the window sends nothing.
+    Account,
+    Check,
+    Send,
+}
+
+impl Holder<'_> {
+    pub async fn round(&self, id: RunId, number: u32, duty: Duty) -> Result<()> {
+        let loaded = self.load(id).await?;
+        let state = self.tenure.state().run(id).work.windows[&number].clone();
+        let window = Window::read(&loaded, number).await?;
+        let mut journal = match &state.journal {
+            Some(blob) => {
+                let last: Journal = loaded.work.folder.load(blob).await?;
+                window.check(&last.batches)?;
+                if state.unpublished {
+                    return self
+                        .publish(&window, state.round, &last, Safeguard::Republish.is_on())
+                        .await;
+                }
+                Journal {
+                    batches: last.batches,
+                    ..Journal::default()
+                }
+            }
+            None => self.first_journal(&window).await?,
+        };
+
+        let key_stem = format!("mp-{id}-{number}-{}", state.round);
+        if let Some(sending) = &state.sending {
+            let chosen = Courier::chosen(&window, &journal.batches, sending);
+            for (batch, _) in journal
+                .batches
+                .iter_mut()
+                .zip(chosen)
+                .filter(|(_, chosen)| *chosen)
+            {
+                batch.address(sending, &key_stem, loaded.rules);
+                batch.lose(
+                    sending.lost.unwrap_or_else(|| self.engine.now()),
+                    loaded.rules,
+                );
+            }
+        }
+        let link = self.links.of(self.tenure.state().run(id));
+        let settle = link.as_ref().map(|link| link.endpoint.connection.settle);
+        if let Some(link) = link.filter(|_| duty != Duty::Account && !journal.batches.is_empty()) {
+            let marker_field = link.endpoint.destination.marker_field().into();
+            let (courier, batches) = (
+                Courier::new(self, &window, link),
+                std::mem::take(&mut journal.batches),
+            );
+            journal.batches = match duty {
+                Duty::Send => {
+                    courier
+                        .send(
+                            batches,
+                            &self.commit_sending(id, number, marker_field).await?,
+                            &key_stem,
+                        )
+                        .await
+                }
+                _ => courier.check(batches).await,
+            };
+            journal.batches.sort_by_key(|batch| batch.entries[0]);
+            journal.events.extend(courier.into_events());
+        }
+        journal.at = self.engine.now();
+        let holds = settle.map_or(state.holds, |settle| {
+            self.holds(&window, &journal.batches, settle)
+        });
+        self.checkpoint(&window, state.round + 1, &journal, holds)
+            .await?;
+        self.publish(&window, state.round + 1, &journal, true).await
+    }
+
+    async fn first_journal(&self, window: &Window<'_>) -> Result<Journal> {
+        let (run, now) = (&window.loaded.run, self.engine.now());
+        let Some(resolution) = &run.resolution else {
+            let unsent = |(&entry, reason): (&u32, &String)| {
+                if run.plan.on_error == OnError::Stop {
+                    self.stop_stream(run, reason.clone());
+                }
+                let results = vec![EntryResult::because(Outcome::Rejected, reason)];
+                Event {
+                    kind: EventKind::Unsent,
+                    time: now,
+                    entries: vec![entry],
+                    results,
+                    ..Event::default()
+                }
+            };
+            return Ok(Journal {
+                first: true,
+                at: now,
+                events: window.unsendable.iter().map(unsent).collect(),
+                batches: window.first_batches(),
+            });
+        };
+        let in_doubt: Vec<Batch> = from_work_file(
+            &window
+                .loaded
+                .work
+                .folder
+                .get(&doubt_file(window.number))
+                .await?,
+        )?;
+        window.check(&in_doubt)?;
+        let covers = |entry| {
+            resolution.markers.is_empty()
+                || resolution
+                    .markers
+                    .iter()
+                    .any(|marker| marker == window.marker(entry))
+        };
+        let mut journal = Journal::default();
+        for batch in &in_doubt {
+            let decided = resolve(batch, resolution, covers, now);
+            journal.events.push(Event {
+                results: decided.results,
+                ..Event::of(EventKind::Decision, batch, now)
+            });
+            journal.batches.extend(decided.next);
+        }
+        Ok(journal)
+    }
+
+    async fn commit_sending(
+        &self,
+        id: RunId,
+        number: u32,
+        marker_field: String,
+    ) -> Result<Sending> {
+        let fresh = !Self::is_failing(self.tenure.state().tenant().failing);
+        let sending = Sending {
+            at: self.engine.now(),
+            fresh,
+            marker_field,
+            lost: None,
+        };
+        if Safeguard::CommitBeforeSending.is_on() {
+            self.tenure
+                .state()
+                .run_mut(id)
+                .work
+                .windows
+                .get_mut(&number)
+                .expect("it is open")
+                .sending = Some(sending.clone());
+            self.tenure.save().await?;
+        }
+        Ok(sending)
+    }
+
+    /// As many as the gate has slots already shut it, so the latest of them say it all.
+    fn holds(
+        &self,
+        window: &Window<'_>,
+        batches: &[Batch],
+        settle: std::time::Duration,
+    ) -> Vec<Hold> {
+        let now = self.engine.now();
+        let mut holds: Vec<_> = batches
+            .iter()
+            .filter_map(|batch| batch.hold(window.lane(batch), settle))
+            .filter(|hold| hold.until > now)
+            .collect();
+        // A lane had one request in flight at most.
+        holds.dedup_by(|later, earlier| later.lane != 0 && later == earlier);
+        holds.sort_by_key(|hold| std::cmp::Reverse(hold.until));
+        holds.truncate(self.gate.concurrency);
+        holds
+    }
+
+    async fn checkpoint(
+        &self,
+        window: &Window<'_>,
+        round: u32,
+        journal: &Journal,
+        holds: Vec<Hold>,
+    ) -> Result<()> {
+        let (loaded, number) = (window.loaded, window.number);
+        // A fresh name, so that a replaced holder's late write cannot land on its successor's.
+        let name = format!(
+            "journal-{number}-{round}-{:08x}",
+            self.engine.random() as u32
+        );
+        let inline_bytes_max = if loaded.notes.windows.len() <= 2 {
+            INLINE_IN_DOCUMENT_BYTES
+        } else {
+            0
+        };
+        let blob = loaded
+            .work
+            .folder
+            .store(name, to_work_file(journal), inline_bytes_max)
+            .await?;
+        {
+            let mut state = self.tenure.state();
+            let run = state.run_mut(loaded.run.id);
+            count(run, window, journal);
+            let agenda = agenda(&journal.batches, |batch| window.lane(batch));
+            let mut pending = journal
+                .events
+                .iter()
+                .flat_map(|event| &event.results)
+                .filter(|result| result.outcome.is_none());
+            if let Some(result) = pending
+                .rfind(|result| !result.reason.is_empty())
+                .filter(|_| !agenda.is_empty())
+            {
+                run.hindrance = Some(shortened(result.reason.clone()));
+            } else if journal.batches.iter().any(|batch| batch.running) && run.hindrance.is_none() {
+                run.hindrance = Some("requests were cut off; what the vendor does not show after `settle` goes again".into());
+            }
+            self.gate.set_holds(run.id, number, holds.clone());
+            run.work.windows.insert(
+                number,
+                WindowState {
+                    round,
+                    journal: Some(blob),
+                    unpublished: true,
+                    sending: None,
+                    agenda,
+                    holds,
+                },
+            );
+        }
+        self.tenure.save().await
+    }
+
+    async fn publish(
+        &self,
+        window: &Window<'_>,
+        round: u32,
+        journal: &Journal,
+        writes: bool,
+    ) -> Result<()> {
+        let (id, number) = (window.loaded.run.id, window.number);
+        if writes {
+            publish(self.engine, window, round, journal).await?;
+        }
+        {
+            // This waits for the next commit: publishing twice writes the same bytes.
+            let mut state = self.tenure.state();
+            let run = state.run_mut(id);
+            let open = run.work.windows.get_mut(&number).expect("it is open");
+            open.unpublished = false;
+            if open.agenda.is_empty() {
+                run.work.windows.remove(&number);
+            }
+            if run
+                .work
+                .windows
+                .values()
+                .all(|open| open.journal.is_none() || open.agenda.is_empty())
+            {
+                run.hindrance = None;
+            }
+        }
+        self.engine.ports.observer.progressed(&self.receipt(id));
+        Ok(())
+    }
+}
+
+/// Moves a round's records from pending, or in a resolution from in doubt, to their outcomes.
+fn count(run: &mut Run, window: &Window<'_>, journal: &Journal) {
+    let from = run.resolution.as_ref().map(|_| Outcome::InDoubt);
+    let tally = &mut run.tally;
+    for ((outcome, _), amount) in window.withheld.iter().filter(|_| journal.first) {
+        tally.shift(amount, None, *outcome);
+    }
+    for event in &journal.events {
+        for (&entry, result) in event.entries.iter().zip(&event.results) {
+            let (entry, Some(outcome)) = (&window.entries[entry as usize], result.outcome) else {
+                continue;
+            };
+            tally.shift(&entry.amount, from, outcome);
+            if outcome == Outcome::Delivered {
+                tally.round(&entry.amount, entry.quantity.into());
+                tally.records.updated += u64::from(entry.update);
+            }
+        }
+    }
+}

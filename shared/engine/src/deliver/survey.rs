@@ -1,0 +1,210 @@
+//! Searches the vendor's books for a stream's markers that this ledger knows nothing of: a trial
+//! from a laptop, or a ledger that was lost. A stream sends only within the times it has surveyed,
+//! so any marker of its own outside them came from elsewhere.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use super::gate::Ticket;
+use super::holder::Holder;
+use super::links::Link;
+use super::loaded::Loaded;
+use crate::safeguard::Safeguard;
+use crate::stored::run::{Span, Survey};
+use crate::vendor::{Listing, Trouble, Usage};
+use crate::{Key, Result};
+
+/// The mapping rejects usage that is further ahead than two days.
+const FUTURE_MAX: Duration = Duration::from_secs(3 * 24 * 3600);
+/// Usage this recent is live, and the survey then covers all that is to come.
+const LIVE: Duration = Duration::from_secs(2 * 24 * 3600);
+
+pub enum Surveyed {
+    /// With the times that are surveyed now: whole seconds, the last one excluded.
+    Clear(Option<Span>),
+    Refused(String),
+    Later,
+}
+
+impl Holder<'_> {
+    pub async fn survey(
+        &self,
+        loaded: &Loaded,
+        link: &Link<'_>,
+        before: Option<Span>,
+    ) -> Result<Surveyed> {
+        let (run, now) = (&loaded.run, self.engine.now());
+        let Some(span) = run
+            .span
+            .filter(|_| loaded.rules.check_first_run && Safeguard::Survey.is_on())
+        else {
+            return Ok(Surveyed::Clear(before));
+        };
+        let second = |second| Timestamp::from_second(second).expect("near a usage time");
+        // An earlier sum of these rows may have begun anywhere in their period.
+        let aggregate = self
+            .engine
+            .setup
+            .route_by_first_name(&run.plan.first_name)
+            .and_then(|route| route.stream.aggregate.as_ref());
+        let first = second(aggregate.map_or(span.first.as_second(), |aggregate| {
+            aggregate.period(span.first)
+        }));
+        let first = first
+            .max(second(
+                run.plan
+                    .not_before
+                    .map_or(i64::from(i32::MIN), |limit| limit.as_second()),
+            ))
+            .min(second(span.first.as_second()));
+        let last = if span.last >= now - LIVE {
+            Timestamp::MAX
+        } else {
+            second(span.last.as_second() + 1)
+        };
+        let before = before.unwrap_or(Span { first, last: first });
+        let after = Span {
+            first: first.min(before.first),
+            last: last.max(before.last),
+        };
+        for stretch in [
+            Span {
+                first: after.first,
+                last: before.first,
+            },
+            Span {
+                first: before.last,
+                last: after.last,
+            },
+        ] {
+            if stretch.first < stretch.last
+                && let Some(ended) = self.list(loaded, link, stretch).await?
+            {
+                return Ok(ended);
+            }
+        }
+        Ok(Surveyed::Clear(Some(after)))
+    }
+
+    /// `None`: the stretch holds none of the stream's markers.
+    async fn list(
+        &self,
+        loaded: &Loaded,
+        link: &Link<'_>,
+        stretch: Span,
+    ) -> Result<Option<Surveyed>> {
+        let (run, now) = (&loaded.run, self.engine.now());
+        let Some(books) = link.call.read_back() else {
+            return Ok(None);
+        };
+        let mut survey = run.work.survey.clone().unwrap_or_default();
+        let mut cursor = survey
+            .cursor
+            .take()
+            .filter(|(listed, _)| *listed == stretch)
+            .map(|(_, cursor)| cursor);
+        let listing = Listing {
+            dialect: &run.plan.dialect,
+            marker_field: link.endpoint.destination.marker_field(),
+            from: stretch.first,
+            to: stretch.last.min(now + FUTURE_MAX).max(stretch.first),
+            account: None,
+        };
+        let survey = loop {
+            let Some(permit) = self.gate.enter(Ticket::READ, None).await else {
+                break Survey {
+                    cursor: cursor.map(|cursor| (stretch, cursor)),
+                    ..survey
+                };
+            };
+            let page = books.list(&listing, cursor.as_deref()).await;
+            drop(permit);
+            match page {
+                Ok(page) => {
+                    if let Some(usage) = own_usage(loaded, &page.usage).await? {
+                        return Ok(Some(Surveyed::Refused(format!(
+                            "the tenant holds usage of this stream that this ledger does not know, such as {} from {}. \
+                             Run `meterpost adopt {} --from DATE`, or set `not_before` past what was sent before",
+                            usage.id.as_deref().unwrap_or("a record"),
+                            usage.start,
+                            run.stream
+                        ))));
+                    }
+                    cursor = page.next;
+                    if cursor.is_none() {
+                        return Ok(None);
+                    }
+                }
+                Err(Trouble::Impossible(_))
+                    if cursor.is_none() && run.plan.not_before.is_some() =>
+                {
+                    return Ok(None);
+                }
+                Err(Trouble::Impossible(reason)) if cursor.is_none() => {
+                    return Ok(Some(Surveyed::Refused(format!(
+                        "the tenant cannot be searched for earlier usage of this stream ({reason}). Set `not_before` to \
+                         a time from which nothing of it has been sent"
+                    ))));
+                }
+                Err(trouble) => {
+                    // A cursor that the vendor no longer takes is dropped, and the stretch starts again.
+                    let (trouble, cursor) = match trouble {
+                        Trouble::Impossible(reason) => {
+                            (Trouble::Passing { reason, wait: None }, None)
+                        }
+                        trouble => (
+                            trouble,
+                            cursor
+                                .filter(|_| survey.failures.count < 2)
+                                .map(|cursor| (stretch, cursor)),
+                        ),
+                    };
+                    let due = self
+                        .after_failed_read(
+                            run.id,
+                            link,
+                            &trouble,
+                            run.plan.retry,
+                            &mut survey.failures,
+                        )
+                        .await;
+                    break Survey {
+                        cursor,
+                        due,
+                        ..survey
+                    };
+                }
+            }
+        };
+        self.tenure.state().run_mut(run.id).work.survey = Some(survey);
+        Ok(Some(Surveyed::Later))
+    }
+}
+
+/// A user's markers say nothing of their stream, so they count where this run claims them.
+async fn own_usage<'a>(loaded: &Loaded, page: &'a [Usage]) -> Result<Option<&'a Usage>> {
+    let marked = || {
+        page.iter()
+            .filter_map(|usage| Some((usage.marker.as_deref()?, usage)))
+    };
+    let ours = marked()
+        .find(|(marker, _)| loaded.markers.read(marker).is_some())
+        .map(|(_, usage)| usage);
+    if ours.is_some() || !loaded.run.plan.users_markers {
+        return Ok(ours);
+    }
+    let mut listed: Vec<(Key, &Usage)> = marked()
+        .map(|(marker, usage)| (Key::of_users_marker(marker), usage))
+        .collect();
+    listed.sort_by_key(|(key, _)| *key);
+    let keys: Vec<Key> = listed.iter().map(|(key, _)| *key).collect();
+    let claimed = loaded
+        .work
+        .find(std::slice::from_ref(&loaded.notes.claims), &keys)
+        .await?;
+    Ok(claimed
+        .iter()
+        .position(Option::is_some)
+        .map(|index| listed[index].1))
+}

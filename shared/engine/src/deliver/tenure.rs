@@ -1,0 +1,323 @@
+//! A tenant's lease, and the documents that its holder changes.
+//!
+//! Tasks change [`State`] in memory and call [`Tenure::save`] when they need that to be durable, so
+//! many changes share a commit. The state must be fit to commit whenever its lock is free. Every
+//! commit rewrites the tenant's document on condition, which shuts out a holder that was replaced.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Mutex, MutexGuard};
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use super::lock;
+use crate::ports::{Action, COMMIT_BYTES_MAX, COMMIT_CHANGES_MAX, Change, Expect};
+use crate::safeguard::Safeguard;
+use crate::stored::open::Stop;
+use crate::stored::run::{Phase, Run};
+use crate::stored::tenant::{Lease, Tenant};
+use crate::stored::{Revised, Slot};
+use crate::{Engine, Error, Key, Result, RunId};
+
+/// A lease outlasts its holder's deadline by this much, for clocks that disagree.
+const CLOCK_SKEW_MAX: Duration = Duration::from_secs(15);
+const COMMIT_ATTEMPTS: u32 = 4;
+/// Leaves room in each commit for the tenant's document.
+const TENANT_BYTES_MAX: usize = 400_000;
+
+pub struct Tenure<'a> {
+    engine: &'a Engine,
+    vendor: &'a str,
+    pub id: Key,
+    slot: Slot,
+    holder: u64,
+    state: Mutex<State>,
+    /// Held while committing. It has the tenant's revision, or why commits have ended.
+    writing: tokio::sync::Mutex<Result<Expect>>,
+}
+
+#[derive(Default)]
+pub struct State {
+    tenant: Tenant,
+    runs: BTreeMap<RunId, Revised<Run>>,
+    pub queued: BTreeSet<RunId>,
+    /// Active or closing.
+    pub admitted: BTreeSet<RunId>,
+    /// By first name, with whether this holder raised it since the last look at the ledger began.
+    pub stops: BTreeMap<String, (Stop, bool)>,
+    changed: bool,
+    changed_runs: BTreeSet<RunId>,
+    /// Each is committed whole, no earlier than the tenant's changes and no later than the runs'.
+    groups: Vec<Vec<Change>>,
+}
+
+impl State {
+    pub fn tenant(&self) -> &Tenant {
+        &self.tenant
+    }
+
+    pub fn tenant_mut(&mut self) -> &mut Tenant {
+        self.changed = true;
+        &mut self.tenant
+    }
+
+    pub fn run(&self, id: RunId) -> &Run {
+        &self.runs[&id].data
+    }
+
+    pub fn run_mut(&mut self, id: RunId) -> &mut Run {
+        self.changed = true;
+        self.changed_runs.insert(id);
+        &mut self
+            .runs
+            .get_mut(&id)
+            .expect("tasks are only for held runs")
+            .data
+    }
+
+    pub fn holds(&self, id: RunId) -> bool {
+        self.runs.contains_key(&id)
+    }
+
+    pub fn add(&mut self, run: Revised<Run>) {
+        if run.data.phase == Phase::Queued {
+            &mut self.queued
+        } else {
+            &mut self.admitted
+        }
+        .insert(run.data.id);
+        self.runs.insert(run.data.id, run);
+    }
+
+    pub fn stop(&self, run: &Run) -> Option<&Stop> {
+        self.stops.get(&run.plan.first_name).map(|(stop, _)| stop)
+    }
+
+    pub fn commit_together(&mut self, changes: Vec<Change>) {
+        self.changed = true;
+        self.groups.push(changes);
+    }
+
+    /// Takes a run out of the open work, in one commit with `changes`.
+    pub fn retire(&mut self, id: RunId, mut changes: Vec<Change>) {
+        let Revised {
+            revision,
+            data: run,
+        } = self.runs.remove(&id).expect("tasks are only for held runs");
+        self.admitted.remove(&id);
+        self.changed_runs.remove(&id);
+        changes.push(Run::open_slot(&run.plan.vendor, id).delete(Expect::Revision(revision)));
+        self.commit_together(changes);
+    }
+}
+
+impl<'a> Tenure<'a> {
+    pub fn is_free(
+        stored: Option<&Revised<Tenant>>,
+        deadline: Option<Timestamp>,
+        now: Timestamp,
+    ) -> bool {
+        let lease = stored.and_then(|tenant| tenant.data.lease);
+        deadline.is_none()
+            || lease.is_none_or(|lease| lease.until <= now)
+            || !Safeguard::Lease.is_on()
+    }
+
+    /// Takes a free lease. `None`: another process was quicker. `deadline` is as in a shift.
+    pub async fn acquire(
+        engine: &'a Engine,
+        vendor: &'a str,
+        name: &str,
+        stored: Option<&Revised<Tenant>>,
+        deadline: Option<Timestamp>,
+    ) -> Result<Option<Self>> {
+        let (id, holder, now) = (Tenant::id(name), engine.random(), engine.now());
+        let mut tenant = stored.map_or_else(
+            || Tenant {
+                name: name.into(),
+                swept: now,
+                ..Tenant::default()
+            },
+            |stored| stored.data.clone(),
+        );
+        tenant.lease = Some(Lease {
+            holder,
+            until: deadline.map_or(now, |deadline| deadline + CLOCK_SKEW_MAX),
+        });
+        let tenure = Self {
+            engine,
+            vendor,
+            id,
+            slot: Tenant::slot(vendor, id),
+            holder,
+            state: Mutex::new(State {
+                tenant,
+                changed: true,
+                ..State::default()
+            }),
+            writing: Ok(stored.map_or(Expect::Absent, |stored| Expect::Revision(stored.revision)))
+                .into(),
+        };
+        match tenure.save().await {
+            Ok(()) => Ok(Some(tenure)),
+            Err(Error::LeaseLost) => Ok(None),
+            Err(error) => {
+                tenure.abandon().await;
+                Err(error)
+            }
+        }
+    }
+
+    pub fn state(&self) -> MutexGuard<'_, State> {
+        lock(&self.state)
+    }
+
+    /// Why commits have ended, if they have.
+    pub fn broken(&self) -> Option<Error> {
+        self.writing.try_lock().ok()?.clone().err()
+    }
+
+    /// Returns once every change made so far is durable. After an error the tenure is over.
+    pub async fn save(&self) -> Result<()> {
+        let mut writing = self.writing.lock().await;
+        let mut expect = writing.clone()?;
+        let Some((tenant, groups)) = self.take_changes() else {
+            return Ok(());
+        };
+        let mut groups = groups.into_iter().peekable();
+        loop {
+            let revision = self.engine.random();
+            let (mut changes, mut bytes) = (
+                vec![self.slot.put(expect, revision, &tenant)],
+                TENANT_BYTES_MAX,
+            );
+            while let Some(group) = groups.next_if(|group| {
+                let repeats = group.iter().any(|new| {
+                    changes
+                        .iter()
+                        .any(|old| old.id == new.id && old.partition == new.partition)
+                });
+                !repeats
+                    && changes.len() + group.len() <= COMMIT_CHANGES_MAX
+                    && bytes + size(group) <= COMMIT_BYTES_MAX
+            }) {
+                bytes += size(&group);
+                changes.extend(group);
+            }
+            *writing = self
+                .commit(changes, revision)
+                .await
+                .map(|()| Expect::Revision(revision));
+            expect = writing.clone()?;
+            if groups.peek().is_none() {
+                return Ok(());
+            }
+        }
+    }
+
+    fn take_changes(&self) -> Option<(Tenant, Vec<Vec<Change>>)> {
+        let state = &mut *self.state();
+        if !std::mem::take(&mut state.changed) {
+            return None;
+        }
+        let mut groups = std::mem::take(&mut state.groups);
+        for id in std::mem::take(&mut state.changed_runs) {
+            let run = state
+                .runs
+                .get_mut(&id)
+                .expect("a retired run is not changed");
+            let expect =
+                Expect::Revision(std::mem::replace(&mut run.revision, self.engine.random()));
+            groups.push(vec![Run::open_slot(self.vendor, id).put(
+                expect,
+                run.revision,
+                &run.data,
+            )]);
+        }
+        Some((state.tenant.clone(), groups))
+    }
+
+    /// The tenant's new revision shows whether a commit that reported failure went through.
+    async fn commit(&self, mut changes: Vec<Change>, revision: u64) -> Result<()> {
+        if !Safeguard::Lease.is_on() {
+            changes
+                .iter_mut()
+                .for_each(|change| change.expect = Expect::Anything);
+        }
+        let (ledger, mut attempt) = (self.engine.ledger(), 1);
+        loop {
+            let refusal = match ledger.commit(&changes).await {
+                Ok(true) => return Ok(()),
+                Ok(false) => Error::LeaseLost,
+                Err(error) => error,
+            };
+            let error = match ledger.get(&self.slot.partition, &self.slot.id).await {
+                Ok(stored)
+                    if stored
+                        .as_ref()
+                        .is_some_and(|stored| stored.revision == revision) =>
+                {
+                    return Ok(());
+                }
+                Ok(_) => refusal,
+                Err(error) => error,
+            };
+            if matches!(error, Error::LeaseLost) || attempt == COMMIT_ATTEMPTS {
+                return Err(error);
+            }
+            tokio::time::sleep(Duration::from_millis(50 << attempt)).await;
+            attempt += 1;
+        }
+    }
+
+    pub async fn release(&self) -> Result<()> {
+        self.state().tenant_mut().lease = None;
+        let saved = self.save().await;
+        if saved.is_err() {
+            self.abandon().await;
+        }
+        saved
+    }
+
+    /// Gives up the lease and leaves all else as last committed. If that fails too, it expires.
+    pub async fn abandon(&self) {
+        for _ in 0..COMMIT_ATTEMPTS {
+            let Ok(stored) = self.slot.get::<Tenant>(self.engine.ledger()).await else {
+                continue;
+            };
+            let is_ours = |stored: &Revised<Tenant>| {
+                stored
+                    .data
+                    .lease
+                    .is_some_and(|lease| lease.holder == self.holder)
+            };
+            let Some(Revised { revision, data }) = stored.filter(is_ours) else {
+                return;
+            };
+            let change = self.slot.put(
+                Expect::Revision(revision),
+                self.engine.random(),
+                &Tenant {
+                    lease: None,
+                    ..data
+                },
+            );
+            if let Ok(true) = self.engine.ledger().commit(&[change]).await {
+                return;
+            }
+        }
+    }
+}
+
+fn size(changes: &[Change]) -> usize {
+    changes
+        .iter()
+        .map(|change| {
+            if let Action::Put { body, .. } = &change.action {
+                body.len()
+            } else {
+                0
+            }
+        })
+        .sum()
+}

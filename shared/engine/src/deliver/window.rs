@@ -1,0 +1,282 @@
+//! A window's rows as entries: the records, sums or queries that go to the vendor. The same rows
+//! and verdicts always give the same entries, so a journal names them by number.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use bytes::Bytes;
+use jiff::Timestamp;
+use meterpost_core::{Decimal, Sum};
+use xxhash_rust::xxh3::xxh3_128;
+
+use super::loaded::Loaded;
+use crate::receipt::Amount;
+use crate::stored::damaged_work_file;
+use crate::stored::journal::Batch;
+use crate::stored::row::{Row, WireForm};
+use crate::vendor::{Item, Shape};
+use crate::{Key, Markers, Outcome, Result};
+
+pub struct Window<'a> {
+    pub loaded: &'a Loaded,
+    pub number: u32,
+    /// A window of several segments reads them again when it needs their rows.
+    only_segment: Option<Bytes>,
+    pub entries: Vec<Entry>,
+    /// Sums that the vendor cannot hold, with the reason.
+    pub unsendable: BTreeMap<u32, String>,
+    /// Totals of the rows that are in no entry, by outcome and unit.
+    pub withheld: BTreeMap<(Outcome, Option<u16>), Amount>,
+    markers: String,
+}
+
+pub struct Entry {
+    /// Among the window's rows. Withheld rows may stand in between.
+    pub rows: Range<u32>,
+    pub amount: Amount,
+    pub quantity: Decimal,
+    pub lane: u64,
+    pub update: bool,
+    members: Bytes,
+    start_ms: i64,
+    end_ms: Option<i64>,
+    marker: Range<u32>,
+}
+
+/// What is gathered of the last entry while more rows may join it.
+struct Gathering {
+    group: u64,
+    raw: Sum,
+    first_key: Key,
+    /// The same for any order of the rows.
+    keys: u128,
+}
+
+impl<'a> Window<'a> {
+    pub async fn read(loaded: &'a Loaded, number: u32) -> Result<Self> {
+        let mut window = Self {
+            loaded,
+            number,
+            only_segment: None,
+            entries: Vec::new(),
+            unsendable: BTreeMap::new(),
+            withheld: BTreeMap::new(),
+            markers: String::new(),
+        };
+        let (mut index, mut gathering) = (0, None);
+        for segment in 0..window.segments() {
+            let segment = window.segment(segment).await?;
+            let rows = Row::read_all(&segment)?;
+            if !loaded.run.plan.sums && loaded.rules.shape != Shape::Queries {
+                window.entries.reserve(rows.len());
+                window.markers.reserve(rows.len() * Markers::LENGTH);
+            }
+            for row in &rows {
+                window.add(&segment, row, index, &mut gathering);
+                index += 1;
+            }
+            if window.segments() == 1 {
+                window.only_segment = Some(segment.clone());
+            }
+        }
+        window.seal(gathering);
+        Ok(window)
+    }
+
+    pub fn segments(&self) -> usize {
+        self.loaded.notes.windows[self.number as usize]
+            .segments
+            .len()
+    }
+
+    pub async fn segment(&self, index: usize) -> Result<Bytes> {
+        match &self.only_segment {
+            Some(segment) => Ok(segment.clone()),
+            None => {
+                self.loaded
+                    .work
+                    .folder
+                    .bytes(&self.loaded.notes.windows[self.number as usize].segments[index])
+                    .await
+            }
+        }
+    }
+
+    fn add(
+        &mut self,
+        segment: &Bytes,
+        row: &Row<'_>,
+        index: u32,
+        gathering: &mut Option<Gathering>,
+    ) {
+        let loaded = self.loaded;
+        let amount = row.amount(&loaded.run.plan.scaling);
+        let wire = match loaded.fate(row) {
+            Ok(wire) => wire,
+            Err((outcome, _)) => {
+                let total = self
+                    .withheld
+                    .entry((outcome, amount.unit))
+                    .or_insert(Amount {
+                        records: 0,
+                        read: Sum::ZERO,
+                        ..amount
+                    });
+                return total.add(&amount);
+            }
+        };
+        let key = loaded.key(row);
+        let merges = loaded.run.plan.sums || loaded.rules.shape == Shape::Queries;
+        if let (Some(gathered), Some(entry)) = (gathering.as_mut(), self.entries.last_mut())
+            && (gathered.group, entry.lane, &*entry.members)
+                == (wire.group, wire.lane, wire.members)
+        {
+            gathered.raw += row.raw_quantity.unwrap_or(Decimal::ZERO);
+            gathered.keys = gathered.keys.wrapping_add(xxh3_128(&key.0));
+            return entry.join(wire, &amount, index);
+        }
+        self.seal(gathering.take());
+        let marker_start = self.markers.len() as u32;
+        if merges {
+            let raw = row.raw_quantity.unwrap_or(Decimal::ZERO).into();
+            *gathering = Some(Gathering {
+                group: wire.group,
+                raw,
+                first_key: key,
+                keys: xxh3_128(&key.0),
+            });
+        } else if wire.marker.is_empty() {
+            loaded.markers.write(key, &mut self.markers);
+        } else {
+            self.markers.push_str(wire.marker);
+        }
+        self.entries.push(Entry {
+            rows: index..index + 1,
+            amount,
+            quantity: wire.quantity.unwrap_or(Decimal::ZERO),
+            lane: wire.lane,
+            update: loaded.verdicts.update.contains(row.ordinal),
+            members: segment.slice_ref(wire.members),
+            start_ms: wire.start_ms,
+            end_ms: wire.end_ms,
+            marker: marker_start..self.markers.len() as u32,
+        });
+    }
+
+    /// Gives a finished sum its quantity and its marker.
+    fn seal(&mut self, gathering: Option<Gathering>) {
+        let plan = &self.loaded.run.plan;
+        let number = self.entries.len().saturating_sub(1) as u32;
+        let (Some(gathered), Some(entry), true) = (gathering, self.entries.last_mut(), plan.sums)
+        else {
+            return;
+        };
+        let key = if entry.amount.records == 1 {
+            gathered.first_key
+        } else {
+            Key::of("sum", &[&gathered.keys.to_le_bytes()])
+        };
+        self.loaded.markers.write(key, &mut self.markers);
+        entry.marker.end = self.markers.len() as u32;
+        let raw = gathered
+            .raw
+            .to_decimal()
+            .ok_or_else(|| format!("{} has too many digits", gathered.raw));
+        match raw.and_then(|raw| plan.scaling.send(raw)) {
+            Ok(quantity) => entry.quantity = quantity,
+            Err(reason) => drop(self.unsendable.insert(
+                number,
+                format!("the sum of {} records: {reason}", entry.amount.records),
+            )),
+        }
+    }
+
+    /// Empty for a query.
+    pub fn marker(&self, entry: u32) -> &str {
+        let Range { start, end } = self.entries[entry as usize].marker;
+        &self.markers[start as usize..end as usize]
+    }
+
+    pub fn item(&self, entry: u32) -> Item<'_> {
+        let (marker, entry) = (self.marker(entry), &self.entries[entry as usize]);
+        let time = |ms| Timestamp::from_millisecond(ms).expect("it was a timestamp when staged");
+        Item {
+            members: &entry.members,
+            quantity: entry.quantity,
+            start: time(entry.start_ms),
+            end: entry.end_ms.map(time),
+            marker,
+            update: entry.update,
+        }
+    }
+
+    pub fn items(&self, entries: &[u32]) -> Vec<Item<'_>> {
+        entries.iter().map(|entry| self.item(*entry)).collect()
+    }
+
+    pub fn lane(&self, batch: &Batch) -> u64 {
+        self.entries[batch.entries[0] as usize].lane
+    }
+
+    pub fn request(&self, items: &[Item<'_>], marker_field: &str) -> Bytes {
+        let (head, tail) = self.loaded.encoder.frame();
+        let mut body = Vec::with_capacity(
+            64 + items
+                .iter()
+                .map(|item| item.members.len() + 200)
+                .sum::<usize>(),
+        );
+        body.extend_from_slice(head.as_bytes());
+        for (index, item) in items.iter().enumerate() {
+            if index > 0 {
+                body.push(b',');
+            }
+            self.loaded
+                .encoder
+                .write_record(item, marker_field, &mut body);
+        }
+        body.extend_from_slice(tail.as_bytes());
+        body.into()
+    }
+
+    pub fn first_batches(&self) -> Vec<Batch> {
+        let sendable: Vec<u32> = (0..self.entries.len() as u32)
+            .filter(|entry| !self.unsendable.contains_key(entry))
+            .collect();
+        let lanes = sendable.chunk_by(|one, next| {
+            self.entries[*one as usize].lane == self.entries[*next as usize].lane
+        });
+        let batches = lanes.flat_map(|lane| lane.chunks(self.loaded.rules.request_records_max));
+        batches
+            .map(|entries| Batch {
+                entries: entries.to_vec(),
+                ..Batch::default()
+            })
+            .collect()
+    }
+
+    /// Stored batches index the entries, so they must belong to this window.
+    pub fn check(&self, batches: &[Batch]) -> Result<()> {
+        let fits = |batch: &Batch| {
+            !batch.entries.is_empty()
+                && batch
+                    .entries
+                    .iter()
+                    .all(|entry| (*entry as usize) < self.entries.len())
+        };
+        if batches.iter().all(fits) {
+            Ok(())
+        } else {
+            Err(damaged_work_file("a journal does not match its window"))
+        }
+    }
+}
+
+impl Entry {
+    fn join(&mut self, wire: &WireForm<'_>, amount: &Amount, index: u32) {
+        self.rows.end = index + 1;
+        self.amount.add(amount);
+        self.start_ms = self.start_ms.min(wire.start_ms);
+        self.end_ms = self.end_ms.max(wire.end_ms);
+    }
+}

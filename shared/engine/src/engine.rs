@@ -1,0 +1,110 @@
+//! The engine itself: a set-up, its ports, and what a warm process may keep.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+
+use crate::keys::{Shelf, TableCache};
+use crate::ports::{Ledger, Ports};
+use crate::stored::run::{Plan, Run};
+use crate::stored::tenant::Tenant;
+use crate::stored::work::Folder;
+use crate::stored::{Revised, Slot};
+use crate::vendor::{Call, Wire};
+use crate::{Key, Result, RunId, Setup};
+
+pub struct Engine {
+    pub(crate) setup: Setup,
+    pub(crate) ports: Ports,
+    /// By connection. Each keeps its secret and its token.
+    pub(crate) clients: BTreeMap<String, Arc<dyn Call>>,
+    tables: Arc<TableCache>,
+}
+
+impl Engine {
+    pub fn new(setup: Setup, ports: Ports) -> Self {
+        let wire = Wire {
+            transport: ports.transport.clone(),
+            secrets: ports.secrets.clone(),
+            clock: ports.clock.clone(),
+        };
+        let clients = setup
+            .endpoints
+            .iter()
+            .map(|(name, endpoint)| (name.clone(), endpoint.destination.client(wire.clone())));
+        Self {
+            clients: clients.collect(),
+            setup,
+            ports,
+            tables: Arc::default(),
+        }
+    }
+
+    pub fn setup(&self) -> &Setup {
+        &self.setup
+    }
+
+    pub(crate) fn now(&self) -> Timestamp {
+        self.ports.clock.now()
+    }
+
+    pub(crate) fn random(&self) -> u64 {
+        self.ports.clock.random()
+    }
+
+    pub(crate) fn ledger(&self) -> &dyn Ledger {
+        &*self.ports.ledger
+    }
+
+    pub(crate) fn folder(&self, prefix: impl Into<String>) -> Folder {
+        Folder::new(&self.ports.objects, prefix)
+    }
+
+    pub(crate) fn shelf(&self, prefix: impl Into<String>) -> Shelf {
+        Shelf {
+            folder: self.folder(prefix),
+            cache: self.tables.clone(),
+        }
+    }
+
+    pub(crate) fn key_shelf(&self, tenant: Key) -> Shelf {
+        self.shelf(Tenant::keys_folder(tenant))
+    }
+
+    /// Holds a stream's `Success`, `Error` and `Skipped` folders.
+    pub(crate) async fn log_folder(&self, stream: &str, plan: &Plan) -> Result<Folder> {
+        Ok(match &plan.logs {
+            Some(place) => Folder::new(
+                &self.ports.log_places.open(place).await?,
+                format!("{stream}/"),
+            ),
+            None => self.folder(format!("logs/{stream}/")),
+        })
+    }
+
+    /// A run, open or closed, and where it stands.
+    pub(crate) async fn find_run(&self, id: RunId) -> Result<Option<(Slot, Revised<Run>)>> {
+        // Open first: a run that closes in between is then found in the history.
+        let open = self
+            .setup
+            .vendors
+            .iter()
+            .map(|vendor| Run::open_slot(vendor, id));
+        for slot in open.chain([Run::history_slot(id)]).collect::<Vec<_>>() {
+            if let Some(run) = slot.get(self.ledger()).await? {
+                return Ok(Some((slot, run)));
+            }
+        }
+        Ok(None)
+    }
+
+    pub(crate) async fn write_receipt(&self, receipt: &crate::Receipt) -> Result<()> {
+        let mut json = serde_json::to_vec(receipt).expect("a receipt has text keys");
+        json.push(b'\n');
+        self.ports
+            .objects
+            .put(&receipt.object_key(), json.into())
+            .await
+    }
+}

@@ -1,0 +1,12 @@
+//! Record keys. A tenant's index is a few immutable sorted tables in object storage, and a run's
+//! claims are one more. Checking a run is then a merge, with no read or write per record.
+
+mod entry;
+mod judge;
+mod merge;
+mod table;
+
+pub use entry::{Entry, Fingerprint, Kind};
+pub use judge::Judge;
+pub use merge::{Input, merge_into_index};
+pub use table::{Shelf, Table, TableCache, TableWriter};

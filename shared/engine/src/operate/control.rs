@@ -1,0 +1,67 @@
+//! A person's orders. Each changes the ledger, and the next delivery acts on it.
+
+use crate::deliver::DOUBT_FILES;
+use crate::ports::Expect;
+use crate::stored::Numbers;
+use crate::stored::open::{Open, Stop};
+use crate::stored::run::{Phase, Resolution, Run};
+use crate::{Engine, Error, Receipt, Result, RunId};
+
+impl Engine {
+    /// Lifts a stream's stop, and returns it if there was one.
+    pub async fn resume(&self, stream: &str) -> Result<Option<Stop>> {
+        let route = self.setup.route(stream)?;
+        let mut stops = Open::read_head(self.ledger(), route.vendor()).await?.stops;
+        stops.retain(|stop| stop.first_name == route.first_name());
+        if !stops.is_empty() {
+            let changes: Vec<_> = stops
+                .iter()
+                .map(|stop| stop.slot(route.vendor()).delete(Expect::Anything))
+                .collect();
+            self.ledger().commit(&changes).await?;
+        }
+        Ok(stops.pop())
+    }
+
+    /// Opens a closed run again, to settle its records in doubt. Nothing of it is sent.
+    pub async fn resolve(&self, id: RunId, resolution: Resolution) -> Result<Receipt> {
+        let (slot, stored) = self
+            .find_run(id)
+            .await?
+            .ok_or_else(|| Error::WrongCall(format!("there is no run {id}")))?;
+        let mut run = stored.data.clone();
+        if run.phase != Phase::Closed {
+            return Err(Error::WrongCall(format!(
+                "run {id} is not finished; resolve it once it is"
+            )));
+        }
+        if run.tally.records.in_doubt == 0 {
+            return Err(Error::WrongCall(format!(
+                "run {id} has no records in doubt"
+            )));
+        }
+        let files = self.folder(&run.work.folder).names(DOUBT_FILES).await?;
+        run.work.unopened = Numbers(
+            files
+                .iter()
+                .filter_map(|name| name[DOUBT_FILES.len()..].parse::<u32>().ok())
+                .collect(),
+        );
+        (run.phase, run.resolution, run.reopenings) =
+            (Phase::Active, Some(resolution), run.reopenings + 1);
+        let changes = [
+            slot.put(
+                Expect::Revision(stored.revision),
+                self.random(),
+                &stored.data,
+            ),
+            Run::open_slot(&run.plan.vendor, id).put(Expect::Absent, self.random(), &run),
+        ];
+        if !self.ledger().commit(&changes).await? {
+            return Err(Error::WrongCall(format!(
+                "run {id} is being resolved already"
+            )));
+        }
+        Ok(run.receipt(self.now()))
+    }
+}

@@ -1,0 +1,8 @@
+//! What people do with runs: watch them, fix them and prove them.
+
+mod control;
+mod preview;
+mod status;
+
+pub use preview::{Preview, Previewed};
+pub use status::{Overview, WaitingHandover};

@@ -1,0 +1,143 @@
+//! Shows what a file would send. It stages and sums as a run does, against an empty index.
+
+use crate::deliver::loaded::Loaded;
+use crate::deliver::window::Window;
+use crate::keys::Judge;
+use crate::stage::{Halt, hash_content};
+use crate::stored::row::Row;
+use crate::stored::run::{Origin, Source};
+use crate::vendor::Shape;
+use crate::{Engine, Outcome, Receipt, Result, Status};
+
+pub enum Previewed<'a> {
+    /// One JSON object, as the vendor would get it.
+    Record(&'a [u8]),
+    Rejected {
+        line: u64,
+        member: Option<&'a str>,
+        reason: &'a str,
+    },
+}
+
+/// Takes what a preview shows. An error ends it.
+pub type Preview<'a> = &'a mut (dyn FnMut(Previewed<'_>) -> std::io::Result<()> + Send);
+
+impl Engine {
+    /// Uses no ledger and no vendor. Its work files go to this engine's objects, so give it a
+    /// scratch folder. The receipt counts as delivered what would be sent.
+    pub async fn preview(
+        &self,
+        stream: &str,
+        name: &str,
+        mut file: Box<dyn meterpost_formats::Source>,
+        show: Preview<'_>,
+    ) -> Result<Receipt> {
+        let route = self.setup.route(stream)?;
+        let source = Source {
+            name: name.into(),
+            hash: hash_content(&mut file)?,
+            ..Source::default()
+        };
+        let run = self.new_run(self.new_id(), route, source, Origin::Upload);
+        let mut receipt = Receipt {
+            status: Status::Refused,
+            ..run.receipt(self.now())
+        };
+        let mut run = match self.read_file(route, run, file).await {
+            Ok(run) => run,
+            Err(Halt::Refused(reason)) => {
+                return Ok(Receipt {
+                    reason: Some(reason),
+                    ..receipt
+                });
+            }
+            Err(Halt::Failed(error)) => return Err(error),
+        };
+        let loaded = Loaded::read(self, run.clone()).await?;
+        let forgotten = run
+            .plan
+            .remember
+            .and_then(|remember| self.now().checked_sub(remember).ok());
+        let verdicts = Judge::new(&run.plan, forgotten)
+            .judge(&loaded.work, &loaded.notes.claims, &loaded.work, &[])
+            .await?;
+        let refusal = loaded
+            .too_many_rejected(&verdicts)
+            .filter(|_| loaded.rules.shape != Shape::Queries);
+        let loaded = loaded.with_verdicts(run.clone(), verdicts);
+        let marker_field = self.setup.endpoints[&run.plan.connection]
+            .destination
+            .marker_field();
+        let mut show =
+            |shown: Previewed<'_>| show(shown).map_err(|cause| crate::Error::store("print", cause));
+        let mut record = Vec::new();
+        for number in 0..loaded.notes.windows.len() as u32 {
+            let window = Window::read(&loaded, number).await?;
+            window
+                .withheld
+                .iter()
+                .for_each(|((outcome, _), amount)| run.tally.shift(amount, None, *outcome));
+            for (number, entry) in (0..).zip(&window.entries) {
+                if window.unsendable.contains_key(&number) {
+                    run.tally.shift(&entry.amount, None, Outcome::Rejected);
+                    continue;
+                }
+                run.tally.shift(&entry.amount, None, Outcome::Delivered);
+                run.tally.round(&entry.amount, entry.quantity.into());
+                record.clear();
+                loaded
+                    .encoder
+                    .write_record(&window.item(number), marker_field, &mut record);
+                show(Previewed::Record(&record))?;
+            }
+            show_rejections(&window, &mut show).await?;
+        }
+        receipt = run.receipt(self.now());
+        Ok(Receipt {
+            status: if refusal.is_some() {
+                Status::Refused
+            } else {
+                Status::Complete
+            },
+            reason: refusal,
+            ..receipt
+        })
+    }
+}
+
+async fn show_rejections(
+    window: &Window<'_>,
+    show: &mut (impl FnMut(Previewed<'_>) -> Result<()> + Send),
+) -> Result<()> {
+    if window.unsendable.is_empty()
+        && window
+            .withheld
+            .keys()
+            .all(|(outcome, _)| *outcome != Outcome::Rejected)
+    {
+        return Ok(());
+    }
+    let (loaded, mut index) = (window.loaded, 0);
+    for segment in 0..window.segments() {
+        for row in Row::read_all(&window.segment(segment).await?)? {
+            let reason = match loaded.fate(&row) {
+                Err((outcome, reason)) => Some(reason).filter(|_| outcome == Outcome::Rejected),
+                Ok(_) => {
+                    let entry = window
+                        .entries
+                        .partition_point(|entry| entry.rows.end <= index);
+                    window.unsendable.get(&(entry as u32)).map(String::as_str)
+                }
+            };
+            if let Some(reason) = reason {
+                show(Previewed::Rejected {
+                    line: row.line,
+                    member: loaded.notes.layouts[row.layout as usize].member.as_deref(),
+                    reason,
+                })?;
+            }
+            index += 1;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,242 @@
+//! A run's totals. What is pending is whatever was read and has no outcome yet, so they balance.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use meterpost_core::Sum;
+use serde::{Deserialize, Serialize};
+
+use crate::RunId;
+
+pub const RECEIPT_VERSION: u32 = 1;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Outcome {
+    Delivered,
+    Duplicate,
+    Filtered,
+    Rejected,
+    Failed,
+    InDoubt,
+}
+
+impl Outcome {
+    pub const ALL: [Self; 6] = [
+        Self::Delivered,
+        Self::Duplicate,
+        Self::Filtered,
+        Self::Rejected,
+        Self::Failed,
+        Self::InDoubt,
+    ];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Delivered => "delivered",
+            Self::Duplicate => "duplicate",
+            Self::Filtered => "filtered",
+            Self::Rejected => "rejected",
+            Self::Failed => "failed",
+            Self::InDoubt => "in_doubt",
+        }
+    }
+
+    /// Certainly not billed though it should be, so it can be replayed.
+    pub fn is_unbilled(self) -> bool {
+        matches!(self, Self::Rejected | Self::Failed)
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Status {
+    Delivering,
+    Waiting,
+    Stopped,
+    Refused,
+    Complete,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Receipt {
+    pub version: u32,
+    pub run: RunId,
+    pub stream: String,
+    pub source: String,
+    pub status: Status,
+    /// Why it is refused, stopped or waiting.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
+    pub records: Records,
+    pub quantity: BTreeMap<String, Quantities>,
+    pub started: Timestamp,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub finished: Option<Timestamp>,
+    /// When a waiting run next tries.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub due: Option<Timestamp>,
+    /// The run that handed these records over, or whose errors they replay.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub parent: Option<RunId>,
+    /// The runs that `then` and `responses.stream` make of this one.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub children: Vec<RunId>,
+    /// Members of an archive that hold no usage, such as `_SUCCESS`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub skipped_files: u64,
+}
+
+impl Receipt {
+    pub fn is_finished(&self) -> bool {
+        matches!(self.status, Status::Complete | Status::Refused)
+    }
+
+    /// Nothing is left for a person to do.
+    pub fn is_clean(&self) -> bool {
+        let Records {
+            rejected,
+            failed,
+            in_doubt,
+            ..
+        } = self.records;
+        self.status == Status::Complete && rejected + failed + in_doubt == 0
+    }
+
+    /// Its place in the bucket.
+    pub fn object_key(&self) -> String {
+        format!(
+            "receipts/{}/{}/{}.json",
+            self.stream,
+            self.run.date(),
+            self.run
+        )
+    }
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Records {
+    pub read: u64,
+    pub delivered: u64,
+    pub duplicate: u64,
+    pub filtered: u64,
+    pub rejected: u64,
+    pub failed: u64,
+    pub in_doubt: u64,
+    pub pending: u64,
+    /// Those of `delivered` that replaced an earlier version.
+    #[serde(skip_serializing_if = "is_default")]
+    pub updated: u64,
+}
+
+/// One unit's totals. `read` is before rounding and `delivered` as sent; `rounding` is the rest.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Quantities {
+    pub read: Sum,
+    #[serde(skip_serializing_if = "Sum::is_zero")]
+    pub delivered: Sum,
+    #[serde(skip_serializing_if = "Sum::is_zero")]
+    pub duplicate: Sum,
+    #[serde(skip_serializing_if = "Sum::is_zero")]
+    pub filtered: Sum,
+    #[serde(skip_serializing_if = "Sum::is_zero")]
+    pub rejected: Sum,
+    #[serde(skip_serializing_if = "Sum::is_zero")]
+    pub failed: Sum,
+    #[serde(skip_serializing_if = "Sum::is_zero")]
+    pub in_doubt: Sum,
+    #[serde(skip_serializing_if = "Sum::is_zero")]
+    pub pending: Sum,
+    #[serde(skip_serializing_if = "Sum::is_zero")]
+    pub rounding: Sum,
+}
+
+macro_rules! term_of_outcome {
+    ($totals:ty, $term:ty) => {
+        impl $totals {
+            /// The term for an outcome, or `pending` for none.
+            pub fn term(&mut self, outcome: Option<Outcome>) -> &mut $term {
+                match outcome {
+                    Some(Outcome::Delivered) => &mut self.delivered,
+                    Some(Outcome::Duplicate) => &mut self.duplicate,
+                    Some(Outcome::Filtered) => &mut self.filtered,
+                    Some(Outcome::Rejected) => &mut self.rejected,
+                    Some(Outcome::Failed) => &mut self.failed,
+                    Some(Outcome::InDoubt) => &mut self.in_doubt,
+                    None => &mut self.pending,
+                }
+            }
+        }
+    };
+}
+term_of_outcome!(Records, u64);
+term_of_outcome!(Quantities, Sum);
+
+/// A run's totals as stored. Rows name their unit by its place in `units`.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Tally {
+    pub records: Records,
+    pub units: Vec<(String, Quantities)>,
+}
+
+/// Records that change their outcome together.
+#[derive(Debug, Clone, Copy)]
+pub struct Amount {
+    pub records: u64,
+    pub unit: Option<u16>,
+    pub read: Sum,
+}
+
+impl Amount {
+    pub fn add(&mut self, other: &Self) {
+        self.records += other.records;
+        self.read += other.read;
+    }
+}
+
+impl Tally {
+    pub(crate) fn read(&mut self, amount: &Amount) {
+        self.records.read += amount.records;
+        self.records.pending += amount.records;
+        if let Some(quantities) = self.quantities(amount) {
+            quantities.read += amount.read;
+            quantities.pending += amount.read;
+        }
+    }
+
+    pub(crate) fn shift(&mut self, amount: &Amount, from: Option<Outcome>, to: Outcome) {
+        *self.records.term(from) -= amount.records;
+        *self.records.term(Some(to)) += amount.records;
+        if let Some(quantities) = self.quantities(amount) {
+            *quantities.term(from) -= amount.read;
+            *quantities.term(Some(to)) += amount.read;
+        }
+    }
+
+    /// Notes that a delivered amount went out as `sent`.
+    pub(crate) fn round(&mut self, amount: &Amount, sent: Sum) {
+        if let Some(quantities) = self.quantities(amount) {
+            let mut rounding = amount.read;
+            rounding -= sent;
+            quantities.delivered -= rounding;
+            quantities.rounding += rounding;
+        }
+    }
+
+    pub(crate) fn reject_pending(&mut self) {
+        self.records.rejected += std::mem::take(&mut self.records.pending);
+        for (_, quantities) in &mut self.units {
+            quantities.rejected += std::mem::take(&mut quantities.pending);
+        }
+    }
+
+    fn quantities(&mut self, amount: &Amount) -> Option<&mut Quantities> {
+        amount.unit.map(|unit| &mut self.units[usize::from(unit)].1)
+    }
+}
+
+pub(crate) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}

@@ -1,0 +1,50 @@
+//! Switches that take a safeguard out, so that the fault simulation can show its checker catching
+//! the result. Without the `safeguard-switches` feature every safeguard is on and nothing can change it.
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Safeguard {
+    /// A key that the index holds is not sent again.
+    KeyIndex,
+    /// A run waits for an active one that claims any of its keys.
+    ActiveClaims,
+    /// A round is committed before its requests leave.
+    CommitBeforeSending,
+    /// An unknown outcome is read back before it is sent again.
+    ReadBack,
+    /// "Absent" counts only after `settle`.
+    Settle,
+    /// An unmarked record that could be ours leaves it in doubt.
+    LookAlikes,
+    /// A tenant has one holder at a time.
+    Lease,
+    /// A request that may still be running keeps its slot and its lane.
+    Holds,
+    /// A new holder writes the logs that the last one did not.
+    Republish,
+    /// A renamed stream or a changed key is refused.
+    StreamGuard,
+    /// The vendor's books are searched before a stream's first run.
+    Survey,
+}
+
+impl Safeguard {
+    #[cfg(not(feature = "safeguard-switches"))]
+    pub(crate) const fn is_on(self) -> bool {
+        true
+    }
+}
+
+#[cfg(feature = "safeguard-switches")]
+thread_local!(static OFF: std::cell::Cell<Option<Safeguard>> = const { std::cell::Cell::new(None) });
+
+#[cfg(feature = "safeguard-switches")]
+impl Safeguard {
+    pub(crate) fn is_on(self) -> bool {
+        OFF.get() != Some(self)
+    }
+
+    /// Takes one safeguard out for this thread, or with `None` puts it back.
+    pub fn switch_off(safeguard: Option<Self>) {
+        OFF.set(safeguard);
+    }
+}

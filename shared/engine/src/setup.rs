@@ -1,0 +1,242 @@
+//! A configuration, compiled with the vendors that the program knows.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use meterpost_core::{
+    Config, Connection, KeyKind, Mapping, Mistakes, Responses, Role, Stream, suggestion,
+};
+
+use crate::stored::run::{Plan, Target};
+use crate::vendor::{Destination, Encode, Shape, Vendor};
+use crate::{Error, Result};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Scope {
+    /// The program knows every vendor, so any other `type` is a mistake.
+    Whole,
+    /// A function compiles its own vendor's streams and leaves the rest alone.
+    OwnStreams,
+}
+
+pub struct Setup {
+    pub config: Config,
+    pub vendors: Vec<&'static str>,
+    pub endpoints: BTreeMap<String, Endpoint>,
+    pub routes: BTreeMap<String, Route>,
+}
+
+/// A compiled connection.
+pub struct Endpoint {
+    pub connection: Connection,
+    pub destination: Arc<dyn Destination>,
+}
+
+/// A compiled stream.
+pub struct Route {
+    pub stream: Stream,
+    pub mapping: Mapping,
+    pub encoder: Arc<dyn Encode>,
+    plan: Plan,
+}
+
+impl Setup {
+    pub fn load(path: &Path, vendors: &[&dyn Vendor], scope: Scope) -> Result<Self, Mistakes> {
+        let mut mistakes = Mistakes::default();
+        let config = Config::load(path, &mut mistakes);
+        Self::compile(config, vendors, scope, mistakes)
+    }
+
+    /// As if `text` were the file at `path`.
+    pub fn parse(
+        path: &Path,
+        text: &str,
+        vendors: &[&dyn Vendor],
+        scope: Scope,
+    ) -> Result<Self, Mistakes> {
+        let mut mistakes = Mistakes::default();
+        let config = Config::parse(path, text, &mut mistakes);
+        Self::compile(config, vendors, scope, mistakes)
+    }
+
+    fn compile(
+        config: Config,
+        vendors: &[&dyn Vendor],
+        scope: Scope,
+        mut mistakes: Mistakes,
+    ) -> Result<Self, Mistakes> {
+        let names: Vec<_> = vendors.iter().map(|vendor| vendor.name()).collect();
+        let mut endpoints = BTreeMap::new();
+        for connection in &config.connections {
+            if let Some(vendor) = vendors
+                .iter()
+                .find(|vendor| vendor.name() == connection.vendor)
+            {
+                let destination = vendor.destination(connection, &mut mistakes);
+                endpoints.insert(
+                    connection.name.clone(),
+                    Endpoint {
+                        connection: connection.clone(),
+                        destination,
+                    },
+                );
+            } else if scope == Scope::Whole
+                && let Some(node) = connection.settings.get("type")
+            {
+                mistakes.add(
+                    node,
+                    format!(
+                        "unknown type `{}`; {}",
+                        connection.vendor,
+                        suggestion(&connection.vendor, &names)
+                    ),
+                );
+            }
+        }
+        let mut routes = BTreeMap::new();
+        for stream in &config.streams {
+            let route = endpoints
+                .get(&stream.connection)
+                .and_then(|endpoint| Route::compile(&config, stream, endpoint, &mut mistakes));
+            routes.extend(route.map(|route| (stream.name.clone(), route)));
+        }
+        if !mistakes.is_empty() {
+            return Err(mistakes);
+        }
+        Ok(Self {
+            config,
+            vendors: names,
+            endpoints,
+            routes,
+        })
+    }
+
+    pub fn route(&self, stream: &str) -> Result<&Route> {
+        self.routes.get(stream).ok_or_else(|| {
+            let known: Vec<_> = self.routes.keys().map(String::as_str).collect();
+            Error::WrongCall(format!(
+                "there is no stream `{stream}`; {}",
+                suggestion(stream, &known)
+            ))
+        })
+    }
+
+    /// The stream that was first called this, whatever its name is now.
+    pub fn route_by_first_name(&self, first_name: &str) -> Option<&Route> {
+        self.routes
+            .values()
+            .find(|route| route.first_name() == first_name)
+    }
+}
+
+impl Route {
+    fn compile(
+        config: &Config,
+        stream: &Stream,
+        endpoint: &Endpoint,
+        mistakes: &mut Mistakes,
+    ) -> Option<Self> {
+        let Endpoint {
+            connection,
+            destination,
+        } = endpoint;
+        let contract = destination.contract(stream, mistakes)?;
+        let encoder = mistakes.check(&stream.place, destination.encoder(&contract.dialect))?;
+        let settings = &stream.settings;
+        if encoder.rules().shape == Shape::Queries {
+            for name in ["aggregate", "remember", "not_before", "max_rejected"] {
+                settings.refuse(
+                    name,
+                    "belongs to the stream that bills these records; a query bills nothing",
+                    mistakes,
+                );
+            }
+        } else {
+            settings.refuse(
+                "then",
+                "passes on a query's output; for a biller's outcomes use `responses`",
+                mistakes,
+            );
+        }
+        let mapping = Mapping::compile(stream, connection, &contract.schema, mistakes)?;
+        let mut marker_fields = contract
+            .schema
+            .fields
+            .iter()
+            .filter(|field| field.role == Role::Marker);
+        let users_markers = marker_fields.any(|field| mapping.maps(&field.name));
+        if users_markers {
+            settings.refuse(
+                "aggregate",
+                "makes each sum's marker, so the marker's field cannot be mapped",
+                mistakes,
+            );
+        }
+        let target = |name: &String| {
+            let vendor = &config.connection(&config.stream(name)?.connection)?.vendor;
+            Some(Target {
+                vendor: vendor.clone(),
+                stream: name.clone(),
+            })
+        };
+        let (responses_queue, responses_stream) = match &stream.responses {
+            Some(Responses::Queue(queue)) => (Some(queue.clone()), None),
+            Some(Responses::Stream(name)) => (None, target(name)),
+            None => (None, None),
+        };
+        let plan = Plan {
+            vendor: connection.vendor.clone(),
+            connection: connection.name.clone(),
+            address: destination.address().into(),
+            dialect: contract.dialect,
+            first_name: stream.was.clone().unwrap_or_else(|| stream.name.clone()),
+            key: stream.key.clone(),
+            retry: stream.retry,
+            on_error: stream.on_error,
+            scaling: mapping.scaling().clone(),
+            sums: stream.aggregate.is_some(),
+            overwrite: stream.overwrite,
+            versioned: settings.get("version").is_some(),
+            users_markers,
+            max_rejected: stream.max_rejected,
+            not_before: None,
+            remember: stream.remember,
+            logs: stream.logs.clone(),
+            then: stream.then.as_ref().and_then(target),
+            responses_stream,
+            responses_queue,
+        };
+        Some(Self {
+            stream: stream.clone(),
+            mapping,
+            encoder,
+            plan,
+        })
+    }
+
+    pub fn vendor(&self) -> &str {
+        &self.plan.vendor
+    }
+
+    pub fn first_name(&self) -> &str {
+        &self.plan.first_name
+    }
+
+    pub fn dialect(&self) -> &str {
+        &self.plan.dialect
+    }
+
+    /// A message's own id changes on a redrive, so only key fields can tell a repeat.
+    pub fn takes_messages(&self) -> bool {
+        matches!(self.stream.key, KeyKind::Fields(_))
+    }
+
+    pub(crate) fn plan(&self, now: Timestamp) -> Plan {
+        Plan {
+            not_before: self.stream.not_before.map(|limit| limit.at(now)),
+            ..self.plan.clone()
+        }
+    }
+}

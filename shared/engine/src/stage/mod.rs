@@ -1,0 +1,375 @@
+//! Staging reads a whole source into work files and then commits it as a run. Nothing is sent
+//! before that commit, and any number of stagers may work at once.
+
+mod claims;
+mod cutter;
+mod stager;
+
+use std::collections::BTreeMap;
+use std::io::Seek;
+
+use meterpost_formats::{JsonRecords, Reader, Refusal};
+
+pub use self::claims::source_stem;
+pub use self::stager::RECORDS_MAX;
+pub(crate) use self::stager::Stager;
+use crate::ports::{Change, Expect};
+use crate::setup::Route;
+use crate::stored::open::{self, Handover, Open};
+use crate::stored::row::Carried;
+use crate::stored::run::{Origin, Phase, Plan, Run, Source};
+use crate::stored::{Revised, Slot, damaged_work_file};
+use crate::{Engine, Error, Key, Receipt, Result, RunId};
+
+/// The stream in the receipt of a file that belongs to none.
+pub const UNROUTED: &str = "_unrouted";
+
+/// How a file arrived.
+#[derive(Debug, Clone, Copy)]
+pub struct Arrival<'a> {
+    /// As receipts show it. Its ending hints at the format.
+    pub name: &'a str,
+    /// Its full path, or its bucket and key.
+    pub place: &'a str,
+    /// Names this very upload (place and version), if it may be announced more than once.
+    pub upload: Option<&'a str>,
+}
+
+#[derive(Debug, Clone)]
+pub struct Message<'a> {
+    pub id: &'a str,
+    /// JSON objects, as [`meterpost_formats::message_records`] gives them.
+    pub records: Vec<&'a str>,
+}
+
+/// A stream's open runs by their files' content, so that repeating a command goes on with them.
+#[derive(Debug, Default)]
+pub struct Unfinished(BTreeMap<Key, Receipt>);
+
+/// Why reading a source ended early.
+pub(crate) enum Halt {
+    Refused(String),
+    Failed(Error),
+}
+
+impl<E: Into<Error>> From<E> for Halt {
+    fn from(error: E) -> Self {
+        Self::Failed(error.into())
+    }
+}
+
+impl Halt {
+    fn unreadable(refusal: Refusal) -> Self {
+        if refusal.is_io {
+            Self::Failed(Error::store("read the file", refusal))
+        } else {
+            Self::Refused(refusal.reason)
+        }
+    }
+
+    pub(crate) fn into_error(self) -> Error {
+        match self {
+            Self::Refused(reason) => Error::WrongCall(reason),
+            Self::Failed(error) => error,
+        }
+    }
+}
+
+impl Arrival<'_> {
+    fn source(&self) -> Source {
+        Source {
+            name: self.name.into(),
+            place: Key::of("place", &[self.place.as_bytes()]),
+            ..Source::default()
+        }
+    }
+}
+
+fn upload_slot(upload: &str) -> Slot {
+    Slot {
+        partition: "uploads".into(),
+        id: Key::of("upload", &[upload.as_bytes()]).to_string(),
+    }
+}
+
+impl Engine {
+    /// Makes a run of a file, or refuses it. Unless the receipt says `refused`, a delivery is due.
+    pub async fn stage_file(
+        &self,
+        stream: &str,
+        arrival: Arrival<'_>,
+        mut file: Box<dyn meterpost_formats::Source>,
+        unfinished: &Unfinished,
+    ) -> Result<Receipt> {
+        let route = self.setup.route(stream)?;
+        let source = Source {
+            hash: hash_content(&mut file)?,
+            ..arrival.source()
+        };
+        if let Some(receipt) = unfinished.0.get(&source.hash) {
+            return Ok(receipt.clone());
+        }
+        let run = self.new_run(self.new_id(), route, source, Origin::Upload);
+        let folder = self.folder(&run.work.folder);
+        match self.read_file(route, run, file).await {
+            Ok(run) => self.commit_upload(run, arrival).await,
+            Err(halt) => {
+                // Best effort: the daily sweep finds what this leaves.
+                let _ = folder.clear().await;
+                match halt {
+                    Halt::Refused(reason) => {
+                        self.refuse_file(route.vendor(), Some(stream), arrival, &reason)
+                            .await
+                    }
+                    Halt::Failed(error) => Err(error),
+                }
+            }
+        }
+    }
+
+    pub(crate) async fn read_file(
+        &self,
+        route: &Route,
+        run: Run,
+        file: Box<dyn meterpost_formats::Source>,
+    ) -> Result<Run, Halt> {
+        let (name, options) = (run.source.name.clone(), &route.stream.input.options);
+        let mut reader =
+            Reader::open(file, &name, options, route.mapping.wanted()).map_err(Halt::unreadable)?;
+        let mut stager = Stager::new(self, route, run);
+        while let Some(record) = reader.next_record().map_err(Halt::unreadable)? {
+            stager.push_read(record)?;
+            if stager.has_segments() {
+                stager.store_segments().await?;
+                self.ports.observer.reading(&name, stager.records());
+            }
+        }
+        let skipped_files = reader.skipped_members();
+        drop(reader);
+        let mut run = stager.finish().await?;
+        run.source = Source {
+            records: run.tally.records.read,
+            skipped_files,
+            ..run.source
+        };
+        Ok(run)
+    }
+
+    /// Gives a file that cannot be read, or that belongs to no stream, its `refused` receipt.
+    pub async fn refuse_file(
+        &self,
+        vendor: &str,
+        stream: Option<&str>,
+        arrival: Arrival<'_>,
+        reason: &str,
+    ) -> Result<Receipt> {
+        let now = self.now();
+        let route = stream.map(|stream| self.setup.route(stream)).transpose()?;
+        let plan = route.map_or_else(|| Plan::nowhere(vendor), |route| route.plan(now));
+        let run = Run::new(
+            self.new_id(),
+            stream.unwrap_or(UNROUTED),
+            arrival.source(),
+            Origin::Upload,
+            plan,
+        );
+        let run = Run {
+            phase: Phase::Closed,
+            refusal: Some(reason.into()),
+            finished: Some(now),
+            ..run
+        };
+        self.commit_upload(run, arrival).await
+    }
+
+    /// The run that this upload has already become. A host asks before it fetches the file.
+    pub async fn staged_before(&self, upload: &str) -> Result<Option<Receipt>> {
+        let Some(Revised { data: id, .. }) = upload_slot(upload).get(self.ledger()).await? else {
+            return Ok(None);
+        };
+        let (_, run) = self
+            .find_run(id)
+            .await?
+            .ok_or_else(|| Error::Unreadable(format!("run {id} is missing from the ledger")))?;
+        let receipt = run.data.receipt(self.now());
+        if run.data.refusal.is_some() && receipt.is_finished() {
+            // Its stager may have died between the commit and the receipt.
+            self.write_receipt(&receipt).await?;
+        }
+        Ok(Some(receipt))
+    }
+
+    pub async fn unfinished(&self, stream: &str) -> Result<Unfinished> {
+        let plan = self.setup.route(stream)?.plan(self.now());
+        let open = Open::read(self.ledger(), &plan.vendor).await?;
+        let runs = open.runs.values().map(|run| &run.data).filter(|run| {
+            let same_way = run.stream == stream && run.plan.address == plan.address;
+            same_way && run.origin == Origin::Upload && run.reopenings == 0 && run.refusal.is_none()
+        });
+        Ok(Unfinished(
+            runs.map(|run| (run.source.hash, open.receipt(run, self.now())))
+                .collect(),
+        ))
+    }
+
+    /// Makes one run of a batch of messages. A bad record is rejected alone.
+    pub async fn stage_messages(&self, stream: &str, messages: &[Message<'_>]) -> Result<Receipt> {
+        let route = self.setup.route(stream)?;
+        if !route.takes_messages() {
+            return Err(Error::WrongCall(format!(
+                "stream `{stream}` needs `key: [fields]` to take messages"
+            )));
+        }
+        let texts: Vec<&[u8]> = messages
+            .iter()
+            .flat_map(|message| &message.records)
+            .map(|text| text.as_bytes())
+            .collect();
+        let name = match messages {
+            [only] => format!("message {}", only.id),
+            _ => format!("{} messages", messages.len()),
+        };
+        let source = Source {
+            name,
+            hash: Key::of("messages", &texts),
+            records: texts.len() as u64,
+            messages: true,
+            ..Source::default()
+        };
+        let mut stager = Stager::new(
+            self,
+            route,
+            self.new_run(self.new_id(), route, source, Origin::Upload),
+        );
+        let mut parser = JsonRecords::new(route.mapping.wanted());
+        for message in messages {
+            for (text, line) in message.records.iter().zip(1..) {
+                stager
+                    .push_message(parser.parse(text.as_bytes(), line), message.id)
+                    .map_err(Halt::into_error)?;
+            }
+            stager.store_segments().await?;
+        }
+        self.commit_new(stager.finish().await?).await
+    }
+
+    /// Makes a run of a hand-over that waits with `vendor`. `false`: another stager took it first.
+    pub(crate) async fn stage_handover(
+        &self,
+        route: &Route,
+        vendor: &str,
+        Revised {
+            revision,
+            data: handover,
+        }: &Revised<Handover>,
+    ) -> Result<bool> {
+        let mut run = self.new_run(
+            handover.run,
+            route,
+            handover.source.clone(),
+            Origin::Handover(handover.parent),
+        );
+        run.work.handover = Some(handover.folder.clone());
+        let (mut stager, parts) = (Stager::new(self, route, run), self.folder(&handover.folder));
+        let mut parser = JsonRecords::new(route.mapping.wanted());
+        for name in parts.names("").await? {
+            let part = parts.get(&name).await?;
+            for carried in serde_json::Deserializer::from_slice(&part).into_iter::<Carried>() {
+                stager
+                    .push_carried(&mut parser, &carried.map_err(damaged_work_file)?)
+                    .map_err(Halt::into_error)?;
+            }
+            stager.store_segments().await?;
+        }
+        let claim =
+            open::slot(vendor, open::HANDOVER, handover.run).delete(Expect::Revision(*revision));
+        self.commit_run(&stager.finish().await?, Some(claim)).await
+    }
+
+    pub(crate) fn new_id(&self) -> RunId {
+        RunId::new(self.now(), self.random())
+    }
+
+    pub(crate) fn new_run(&self, id: RunId, route: &Route, source: Source, origin: Origin) -> Run {
+        let mut run = Run::new(
+            id,
+            &route.stream.name,
+            source,
+            origin,
+            route.plan(self.now()),
+        );
+        run.work.folder = format!("work/{}/{id}.{}/", route.vendor(), self.new_id());
+        run
+    }
+
+    async fn commit_upload(&self, run: Run, arrival: Arrival<'_>) -> Result<Receipt> {
+        let Some(upload) = arrival.upload else {
+            return self.commit_new(run).await;
+        };
+        if self
+            .commit_run(
+                &run,
+                Some(upload_slot(upload).put(Expect::Absent, self.random(), &run.id)),
+            )
+            .await?
+        {
+            return self.announce(&run).await;
+        }
+        let winner = self
+            .staged_before(upload)
+            .await?
+            .ok_or_else(|| id_taken(&run))?;
+        if winner.run != run.id && !run.work.folder.is_empty() {
+            self.folder(&run.work.folder).clear().await?;
+        }
+        Ok(winner)
+    }
+
+    pub(crate) async fn commit_new(&self, run: Run) -> Result<Receipt> {
+        if !self.commit_run(&run, None).await? {
+            return Err(id_taken(&run));
+        }
+        self.announce(&run).await
+    }
+
+    /// One attempt only, and the files stay after an error: the commit may have happened, and a
+    /// repeat could bring back a run that has since been delivered.
+    async fn commit_run(&self, run: &Run, claim: Option<Change>) -> Result<bool> {
+        let slot = if run.phase == Phase::Closed {
+            Run::history_slot(run.id)
+        } else {
+            Run::open_slot(&run.plan.vendor, run.id)
+        };
+        let changes: Vec<_> = claim
+            .into_iter()
+            .chain([slot.put(Expect::Absent, self.random(), run)])
+            .collect();
+        self.ledger().commit(&changes).await
+    }
+
+    /// An open run's receipt is the deliverer's to write: ours could land after the final one.
+    async fn announce(&self, run: &Run) -> Result<Receipt> {
+        let receipt = run.receipt(self.now());
+        if receipt.is_finished() {
+            self.ports.observer.finished(&receipt);
+            self.write_receipt(&receipt).await?;
+        }
+        Ok(receipt)
+    }
+}
+
+fn id_taken(run: &Run) -> Error {
+    Error::store(
+        "commit the run",
+        format_args!("its id {} is taken; try again", run.id),
+    )
+}
+
+pub(crate) fn hash_content(file: &mut Box<dyn meterpost_formats::Source>) -> Result<Key> {
+    let mut hasher = blake3::Hasher::new();
+    hasher
+        .update_reader(&mut *file)
+        .and_then(|_| file.rewind())
+        .map_err(|cause| Error::store("read the file", cause))?;
+    Ok(Key::from_hash(hasher.finalize()))
+}

@@ -1,0 +1,173 @@
+//! A window's checkpoint: what one round decided, and the batches that are left.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use bytes::Bytes;
+use jiff::Timestamp;
+use meterpost_core::Retry;
+use serde::{Deserialize, Serialize};
+
+use crate::Outcome;
+use crate::ports::Clock;
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Journal {
+    /// The window's first round, which also accounts for the rows that are not sent.
+    pub first: bool,
+    pub at: Timestamp,
+    pub events: Vec<Event>,
+    /// In source order within each lane.
+    pub batches: Vec<Batch>,
+}
+
+/// Entries that travel together. An entry is a record, a sum or a query, numbered within its window.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Batch {
+    pub entries: Vec<u32>,
+    pub step: Step,
+    pub due: Timestamp,
+    pub failures: Failures,
+    pub read_failures: Failures,
+    /// Refusals of our credentials in a row, although a probe passed.
+    pub blocked: u8,
+    /// When the last attempt ended that may have billed it. Only a result or a read-back clears this.
+    pub doubt: Option<Timestamp>,
+    /// There has been such an attempt, so a record under its marker may be ours.
+    pub doubted: bool,
+    /// That attempt may still be running.
+    pub running: bool,
+    /// The idempotency key of an attempt that got no reply, and when it was first used.
+    pub unanswered_key: Option<(String, Timestamp)>,
+    pub marker_field: String,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub enum Step {
+    #[default]
+    Send,
+    /// Read the vendor's books, and do this with what is absent.
+    Check(IfAbsent),
+    InDoubt,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub enum IfAbsent {
+    Send {
+        at: Timestamp,
+    },
+    SendSingly,
+    /// With each entry's reason.
+    Reject(BTreeMap<u32, String>),
+    Fail(String),
+}
+
+/// Failures in a row.
+#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
+pub struct Failures {
+    pub count: u32,
+    pub first: Option<Timestamp>,
+}
+
+impl Failures {
+    /// Counts one more, and says when to try again if at all.
+    pub fn add(
+        &mut self,
+        retry: Retry,
+        at_least: Option<Duration>,
+        clock: &dyn Clock,
+    ) -> Option<Timestamp> {
+        let now = clock.now();
+        self.count = self.count.saturating_add(1);
+        retry.next(
+            self.count,
+            *self.first.get_or_insert(now),
+            now,
+            at_least,
+            clock.random(),
+        )
+    }
+
+    /// A read bills nothing, so it is repeated a few times even where `retry` is off.
+    pub fn add_read(
+        &mut self,
+        retry: Retry,
+        at_least: Option<Duration>,
+        clock: &dyn Clock,
+    ) -> Option<Timestamp> {
+        self.add(
+            Retry {
+                times: retry.times.max(3),
+                ..retry
+            },
+            at_least,
+            clock,
+        )
+    }
+}
+
+/// Something that happened to a batch. It becomes a log line.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Event {
+    pub kind: EventKind,
+    pub time: Timestamp,
+    pub entries: Vec<u32>,
+    /// One for each entry.
+    pub results: Vec<EntryResult>,
+    pub marker_field: String,
+    pub idempotency_key: String,
+    pub status: Option<u16>,
+    pub reply: Bytes,
+    pub latency_ms: u32,
+    /// A query's output.
+    pub enrichment: Vec<(String, Bytes)>,
+    /// Saves building the request again, unless this journal was read from storage.
+    #[serde(skip)]
+    pub request: Option<Bytes>,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum EventKind {
+    #[default]
+    Request,
+    ReadBack,
+    /// A person's, through `resolve`.
+    Decision,
+    /// Settled before anything was sent.
+    Unsent,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct EntryResult {
+    /// `None`: still pending.
+    pub outcome: Option<Outcome>,
+    /// Both may be empty.
+    pub vendor_id: String,
+    pub reason: String,
+}
+
+impl EntryResult {
+    pub fn pending(reason: &str) -> Self {
+        Self {
+            reason: reason.into(),
+            ..Self::default()
+        }
+    }
+
+    pub fn because(outcome: Outcome, reason: impl Into<String>) -> Self {
+        Self {
+            outcome: Some(outcome),
+            reason: reason.into(),
+            ..Self::default()
+        }
+    }
+
+    pub fn delivered(vendor_id: String) -> Self {
+        Self {
+            outcome: Some(Outcome::Delivered),
+            vendor_id,
+            ..Self::default()
+        }
+    }
+}

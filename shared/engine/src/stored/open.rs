@@ -1,0 +1,199 @@
+//! A vendor's open work. It is one partition, so that one scan tells a deliverer all it needs.
+
+use std::collections::BTreeMap;
+use std::fmt::Display;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::journal::Failures;
+use super::run::{Phase, Run, Source};
+use super::tenant::Tenant;
+use super::{Revised, Slot, read_document};
+use crate::ports::{Ledger, Scan};
+use crate::{Key, Receipt, Result, RunId, Status};
+
+// Runs sort last, so a first page shows leases and stops however long the backlog is.
+pub const HANDOVER: &str = "handover";
+pub const LEASE: &str = "lease";
+pub const PAUSE: &str = "pause";
+pub const STOP: &str = "halt";
+pub const RUN: &str = "run";
+
+const PAGE_DOCUMENTS: usize = 250;
+
+pub fn slot(vendor: &str, kind: &str, id: impl Display) -> Slot {
+    Slot {
+        partition: partition(vendor),
+        id: format!("{kind}/{id}"),
+    }
+}
+
+fn partition(vendor: &str) -> String {
+    format!("open/{vendor}")
+}
+
+/// Records that wait to become a run of another stream.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Handover {
+    pub run: RunId,
+    pub parent: RunId,
+    pub stream: String,
+    pub source: Source,
+    /// Holds JSON Lines of [`Carried`](super::row::Carried).
+    pub folder: String,
+}
+
+/// A connection that sends nothing until a probe passes.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Pause {
+    pub connection: String,
+    pub reason: String,
+    pub since: Timestamp,
+    pub probe_at: Timestamp,
+    pub failures: Failures,
+    /// Waiting alone is not expected to end it.
+    pub needs_person: bool,
+}
+
+/// A stream that sends nothing until `resume`.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Stop {
+    pub stream: String,
+    pub first_name: String,
+    pub tenant: Key,
+    pub run: RunId,
+    pub reason: String,
+    pub since: Timestamp,
+}
+
+impl Stop {
+    pub fn slot(&self, vendor: &str) -> Slot {
+        slot(
+            vendor,
+            STOP,
+            format_args!("{}/{}", self.first_name, self.tenant),
+        )
+    }
+
+    pub fn covers(&self, run: &Run) -> bool {
+        self.first_name == run.plan.first_name
+            && run.tenant.is_none_or(|tenant| tenant == self.tenant)
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct Open {
+    pub handovers: Vec<Revised<Handover>>,
+    pub tenants: BTreeMap<Key, Revised<Tenant>>,
+    /// By connection.
+    pub pauses: BTreeMap<String, Pause>,
+    pub stops: Vec<Stop>,
+    pub runs: BTreeMap<RunId, Revised<Run>>,
+    /// Where the scan goes on, if it is not complete.
+    rest: Option<String>,
+}
+
+impl Open {
+    pub async fn read(ledger: &dyn Ledger, vendor: &str) -> Result<Self> {
+        let mut open = Self::read_head(ledger, vendor).await?;
+        open.read_rest(ledger, vendor).await?;
+        Ok(open)
+    }
+
+    /// Everything but the runs, of which it may hold only the first.
+    pub async fn read_head(ledger: &dyn Ledger, vendor: &str) -> Result<Self> {
+        let mut open = Self::default();
+        open.read_page(ledger, vendor).await?;
+        while open.rest.is_some() && open.runs.is_empty() {
+            open.read_page(ledger, vendor).await?;
+        }
+        Ok(open)
+    }
+
+    pub async fn read_rest(&mut self, ledger: &dyn Ledger, vendor: &str) -> Result<()> {
+        while self.rest.is_some() {
+            self.read_page(ledger, vendor).await?;
+        }
+        Ok(())
+    }
+
+    async fn read_page(&mut self, ledger: &dyn Ledger, vendor: &str) -> Result<()> {
+        let scan = Scan {
+            after: self.rest.as_deref(),
+            descending: false,
+            limit: PAGE_DOCUMENTS,
+        };
+        let page = ledger.scan(&partition(vendor), scan).await?;
+        self.rest = page.get(PAGE_DOCUMENTS - 1).map(|last| last.id.clone());
+        for document in &page {
+            match document.id.split('/').next().unwrap_or_default() {
+                HANDOVER => self.handovers.push(read_document(document)?),
+                STOP => self.stops.push(read_document(document)?.data),
+                PAUSE => {
+                    let pause: Pause = read_document(document)?.data;
+                    self.pauses.insert(pause.connection.clone(), pause);
+                }
+                LEASE => {
+                    let tenant: Revised<Tenant> = read_document(document)?;
+                    self.tenants.insert(Tenant::id(&tenant.data.name), tenant);
+                }
+                _ => {
+                    let run: Revised<Run> = read_document(document)?;
+                    self.runs.insert(run.data.id, run);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    pub fn stop(&self, run: &Run) -> Option<&Stop> {
+        self.stops.iter().find(|stop| stop.covers(run))
+    }
+
+    pub fn receipt(&self, run: &Run, now: Timestamp) -> Receipt {
+        hindered_receipt(
+            run,
+            self.stop(run),
+            self.pauses.get(&run.plan.connection),
+            now,
+        )
+    }
+}
+
+/// A run's receipt, given what holds up its stream and its connection.
+pub fn hindered_receipt(
+    run: &Run,
+    stop: Option<&Stop>,
+    pause: Option<&Pause>,
+    now: Timestamp,
+) -> Receipt {
+    let receipt = run.receipt(now);
+    let sends_more =
+        run.phase == Phase::Queued || run.refusal.is_none() && run.tally.records.pending > 0;
+    match (stop, pause) {
+        (Some(stop), _) if sends_more => {
+            let reason = format!("run {} stopped the stream: {}", stop.run, stop.reason);
+            Receipt {
+                status: Status::Stopped,
+                reason: Some(reason),
+                due: None,
+                ..receipt
+            }
+        }
+        (_, Some(pause)) if run.phase != Phase::Closed => {
+            let reason = format!(
+                "connection `{}` is paused: {}",
+                pause.connection, pause.reason
+            );
+            let due = Some(pause.probe_at).filter(|_| !pause.needs_person);
+            Receipt {
+                status: Status::Waiting,
+                reason: Some(reason),
+                due,
+                ..receipt
+            }
+        }
+        _ => receipt,
+    }
+}

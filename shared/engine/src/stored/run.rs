@@ -1,0 +1,386 @@
+//! A run's document. It stands among its vendor's open work until it closes, and then in `runs`.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use meterpost_core::{KeyKind, LogPlace, OnError, Retry, Scaling};
+use serde::{Deserialize, Serialize};
+
+use super::journal::Failures;
+use super::work::Blob;
+use super::{Numbers, Slot};
+use crate::receipt::{RECEIPT_VERSION, Tally, is_default};
+use crate::{Key, Receipt, RunId, Status};
+
+pub const HISTORY: &str = "runs";
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Run {
+    pub id: RunId,
+    pub stream: String,
+    pub source: Source,
+    pub origin: Origin,
+    pub plan: Plan,
+    pub phase: Phase,
+    pub tally: Tally,
+    /// The earliest and the latest start among the rows to send.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub span: Option<Span>,
+    /// Fixed at admission, by the credentials that the connection has then.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tenant: Option<Key>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub refusal: Option<String>,
+    /// The last thing that held it up.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub hindrance: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub finished: Option<Timestamp>,
+    /// The runs that its hand-overs become.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub children: Vec<RunId>,
+    /// How often `resolve` has opened it again, and with what in mind the last time.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub reopenings: u32,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub resolution: Option<Resolution>,
+    /// Emptied when it closes with nothing in doubt.
+    #[serde(default)]
+    pub work: Work,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Phase {
+    /// Staged. Its keys are not claimed yet.
+    Queued,
+    Active,
+    /// Every record has its outcome and the keys are in the index. Responses and the receipt are due.
+    Closing,
+    Closed,
+}
+
+/// The file or the messages that the records first came from.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Source {
+    pub name: String,
+    /// Of its full path, or its bucket and key.
+    pub place: Key,
+    /// Of its content.
+    pub hash: Key,
+    pub records: u64,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub skipped_files: u64,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub messages: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Origin {
+    Upload,
+    Handover(RunId),
+    Replay(RunId),
+}
+
+impl Origin {
+    pub fn parent(self) -> Option<RunId> {
+        match self {
+            Self::Upload => None,
+            Self::Handover(parent) | Self::Replay(parent) => Some(parent),
+        }
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Span {
+    pub first: Timestamp,
+    pub last: Timestamp,
+}
+
+/// The configuration as it was at staging.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Plan {
+    pub vendor: String,
+    pub connection: String,
+    pub address: String,
+    pub dialect: String,
+    /// The stream's name before any renaming. Keys and markers are made from it.
+    pub first_name: String,
+    pub key: KeyKind,
+    pub retry: Retry,
+    pub on_error: OnError,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub scaling: Scaling,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub sums: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub overwrite: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub versioned: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub users_markers: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub max_rejected: u64,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub not_before: Option<Timestamp>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub remember: Option<Duration>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub logs: Option<LogPlace>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub then: Option<Target>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub responses_stream: Option<Target>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub responses_queue: Option<String>,
+}
+
+impl Plan {
+    /// For a file that belongs to no stream.
+    pub fn nowhere(vendor: &str) -> Self {
+        Self {
+            vendor: vendor.into(),
+            connection: String::new(),
+            address: String::new(),
+            dialect: String::new(),
+            first_name: String::new(),
+            key: KeyKind::Source,
+            retry: Retry::default(),
+            on_error: OnError::Ignore,
+            scaling: Scaling::default(),
+            sums: false,
+            overwrite: false,
+            versioned: false,
+            users_markers: false,
+            max_rejected: 0,
+            not_before: None,
+            remember: None,
+            logs: None,
+            then: None,
+            responses_stream: None,
+            responses_queue: None,
+        }
+    }
+
+    pub fn responds(&self) -> bool {
+        self.responses_stream.is_some() || self.responses_queue.is_some()
+    }
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Target {
+    pub vendor: String,
+    pub stream: String,
+}
+
+/// How to settle records in doubt.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Resolution {
+    pub decision: Decision,
+    /// The markers that it covers. Empty: all.
+    pub markers: Vec<String>,
+    /// Who decided, and why. It goes into the log.
+    pub note: Option<String>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Decision {
+    ReadBack,
+    Billed,
+    NotBilled,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Work {
+    /// A fresh prefix for each attempt at staging, so that two stagers never share a file.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub folder: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub notes: Option<Blob>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub verdicts: Option<Blob>,
+    /// The hand-over that it was staged from, to be deleted with its own files.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub handover: Option<String>,
+    #[serde(skip_serializing_if = "roaring::RoaringBitmap::is_empty")]
+    pub unopened: Numbers,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub windows: BTreeMap<u32, WindowState>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub survey: Option<Survey>,
+    /// The status and the pending count in the receipt that was last written.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reported: Option<(Status, u64)>,
+}
+
+/// An unfinished search of the vendor's books before a first run.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Survey {
+    /// The stretch that was being listed, and the page to go on from.
+    pub cursor: Option<(Span, String)>,
+    pub failures: Failures,
+    pub due: Timestamp,
+}
+
+/// A window that has been opened and is not done. Its batches are in its journal.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct WindowState {
+    /// Checkpoints so far.
+    pub round: u32,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub journal: Option<Blob>,
+    /// The journal's logs and other derived files may not be written yet.
+    #[serde(skip_serializing_if = "is_default")]
+    pub unpublished: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sending: Option<Sending>,
+    pub agenda: Agenda,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub holds: Vec<Hold>,
+}
+
+impl WindowState {
+    /// It has something to do even while its stream is stopped.
+    pub fn needs_attention(&self) -> bool {
+        self.unpublished || self.sending.is_some() || self.agenda.check.is_some()
+    }
+}
+
+/// Committed before a round's requests leave. With the journal it fixes their bytes and keys.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Sending {
+    pub at: Timestamp,
+    /// Batches that have never failed were included.
+    pub fresh: bool,
+    pub marker_field: String,
+    /// When the round was found to have no checkpoint. Its requests' outcomes are unknown.
+    pub lost: Option<Timestamp>,
+}
+
+/// When a window's batches are next due, so that nothing is loaded to find out.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Agenda {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub check: Option<Timestamp>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub retry: Option<Timestamp>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub fresh: bool,
+    /// Some batch has failed and will try again.
+    #[serde(skip_serializing_if = "is_default")]
+    pub begun: bool,
+}
+
+impl Agenda {
+    pub fn is_empty(&self) -> bool {
+        self.check.is_none() && self.retry.is_none() && !self.fresh
+    }
+}
+
+/// A request that may still be running at the vendor. It keeps its slot and its lane.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct Hold {
+    pub lane: u64,
+    pub until: Timestamp,
+}
+
+impl Run {
+    pub fn new(id: RunId, stream: &str, source: Source, origin: Origin, plan: Plan) -> Self {
+        Self {
+            id,
+            stream: stream.into(),
+            source,
+            origin,
+            plan,
+            phase: Phase::Queued,
+            tally: Tally::default(),
+            span: None,
+            tenant: None,
+            refusal: None,
+            hindrance: None,
+            finished: None,
+            children: Vec::new(),
+            reopenings: 0,
+            resolution: None,
+            work: Work::default(),
+        }
+    }
+
+    pub fn open_slot(vendor: &str, id: RunId) -> Slot {
+        super::open::slot(vendor, super::open::RUN, id)
+    }
+
+    pub fn history_slot(id: RunId) -> Slot {
+        Slot {
+            partition: HISTORY.into(),
+            id: id.to_string(),
+        }
+    }
+
+    /// Lists the closed runs that have records in doubt.
+    pub fn doubt_partition(vendor: &str) -> String {
+        format!("doubt/{vendor}")
+    }
+
+    /// A refused file is dropped again. Messages and replays cannot be, so their rows are logged.
+    pub fn logs_every_row(&self) -> bool {
+        self.refusal.is_none() || self.source.messages || matches!(self.origin, Origin::Replay(_))
+    }
+
+    /// When it next has something to do, if that is not at once.
+    pub fn waits_until(&self, now: Timestamp) -> Option<Timestamp> {
+        let Work {
+            unopened,
+            windows,
+            survey,
+            ..
+        } = &self.work;
+        let busy = |window: &WindowState| {
+            window.unpublished || window.sending.is_some() || window.agenda.fresh
+        };
+        let due = match self.phase {
+            Phase::Queued => survey.as_ref().map(|survey| survey.due),
+            _ if !unopened.is_empty() || windows.values().any(busy) => None,
+            _ => windows
+                .values()
+                .flat_map(|window| [window.agenda.check, window.agenda.retry])
+                .flatten()
+                .min(),
+        };
+        due.filter(|due| *due > now)
+    }
+
+    /// Knows nothing of stops and pauses; [`Open::receipt`](super::open::Open::receipt) adds them.
+    pub fn receipt(&self, now: Timestamp) -> Receipt {
+        let due = self.waits_until(now);
+        let (status, reason) = match self.phase {
+            Phase::Closed if self.refusal.is_some() => (Status::Refused, self.refusal.clone()),
+            Phase::Closed => (Status::Complete, None),
+            Phase::Queued => (Status::Waiting, self.hindrance.clone()),
+            _ if due.is_some() => (Status::Waiting, self.hindrance.clone()),
+            _ => (Status::Delivering, self.hindrance.clone()),
+        };
+        Receipt {
+            version: RECEIPT_VERSION,
+            run: self.id,
+            stream: self.stream.clone(),
+            source: self.source.name.clone(),
+            status,
+            reason,
+            records: self.tally.records,
+            quantity: self.tally.units.iter().cloned().collect(),
+            started: self.id.time(),
+            finished: self.finished.filter(|_| self.phase == Phase::Closed),
+            due,
+            parent: self.origin.parent(),
+            children: self.children.clone(),
+            skipped_files: self.source.skipped_files,
+        }
+    }
+}

@@ -1,0 +1,108 @@
+//! What the ledger knows of a tenant. Only the holder of its lease changes any of it.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use meterpost_core::KeyKind;
+use serde::{Deserialize, Serialize};
+
+use super::run::Span;
+use super::work::Blob;
+use super::{Slot, open};
+use crate::Key;
+use crate::keys::Table;
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Tenant {
+    /// Host, tenant and entity, as the vendor's client names them.
+    pub name: String,
+    pub lease: Option<Lease>,
+    /// The key index, oldest first. A later table's entry replaces an earlier one's.
+    pub tables: Vec<Table>,
+    /// By first name.
+    pub streams: BTreeMap<String, StreamState>,
+    /// Batches in a row whose first attempt failed.
+    pub failing: u32,
+    /// The vendor asked for no requests until then.
+    pub quiet_until: Timestamp,
+    /// When leftovers of interrupted work were last deleted.
+    pub swept: Timestamp,
+}
+
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub struct Lease {
+    pub holder: u64,
+    pub until: Timestamp,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct StreamState {
+    /// What it is called now.
+    pub name: String,
+    pub key: KeyKind,
+    /// The latest start among the usage that it may have billed.
+    pub latest: Option<Timestamp>,
+    /// Usage up to here may have been billed under other keys.
+    pub floor: Option<Timestamp>,
+    /// The vendor's books held none of its markers for these times, or they were adopted.
+    pub surveyed: Option<Span>,
+    /// The shortest `remember` that it has had, and the latest usage sent under any.
+    pub forgets: Option<(Duration, Timestamp)>,
+}
+
+impl StreamState {
+    pub fn new(name: &str, key: &KeyKind) -> Self {
+        Self {
+            name: name.into(),
+            key: key.clone(),
+            latest: None,
+            floor: None,
+            surveyed: None,
+            forgets: None,
+        }
+    }
+}
+
+impl Tenant {
+    pub fn id(name: &str) -> Key {
+        Key::of("tenant", &[name.as_bytes()])
+    }
+
+    pub fn slot(vendor: &str, id: Key) -> Slot {
+        open::slot(vendor, open::LEASE, id)
+    }
+
+    /// Its key index. Unlike `work/`, this is kept for ever.
+    pub fn keys_folder(id: Key) -> String {
+        format!("keys/{id}/")
+    }
+}
+
+/// Under `key: source`: which rows of a file are billed. It stands in for their keys.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct SourceState {
+    /// `None` if it was adopted, as the vendor's books do not say.
+    pub records: Option<u64>,
+    /// [`Numbers`](super::Numbers), in the tenant's keys folder if they are many.
+    pub billed: Blob,
+}
+
+impl SourceState {
+    /// `stem` is any key of the file's rows, with the number 0.
+    pub fn slot(tenant: Key, stem: Key) -> Slot {
+        Slot {
+            partition: format!("sources/{tenant}"),
+            id: stem.to_string(),
+        }
+    }
+
+    /// Holds the hash of the content that was delivered from a place.
+    pub fn name_slot(tenant: Key, first_name: &str, place: Key) -> Slot {
+        Slot {
+            partition: format!("names/{tenant}"),
+            id: format!("{first_name}/{place}"),
+        }
+    }
+}

@@ -1,0 +1,254 @@
+//! What the engine needs from a vendor. Tokens and paging stay in the vendor; retries stay here.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use jiff::Timestamp;
+use meterpost_core::{Connection, Decimal, Mapped, Mistakes, Schema, Stream};
+use serde::{Deserialize, Serialize};
+
+use crate::ports::{Clock, Secrets, Transport};
+
+pub trait Vendor: Send + Sync {
+    /// A connection's `type`.
+    fn name(&self) -> &'static str;
+    /// Checks a connection's own settings. It answers in spite of mistakes, so that the
+    /// connection's streams are checked too.
+    fn destination(&self, connection: &Connection, mistakes: &mut Mistakes)
+    -> Arc<dyn Destination>;
+}
+
+/// One configured connection.
+pub trait Destination: Send + Sync {
+    /// Where it points by its settings alone (URL and entity), with no secret. A staged run goes
+    /// only to the address that it was staged for.
+    fn address(&self) -> &str;
+    fn concurrency(&self) -> usize;
+    /// The field that carries markers, where the vendor lets the user choose it.
+    fn marker_field(&self) -> &str {
+        ""
+    }
+    /// Checks a stream's own settings, and declares the fields that it can map.
+    fn contract(&self, stream: &Stream, mistakes: &mut Mistakes) -> Option<Contract>;
+    /// Fails if `dialect` comes from a later release.
+    fn encoder(&self, dialect: &str) -> Result<Arc<dyn Encode>, String>;
+    fn client(&self, wire: Wire) -> Arc<dyn Call>;
+}
+
+pub struct Contract {
+    pub schema: Schema,
+    /// All that encoding and calling need to know of the stream (which API, which mode), as short
+    /// text. It is stored with each run, so a later change of configuration leaves the run alone.
+    pub dialect: String,
+}
+
+#[derive(Clone)]
+pub struct Wire {
+    pub transport: Arc<dyn Transport>,
+    pub secrets: Arc<dyn Secrets>,
+    pub clock: Arc<dyn Clock>,
+}
+
+/// A vendor's pure half. The same items always give the same bytes.
+pub trait Encode: Send + Sync {
+    fn rules(&self) -> Rules;
+    /// Fills `out`, which is empty, from a mapped record, or says why the vendor cannot take it.
+    fn prepare(&self, mapped: &Mapped, out: &mut Prepared) -> Result<(), String>;
+    /// Appends one record as the vendor gets it: a JSON object on one line.
+    fn write_record(&self, item: &Item<'_>, marker_field: &str, out: &mut Vec<u8>);
+    /// What stands before and after a request's comma-separated records.
+    fn frame(&self) -> (&str, &str);
+    /// The records of a logged request, in order. A query has none.
+    fn read_request(&self, body: &str) -> Result<Vec<Usage>, String>;
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Rules {
+    pub shape: Shape,
+    pub request_records_max: usize,
+    /// The vendor refuses a marker that it holds, so a repeat of an ended request bills nothing.
+    pub refuses_repeats: bool,
+    /// The books can be listed by time, and must be searched for a stream's markers before its
+    /// first run, as nothing else would stop a repeat.
+    pub check_first_run: bool,
+    /// A record that the tenant already holds, and that we did not put there, stops the stream.
+    pub stop_at_held: bool,
+    /// How long an idempotency key is honoured, if at all.
+    pub key_memory: Option<Duration>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Shape {
+    /// Any records share a request.
+    Batches,
+    /// A request holds one lane's records, and a lane has one request in flight, in source order.
+    Lanes,
+    /// Records with equal `members` share one query, which changes nothing at the vendor.
+    Queries,
+}
+
+/// A record's stored wire form. Quantity, times and marker stay apart, since a sum replaces them.
+#[derive(Debug, Default)]
+pub struct Prepared {
+    /// The other JSON members, without braces. For a query: the whole request, as a JSON object.
+    pub members: Vec<u8>,
+    /// For [`Shape::Lanes`]: the service identifier.
+    pub lane: String,
+    /// The user's own marker, if the stream maps one. Several fields are joined into one text.
+    pub marker: String,
+}
+
+/// One record, sum or query, ready to send.
+#[derive(Debug, Clone, Copy)]
+pub struct Item<'a> {
+    pub members: &'a [u8],
+    /// Zero for a query.
+    pub quantity: Decimal,
+    pub start: Timestamp,
+    pub end: Option<Timestamp>,
+    /// The user's, or 43 characters of `a-z`, `0-9` and `-` made by the engine.
+    pub marker: &'a str,
+    /// It replaces an earlier version that we delivered.
+    pub update: bool,
+}
+
+/// Items together with what is needed to address them.
+#[derive(Debug, Clone, Copy)]
+pub struct Parcel<'a> {
+    pub dialect: &'a str,
+    /// The field that carries these items' markers, which the configuration may since have changed.
+    pub marker_field: &'a str,
+    pub items: &'a [Item<'a>],
+}
+
+/// A vendor's other half. Nothing that it returns holds a secret or a token.
+#[async_trait]
+pub trait Call: Send + Sync {
+    /// Names the tenant (host, resolved tenant and entity ids), from a cache where it can. Until it
+    /// is called again, other calls fail as blocked if the credentials lead to another tenant.
+    async fn identify(&self) -> Result<String, Trouble>;
+    /// Tries freshly fetched credentials with a read.
+    async fn probe(&self, dialect: Option<&str>) -> Result<(), Trouble>;
+    /// Makes at most one write. `body` is the parcel, framed.
+    async fn send(&self, parcel: Parcel<'_>, body: Bytes, idempotency_key: &str) -> Attempt;
+    /// Only billers read back.
+    fn read_back(&self) -> Option<&dyn ReadBack>;
+}
+
+#[derive(Debug)]
+pub struct Attempt {
+    /// `None` if no reply came, in which case the request may still be running.
+    pub status: Option<u16>,
+    pub reply: Bytes,
+    pub answer: Answer,
+    /// From `Retry-After` or a spent rate limit, on any reply: nothing new starts until then.
+    pub wait: Option<Duration>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Answer {
+    /// A result for each item, in order.
+    Rows(Vec<RowResult>),
+    /// A query's output: members to add to each of its records, as name and single-line JSON.
+    Enriched(Vec<(String, Bytes)>),
+    /// Certainly not billed, for a passing reason. It uses up a retry.
+    Deferred(String),
+    /// Certainly not billed: credentials, a quota (then with `wait`) or the marker's field were
+    /// refused. It uses up no retry. The engine probes, then sends again or pauses the connection.
+    Blocked(String),
+    /// Refused whole and certainly not billed. The engine halves the batch; a lone item is rejected.
+    Refused(String),
+    /// Refused whole, but some items may be stored, or the cause may be a marker already held.
+    /// The engine reads back, then sends the items singly.
+    Suspect(String),
+    /// Possibly billed.
+    Unknown(String),
+    /// Possibly billed, and the vendor may still be working on it (a 504, a key still in use).
+    Running(String),
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum RowResult {
+    Accepted {
+        id: String,
+    },
+    /// Certainly not billed, and not because its marker is held.
+    Rejected(String),
+    /// Refused, perhaps because its marker is held. The engine looks it up.
+    Held(String),
+    Deferred(String),
+    Unknown(String),
+}
+
+/// Why a read did not work.
+#[derive(Debug, Clone, PartialEq, thiserror::Error)]
+pub enum Trouble {
+    /// An outage or a rate limit.
+    #[error("{reason}")]
+    Passing {
+        reason: String,
+        wait: Option<Duration>,
+    },
+    /// Credentials, the entity or the marker's field were refused: a person must act.
+    #[error("{0}")]
+    Blocked(String),
+    /// The tenant offers no way to know.
+    #[error("{0}")]
+    Impossible(String),
+}
+
+/// Reads a biller's books, one request at a time.
+#[async_trait]
+pub trait ReadBack: Send + Sync {
+    /// What the books hold under each item's marker, in order.
+    async fn find(&self, parcel: Parcel<'_>) -> Result<Vec<Finding>, Trouble>;
+    /// One page of the books. `cursor` is `None`, then each page's `next`.
+    async fn list(&self, listing: &Listing<'_>, cursor: Option<&str>) -> Result<Page, Trouble>;
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Finding {
+    Absent,
+    /// `same`: it is this item, allowing for what the vendor may round or drop.
+    Found {
+        usage: Usage,
+        same: bool,
+    },
+    /// No marked record, but an unmarked one could be this item.
+    Unclear(String),
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Listing<'a> {
+    pub dialect: &'a str,
+    pub marker_field: &'a str,
+    /// Usage that starts at or after `from` and before `to`.
+    pub from: Timestamp,
+    pub to: Timestamp,
+    /// A vendor that lists only by account answers [`Trouble::Impossible`] without one.
+    pub account: Option<&'a str>,
+}
+
+#[derive(Debug, Default)]
+pub struct Page {
+    pub usage: Vec<Usage>,
+    pub next: Option<String>,
+}
+
+/// A usage record as sent, or as the vendor holds it.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Usage {
+    /// The vendor's id. A request has none.
+    pub id: Option<String>,
+    pub marker: Option<String>,
+    /// The account number or service identifier.
+    pub account: Option<String>,
+    pub account_id: Option<String>,
+    pub unit: String,
+    pub quantity: Decimal,
+    pub start: Timestamp,
+    /// Whether it is on an invoice, where the vendor says.
+    pub billed: Option<bool>,
+}

@@ -1,0 +1,201 @@
+//! Objects as files.
+
+use std::fs::{self, DirBuilder, File};
+use std::io::{self, ErrorKind, Read, Seek, SeekFrom, Write};
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use meterpost_engine::ports::Objects;
+use meterpost_engine::{Error, Result};
+
+use crate::blocking;
+
+/// Files are written here and then renamed, so that no reader sees half of one.
+const INCOMING: &str = ".incoming";
+const ABANDONED_AFTER: Duration = Duration::from_secs(3600);
+
+#[derive(Debug, Clone)]
+pub struct Folder {
+    root: PathBuf,
+    durable: bool,
+}
+
+impl Folder {
+    pub fn open(root: &Path) -> Result<Self> {
+        let incoming = root.join(INCOMING);
+        let mut builder = DirBuilder::new();
+        // Logs hold customers' usage.
+        #[cfg(unix)]
+        std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
+        let failed = |cause| Error::store(format_args!("use the folder {}", root.display()), cause);
+        builder.recursive(true).create(&incoming).map_err(failed)?;
+        for entry in fs::read_dir(&incoming).map_err(failed)?.flatten() {
+            let age = entry
+                .metadata()
+                .and_then(|data| data.modified())
+                .ok()
+                .and_then(|time| time.elapsed().ok());
+            if age.is_some_and(|age| age > ABANDONED_AFTER) {
+                // Another process may have got there first.
+                let _ = fs::remove_file(entry.path());
+            }
+        }
+        Ok(Self {
+            root: root.into(),
+            durable: true,
+        })
+    }
+
+    /// For files that nobody will want after a crash.
+    pub fn scratch(root: &Path) -> Result<Self> {
+        Ok(Self {
+            durable: false,
+            ..Self::open(root)?
+        })
+    }
+
+    async fn with<T: Send + 'static>(
+        &self,
+        action: &'static str,
+        key: &str,
+        work: impl FnOnce(&Self, &Path) -> io::Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let (folder, path) = (self.clone(), self.root.join(key));
+        blocking(move || {
+            work(&folder, &path)
+                .map_err(|cause| Error::store(format_args!("{action} {}", path.display()), cause))
+        })
+        .await
+    }
+
+    fn write(&self, path: &Path, bytes: &[u8]) -> io::Result<()> {
+        let mut file = tempfile::NamedTempFile::new_in(self.root.join(INCOMING))?;
+        file.write_all(bytes)?;
+        if self.durable {
+            file.as_file().sync_data()?;
+        }
+        let parent = path.parent().expect("it is under the root");
+        // A delete in another process may prune the folder between its making and the rename.
+        for attempts_left in (0..5).rev() {
+            match file.persist(path) {
+                Ok(_) => break,
+                Err(failed) if failed.error.kind() == ErrorKind::NotFound && attempts_left > 0 => {
+                    file = failed.file
+                }
+                Err(failed) => return Err(failed.error),
+            }
+            unless_missing(self.make_folder(parent))?;
+        }
+        self.sync_folder(parent)
+    }
+
+    fn make_folder(&self, path: &Path) -> io::Result<()> {
+        let parent = path.parent().expect("it is under the root");
+        if !parent.exists() {
+            self.make_folder(parent)?;
+        }
+        match fs::create_dir(path) {
+            Err(cause) if cause.kind() != ErrorKind::AlreadyExists => Err(cause),
+            _ => self.sync_folder(parent),
+        }
+    }
+
+    fn sync_folder(&self, path: &Path) -> io::Result<()> {
+        if self.durable && cfg!(unix) {
+            File::open(path)?.sync_all()
+        } else {
+            Ok(())
+        }
+    }
+}
+
+fn unless_missing<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    match result {
+        Err(cause) if cause.kind() == ErrorKind::NotFound => Ok(None),
+        result => result.map(Some),
+    }
+}
+
+/// Adds the keys under `path`, which is the folder of keys that begin with `base`.
+fn gather(path: &Path, base: &str, start: &str, keys: &mut Vec<String>) -> io::Result<()> {
+    for entry in unless_missing(fs::read_dir(path))?.into_iter().flatten() {
+        let entry = entry?;
+        let name = entry.file_name();
+        // File managers leave hidden files, and the engine makes none.
+        match name
+            .to_str()
+            .filter(|name| name.starts_with(start) && !name.starts_with('.'))
+        {
+            Some(name) if entry.file_type()?.is_dir() => {
+                gather(&entry.path(), &format!("{base}{name}/"), "", keys)?
+            }
+            Some(name) => keys.push(format!("{base}{name}")),
+            None => {}
+        }
+    }
+    Ok(())
+}
+
+#[async_trait]
+impl Objects for Folder {
+    async fn put(&self, key: &str, bytes: Bytes) -> Result<()> {
+        self.with("write", key, move |folder, path| folder.write(path, &bytes))
+            .await
+    }
+
+    async fn get(&self, key: &str) -> Result<Option<Bytes>> {
+        self.with("read", key, |_, path| {
+            unless_missing(fs::read(path).map(Bytes::from))
+        })
+        .await
+    }
+
+    async fn get_range(&self, key: &str, range: Range<u64>) -> Result<Bytes> {
+        self.with("read", key, move |_, path| {
+            let (mut file, mut bytes) = (
+                File::open(path)?,
+                vec![0; (range.end - range.start) as usize],
+            );
+            file.seek(SeekFrom::Start(range.start))?;
+            file.read_exact(&mut bytes)?;
+            Ok(bytes.into())
+        })
+        .await
+    }
+
+    async fn list(&self, prefix: &str) -> Result<Vec<String>> {
+        let (base, start) = prefix.split_at(prefix.rfind('/').map_or(0, |slash| slash + 1));
+        let (owned_base, start) = (base.to_owned(), start.to_owned());
+        self.with("list", base, move |_, path| {
+            let mut keys = Vec::new();
+            gather(path, &owned_base, &start, &mut keys)?;
+            keys.sort();
+            Ok(keys)
+        })
+        .await
+    }
+
+    async fn delete(&self, keys: &[String]) -> Result<()> {
+        let keys = keys.to_vec();
+        self.with("delete from", "", move |_, root| {
+            for key in &keys {
+                unless_missing(fs::remove_file(root.join(key)))?;
+                // Folders go with their last file, but for the two top levels, which stay in use.
+                let folders = Path::new(key)
+                    .ancestors()
+                    .skip(1)
+                    .filter(|folder| folder.components().count() > 2);
+                for folder in folders {
+                    if fs::remove_dir(root.join(folder)).is_err() {
+                        break;
+                    }
+                }
+            }
+            Ok(())
+        })
+        .await
+    }
+}
