@@ -1,0 +1,128 @@
+//! Posting events, and what the reply says of each.
+
+use std::{borrow::Cow, sync::atomic::Ordering::Relaxed};
+
+use bytes::Bytes;
+use meterpost_engine::vendor::{Answer, Attempt, Item, RowResult};
+use meterpost_http::{Reply, Request, books::same_text, json::Text};
+use serde::Deserialize;
+
+use crate::{client::Client, key};
+
+#[derive(Deserialize)]
+struct Results {
+    rated_events: Option<Vec<Echo>>,
+    erred_events: Option<Vec<Erred>>,
+}
+
+#[derive(Deserialize)]
+struct Echo {
+    id: Option<Text>,
+    reference_id: Option<Text>,
+    sequence_id: Option<Text>,
+}
+
+impl Echo {
+    fn marker(&self) -> Option<Cow<'_, str>> {
+        let sequence = self
+            .sequence_id
+            .as_ref()
+            .map_or(key::CONSTANT_SEQUENCE, |sequence| &sequence.0);
+        Some(key::join(&self.reference_id.as_ref()?.0, sequence))
+    }
+}
+
+#[derive(Deserialize)]
+struct Erred {
+    unrated_event: Option<Echo>,
+    /// The documents do not name the fields that hold the cause, so all are passed on.
+    #[serde(flatten)]
+    cause: serde_json::Map<String, serde_json::Value>,
+}
+
+impl Erred {
+    fn reason(&self) -> String {
+        if self.cause.is_empty() {
+            return "Gotransverse did not rate the event, and gave no reason".into();
+        }
+        format!(
+            "Gotransverse did not rate the event: {}",
+            serde_json::Value::from(self.cause.clone())
+        )
+    }
+}
+
+impl Client {
+    pub async fn post(&self, items: &[Item<'_>], body: Bytes) -> Attempt {
+        match self
+            .session
+            .write(&Request::post(
+                format!("{}/bulk", self.events),
+                "application/json",
+                body,
+            ))
+            .await
+        {
+            Ok(reply) => {
+                let answer = self
+                    .results(&reply, items)
+                    .map_or_else(|| reply.answer_by_status(), Answer::Rows);
+                reply.into_attempt(answer)
+            }
+            Err(unanswered) => unanswered,
+        }
+    }
+
+    /// Results may come in any order, so each is matched by its key.
+    pub fn results(&self, reply: &Reply, items: &[Item<'_>]) -> Option<Vec<RowResult>> {
+        let Results {
+            rated_events,
+            erred_events,
+        } = reply.read().ok()?;
+        let mut results: Vec<_> = items.iter().map(|_| None).collect();
+        for erred in erred_events.iter().flatten() {
+            if let Some(index) = erred
+                .unrated_event
+                .as_ref()
+                .and_then(|echo| self.position(echo, items))
+            {
+                // No code is known to tell a duplicate from any other fault.
+                results[index] = Some(RowResult::Held(erred.reason()));
+            }
+        }
+        for mut rated in rated_events.into_iter().flatten() {
+            if let Some((index, id)) = self.position(&rated, items).zip(rated.id.take()) {
+                results[index] = Some(RowResult::Accepted { id: id.0 });
+            }
+        }
+        let unlisted =
+            || RowResult::Unknown("the reply lists the event neither as rated nor as erred".into());
+        results.iter().any(Option::is_some).then(|| {
+            results
+                .into_iter()
+                .map(|result| result.unwrap_or_else(unlisted))
+                .collect()
+        })
+    }
+
+    fn position(&self, echo: &Echo, items: &[Item<'_>]) -> Option<usize> {
+        let marker = echo.marker()?;
+        items
+            .iter()
+            .position(|item| same_text(item.marker, &marker))
+            .or_else(|| {
+                let start = &echo
+                    .reference_id
+                    .as_ref()
+                    .filter(|start| !start.0.is_empty())?
+                    .0;
+                let is_cut =
+                    |reference: &str| reference.len() > start.len() && reference.starts_with(start);
+                let mut cut =
+                    (0..items.len()).filter(|&index| is_cut(key::split(items[index].marker).0));
+                let first = cut.next()?;
+                self.cuts_keys.store(true, Relaxed);
+                cut.next().is_none().then_some(first)
+            })
+    }
+}

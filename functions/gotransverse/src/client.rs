@@ -1,0 +1,90 @@
+//! One connection's calls, and the key that they carry.
+
+use std::sync::atomic::AtomicBool;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use meterpost_core::Connection;
+use meterpost_engine::vendor::{Attempt, Call, Parcel, ReadBack, Trouble, Wire};
+use meterpost_http::{Grant, Line, Login, Reply, Session, read_secret, unanswered};
+use secrecy::{ExposeSecret, SecretString};
+use serde::Deserialize;
+
+use crate::encode::Mode;
+
+pub struct Client {
+    pub session: Session,
+    /// The address of the usage events.
+    pub events: String,
+    /// A reply has shown that `events` is right, so a 404 means that nothing matched.
+    pub is_there: AtomicBool,
+    /// A reply has shown a key cut short, so a look-up by the whole key proves nothing.
+    pub cuts_keys: AtomicBool,
+}
+
+impl Client {
+    pub fn new(connection: &Connection, base: &str, wire: Wire) -> Self {
+        // The API names no tenant, and each has a host of its own.
+        let tenant = base
+            .split_once("://")
+            .map_or(base, |(_, place)| place)
+            .into();
+        Self {
+            session: Session::new(connection, wire, ApiKey { tenant }),
+            events: format!("{base}/usage-events"),
+            is_there: false.into(),
+            cuts_keys: false.into(),
+        }
+    }
+}
+
+#[async_trait]
+impl Call for Client {
+    async fn identify(&self) -> Result<String, Trouble> {
+        self.session.identify().await
+    }
+
+    async fn probe(&self, _: Option<&str>) -> Result<(), Trouble> {
+        self.session.forget().await;
+        self.try_a_look_up().await
+    }
+
+    async fn send(&self, parcel: Parcel<'_>, body: Bytes, _: &str) -> Attempt {
+        match parcel.dialect.parse() {
+            Ok(Mode::Overwrite) if parcel.items.iter().any(|item| item.update) => {
+                self.overwrite(parcel.items).await
+            }
+            Ok(_) => self.post(parcel.items, body).await,
+            Err(why) => unanswered(Trouble::Blocked(why)),
+        }
+    }
+
+    fn read_back(&self) -> Option<&dyn ReadBack> {
+        Some(self)
+    }
+}
+
+struct ApiKey {
+    tenant: String,
+}
+
+#[async_trait]
+impl Login for ApiKey {
+    async fn log_in(&self, line: &Line, secret: &SecretString) -> Result<Grant, Trouble> {
+        #[derive(Deserialize)]
+        struct Secret {
+            api_key: SecretString,
+        }
+        let Secret { api_key } = read_secret(secret, r#"{"api_key": "…"}"#)?;
+        Ok(Grant {
+            headers: line.credential("x-api-key", "", api_key.expose_secret().trim())?,
+            lifetime: None,
+            tenant: self.tenant.clone(),
+        })
+    }
+
+    /// A key that was rotated away gets a 403.
+    fn ends_grant(&self, reply: &Reply) -> bool {
+        matches!(reply.status, 401 | 403)
+    }
+}

@@ -1,0 +1,86 @@
+//! Hands each call to the API that its run uses.
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use meterpost_engine::vendor::{Attempt, Call, Finding, Listing, Page, Parcel, ReadBack, Trouble};
+use meterpost_http::{Session, unanswered};
+
+use crate::{dialect::Dialect, rating::RatingApi, usage::UsageApi};
+
+pub struct Client {
+    pub session: Session,
+    pub base: String,
+    /// As configured now. A parcel names its own.
+    pub marker_field: String,
+}
+
+enum Api<'a> {
+    Usage(UsageApi<'a>),
+    Rating(RatingApi<'a>),
+}
+
+impl Client {
+    fn api<'a>(&'a self, dialect: &str, marker_field: &'a str) -> Result<Api<'a>, Trouble> {
+        let Self { session, base, .. } = self;
+        Ok(match dialect.parse().map_err(Trouble::Blocked)? {
+            Dialect::Usage { wsdl } => Api::Usage(UsageApi {
+                session,
+                base,
+                wsdl,
+                marker_field,
+            }),
+            Dialect::ActiveRating => Api::Rating(RatingApi { session, base }),
+        })
+    }
+}
+
+#[async_trait]
+impl Call for Client {
+    async fn identify(&self) -> Result<String, Trouble> {
+        self.session.identify().await
+    }
+
+    async fn probe(&self, dialect: Option<&str>) -> Result<(), Trouble> {
+        self.session.forget().await;
+        match dialect
+            .map(|dialect| self.api(dialect, &self.marker_field))
+            .transpose()?
+        {
+            Some(Api::Usage(api)) => api.check_marker_field().await,
+            Some(Api::Rating(api)) => api.probe().await,
+            // Which API the tenant has is not known, so the login is all that can be tried.
+            None => self.session.check().await,
+        }
+    }
+
+    async fn send(&self, parcel: Parcel<'_>, body: Bytes, idempotency_key: &str) -> Attempt {
+        let sent = match self.api(parcel.dialect, parcel.marker_field) {
+            Ok(Api::Usage(api)) => api.send(parcel.items, body, idempotency_key).await,
+            Ok(Api::Rating(api)) => api.send(parcel.items.len(), body).await,
+            Err(trouble) => Err(unanswered(trouble)),
+        };
+        sent.unwrap_or_else(|unanswered| unanswered)
+    }
+
+    fn read_back(&self) -> Option<&dyn ReadBack> {
+        Some(self)
+    }
+}
+
+#[async_trait]
+impl ReadBack for Client {
+    async fn find(&self, parcel: Parcel<'_>) -> Result<Vec<Finding>, Trouble> {
+        match self.api(parcel.dialect, parcel.marker_field)? {
+            Api::Usage(api) => api.find(parcel.items).await,
+            Api::Rating(api) => api.find(parcel.items).await,
+        }
+    }
+
+    async fn list(&self, listing: &Listing<'_>, cursor: Option<&str>) -> Result<Page, Trouble> {
+        let page = match self.api(listing.dialect, listing.marker_field)? {
+            Api::Usage(api) => api.list(listing, cursor).await?,
+            Api::Rating(api) => api.list(listing, cursor).await?,
+        };
+        Ok(meterpost_http::books::narrow(page, listing))
+    }
+}

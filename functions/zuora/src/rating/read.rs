@@ -1,0 +1,166 @@
+//! Reading Active Rating's books.
+
+use jiff::Timestamp;
+use meterpost_core::Decimal;
+use meterpost_engine::vendor::{Finding, Item, Listing, Page, Trouble, Usage};
+use meterpost_http::{
+    Request,
+    books::{best, same_second, same_text},
+    escape,
+    json::{Text, decimal, filled, read_members},
+    query,
+};
+use serde::Deserialize;
+
+use super::{Data, RatingApi, encode::check_filter_text};
+use crate::fault::read;
+
+const PAGE_SIZE: usize = 2000;
+/// Well within the 8 KB at which servers commonly refuse a URL.
+const FILTER_BYTES_MAX: usize = 4000;
+const FIELDS: &str = "id,uniqueKey,accountNumber,tag,unitOfMeasure,quantity,startDateTime,status";
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Record {
+    id: Option<Text>,
+    unique_key: Option<Text>,
+    account_number: String,
+    tag: Option<String>,
+    unit_of_measure: String,
+    #[serde(deserialize_with = "decimal")]
+    quantity: Decimal,
+    start_date_time: Timestamp,
+    status: Option<String>,
+}
+
+impl From<Record> for Usage {
+    fn from(record: Record) -> Self {
+        Self {
+            id: filled(record.id),
+            marker: filled(record.unique_key),
+            account: Some(record.account_number),
+            account_id: None,
+            unit: record.unit_of_measure,
+            quantity: record.quantity,
+            start: record.start_date_time,
+            billed: record.status.map(|status| status == "Processed"),
+        }
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Members {
+    account_number: String,
+    tag: String,
+    unit_of_measure: String,
+}
+
+impl RatingApi<'_> {
+    /// The records whose `field` is one of `values`, each of which passes [`check_filter_text`].
+    async fn page(
+        &self,
+        field: &str,
+        values: &[&str],
+        number: usize,
+    ) -> Result<Vec<Record>, Trouble> {
+        let filter = format!("({field} in ('{}'))", values.join("','"));
+        let query = query([
+            ("filters", &*filter),
+            ("fields", FIELDS),
+            ("page", &number.to_string()),
+            ("pageSize", &PAGE_SIZE.to_string()),
+        ]);
+        let reply = self
+            .session
+            .read(&Request::get(format!("{}/usage/query?{query}", self.base)))
+            .await?;
+        Ok(read::<Data<Record>>(&reply)?.data)
+    }
+
+    pub async fn probe(&self) -> Result<(), Trouble> {
+        self.page("uniqueKey", &["meterpost-probe"], 0)
+            .await
+            .map(drop)
+    }
+
+    pub async fn find(&self, items: &[Item<'_>]) -> Result<Vec<Finding>, Trouble> {
+        let markers: Vec<_> = items.iter().map(|item| item.marker).collect();
+        markers.iter().try_for_each(|marker| {
+            check_filter_text(marker)
+                .map_err(|why| Trouble::Impossible(format!("the marker {why}")))
+        })?;
+        let longest = markers
+            .iter()
+            .map(|marker| escape(&format!("'{marker}',")).len())
+            .max()
+            .unwrap_or(1);
+        let mut stored = Vec::new();
+        for markers in markers.chunks((FILTER_BYTES_MAX / longest).max(1)) {
+            for number in 0.. {
+                let page = self.page("uniqueKey", markers, number).await?;
+                let is_last = page.len() < PAGE_SIZE;
+                for mut record in page {
+                    // A tenant that ignored the filter would otherwise be read to its end.
+                    if record.unique_key.is_none() {
+                        return Err(Trouble::Impossible(
+                            "Zuora answered a search by uniqueKey with records that have none"
+                                .into(),
+                        ));
+                    }
+                    stored.push((record.tag.take(), Usage::from(record)));
+                }
+                if is_last {
+                    break;
+                }
+            }
+        }
+        let finding = |(item, sent): (&Item, Members)| {
+            let is_same = |tag: &Option<String>, usage: &Usage| {
+                usage.quantity == item.quantity
+                    && same_second(item.start, usage.start)
+                    && same_text(&usage.unit, &sent.unit_of_measure)
+                    && usage
+                        .account
+                        .as_ref()
+                        .is_some_and(|account| same_text(account, &sent.account_number))
+                    && tag.as_ref().is_none_or(|tag| same_text(tag, &sent.tag))
+            };
+            let marked = stored.iter().filter(|(_, usage)| {
+                usage
+                    .marker
+                    .as_ref()
+                    .is_some_and(|marker| same_text(marker, item.marker))
+            });
+            best(marked.map(|(tag, usage)| (usage, is_same(tag, usage)))).unwrap_or(Finding::Absent)
+        };
+        Ok(items
+            .iter()
+            .zip(read_members(items)?)
+            .map(finding)
+            .collect())
+    }
+
+    /// A filter must name one of a few fields, and the start is not among them. So this lists
+    /// every record, or an account's, and the caller narrows each page.
+    pub async fn list(&self, listing: &Listing<'_>, cursor: Option<&str>) -> Result<Page, Trouble> {
+        let number = cursor
+            .map_or(Ok(0), str::parse)
+            .map_err(|_| Trouble::Impossible("the cursor is not one of Active Rating".into()))?;
+        let records = match listing
+            .account
+            .filter(|account| check_filter_text(account).is_ok())
+        {
+            Some(account) => self.page("accountNumber", &[account], number).await?,
+            None => {
+                self.page("status", &["Pending", "Rated", "Processed"], number)
+                    .await?
+            }
+        };
+        Ok(Page {
+            next: (records.len() >= PAGE_SIZE).then(|| (number + 1).to_string()),
+            usage: records.into_iter().map(Usage::from).collect(),
+        })
+    }
+}

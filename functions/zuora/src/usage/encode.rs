@@ -1,0 +1,128 @@
+//! The fields of a Usage record, and its bytes.
+
+use std::time::Duration;
+
+use meterpost_core::{CustomRule, Digits, FieldSpec, Mapped, Mistakes, Role, Schema, Stream};
+use meterpost_engine::vendor::{Encode, Item, Prepared, Rules, Shape, Usage};
+use meterpost_http::json::{Object, read_logged};
+use serde::Deserialize;
+
+use super::{CUSTOM_SUFFIX, UNIQUE_KEY, record::Record};
+
+const DYNAMIC_CHARGE: &str = "ProductRatePlanChargeNumber";
+const MARKER_CHARS_MAX: usize = 254;
+
+/// Never below that of `UniqueKey`, since the marker's field is chosen when a record is sent.
+pub fn wsdl_version(stream: &Stream) -> u16 {
+    let map = stream.settings.get("map");
+    if map.and_then(|map| map.get(DYNAMIC_CHARGE)).is_some() {
+        146
+    } else {
+        114
+    }
+}
+
+pub fn schema(stream: &Stream, marker_field: &str, mistakes: &mut Mistakes) -> Schema {
+    let text = |name, chars_max, role| FieldSpec::text(name).max_chars(chars_max).role(role);
+    let digits = Digits {
+        integer: Some(13),
+        fraction: Some(9),
+        chars: Some(16),
+    };
+    let mut fields = vec![
+        text("AccountNumber", 50, Role::Account),
+        text("AccountId", 32, Role::Account),
+        text("SubscriptionNumber", 100, Role::Identity),
+        text("SubscriptionId", 32, Role::Identity),
+        text("ChargeNumber", 50, Role::Identity),
+        text("ChargeId", 32, Role::Identity),
+        FieldSpec::text(DYNAMIC_CHARGE).role(Role::Identity),
+        FieldSpec::text("UOM").required().role(Role::Unit),
+        FieldSpec::decimal("Quantity", digits)
+            .required()
+            .role(Role::Quantity),
+        FieldSpec::time("StartDateTime")
+            .required()
+            .role(Role::Start),
+        FieldSpec::time("EndDateTime").role(Role::End),
+        text("Description", 200, Role::Other),
+    ];
+    if marker_field != UNIQUE_KEY {
+        fields.push(text(UNIQUE_KEY, MARKER_CHARS_MAX, Role::Other));
+    }
+    let custom = stream
+        .settings
+        .get("custom")
+        .and_then(|node| node.as_map())
+        .unwrap_or_default();
+    let stem = marker_field.strip_suffix(CUSTOM_SUFFIX);
+    let is_marker = |name: &str| {
+        stem.is_some_and(|stem| {
+            stem.eq_ignore_ascii_case(name.strip_suffix(CUSTOM_SUFFIX).unwrap_or(name))
+        })
+    };
+    match custom.iter().find(|entry| is_marker(&entry.name)) {
+        Some(entry) => mistakes.add(entry, format!("`{marker_field}` is the connection's `marker`; to supply the markers yourself, put it under `map` by that name")),
+        None => fields.push(text(marker_field, MARKER_CHARS_MAX, Role::Marker)),
+    }
+    Schema {
+        fields,
+        one_of: vec![vec!["AccountNumber".into(), "AccountId".into()]],
+        custom: Some(CustomRule {
+            suffix: CUSTOM_SUFFIX,
+            ..CustomRule::default()
+        }),
+        ..Schema::default()
+    }
+}
+
+pub struct Encoder;
+
+impl Encode for Encoder {
+    fn rules(&self) -> Rules {
+        Rules {
+            shape: Shape::Batches,
+            request_records_max: 50,
+            refuses_repeats: false,
+            check_first_run: true,
+            stop_at_held: false,
+            // Zuora keeps a key for 24 hours.
+            key_memory: Some(Duration::from_secs(23 * 3600)),
+        }
+    }
+
+    fn prepare(&self, mapped: &Mapped, out: &mut Prepared) -> Result<(), String> {
+        mapped.write_members(&mut out.members);
+        out.marker
+            .extend(mapped.markers().map(|(_, marker)| marker));
+        Ok(())
+    }
+
+    fn write_record(&self, item: &Item<'_>, marker_field: &str, out: &mut Vec<u8>) {
+        Object::begin(item.members, out)
+            .number("Quantity", item.quantity)
+            .time("StartDateTime", Some(item.start))
+            .time("EndDateTime", item.end)
+            // Last, which is how `read_request` knows it whatever its field was.
+            .text(marker_field, item.marker)
+            .end();
+    }
+
+    fn frame(&self) -> (&str, &str) {
+        (r#"{"type":"Usage","objects":["#, "]}")
+    }
+
+    fn read_request(&self, body: &str) -> Result<Vec<Usage>, String> {
+        #[derive(Deserialize)]
+        struct Create<'a> {
+            #[serde(borrow)]
+            objects: Vec<Record<'a>>,
+        }
+        let create: Create = read_logged(body)?;
+        create
+            .objects
+            .iter()
+            .map(|record| record.usage(record.last_name()))
+            .collect()
+    }
+}

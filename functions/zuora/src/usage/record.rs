@@ -1,0 +1,79 @@
+//! A Usage record as JSON. Its marker's field is not fixed, so its members are read by name.
+
+use std::{borrow::Cow, fmt};
+
+use meterpost_engine::vendor::Usage;
+use meterpost_http::json::filled;
+use serde::{
+    Deserialize, Deserializer,
+    de::{MapAccess, Visitor},
+};
+use serde_json::value::RawValue;
+
+/// The members, in their order.
+pub struct Record<'a>(Vec<(Name<'a>, &'a RawValue)>);
+
+#[derive(Deserialize)]
+struct Name<'a>(#[serde(borrow)] Cow<'a, str>);
+
+impl Record<'_> {
+    pub fn last_name(&self) -> &str {
+        self.0.last().map_or("", |(name, _)| &name.0)
+    }
+
+    /// Case-blind, since ZOQL selects a custom field in any case and answers in the tenant's.
+    fn text(&self, wanted: &str) -> Option<String> {
+        let (_, value) = self
+            .0
+            .iter()
+            .rfind(|(name, _)| name.0.eq_ignore_ascii_case(wanted))?;
+        filled(serde_json::from_str(value.get()).ok()?)
+    }
+
+    pub fn usage(&self, marker_field: &str) -> Result<Usage, String> {
+        let unreadable = |field| {
+            format!(
+                "the usage record {} has no readable {field}",
+                self.text("Id").unwrap_or_default()
+            )
+        };
+        Ok(Usage {
+            id: self.text("Id"),
+            marker: self.text(marker_field),
+            account: self.text("AccountNumber"),
+            account_id: self.text("AccountId"),
+            unit: self.text("UOM").ok_or_else(|| unreadable("UOM"))?,
+            quantity: self
+                .text("Quantity")
+                .and_then(|text| text.parse().ok())
+                .ok_or_else(|| unreadable("Quantity"))?,
+            start: self
+                .text("StartDateTime")
+                .and_then(|text| text.parse().ok())
+                .ok_or_else(|| unreadable("StartDateTime"))?,
+            billed: self.text("RbeStatus").map(|status| status == "Processed"),
+        })
+    }
+}
+
+impl<'de: 'a, 'a> Deserialize<'de> for Record<'a> {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        struct Members;
+
+        impl<'de> Visitor<'de> for Members {
+            type Value = Record<'de>;
+
+            fn expecting(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+                out.write_str("a usage record")
+            }
+
+            fn visit_map<M: MapAccess<'de>>(self, mut map: M) -> Result<Record<'de>, M::Error> {
+                std::iter::from_fn(|| map.next_entry().transpose())
+                    .collect::<Result<_, _>>()
+                    .map(Record)
+            }
+        }
+
+        input.deserialize_map(Members)
+    }
+}

@@ -1,0 +1,53 @@
+//! Comparing what was sent with what a biller's books show.
+
+use jiff::Timestamp;
+use meterpost_engine::vendor::{Finding, Listing, Page, Usage};
+
+/// A vendor may drop the fraction of a second, or round it.
+pub fn same_second(sent: Timestamp, stored: Timestamp) -> bool {
+    (floor(sent)..=ceiling(sent)).contains(&stored)
+}
+
+pub fn floor(time: Timestamp) -> Timestamp {
+    Timestamp::from_second(time.as_second()).unwrap_or(time)
+}
+
+pub fn ceiling(time: Timestamp) -> Timestamp {
+    Timestamp::from_second(time.as_second() + i64::from(time.subsec_nanosecond() > 0))
+        .unwrap_or(time)
+}
+
+/// A tenant may compare markers, accounts and units without regard to case.
+pub fn same_text(one: &str, other: &str) -> bool {
+    let folded = |text| str::chars(text).flat_map(char::to_lowercase);
+    if one.is_ascii() && other.is_ascii() {
+        one.eq_ignore_ascii_case(other)
+    } else {
+        folded(one).eq(folded(other))
+    }
+}
+
+/// Of the records under an item's marker, the one that is the item, or else the first.
+pub fn best<'a>(marked: impl Iterator<Item = (&'a Usage, bool)>) -> Option<Finding> {
+    marked
+        .min_by_key(|(_, same)| !same)
+        .map(|(usage, same)| Finding::Found {
+            usage: usage.clone(),
+            same,
+        })
+}
+
+/// Applies those of a listing's conditions that the vendor could not.
+pub fn narrow(mut page: Page, listing: &Listing<'_>) -> Page {
+    page.usage.retain(|usage| {
+        let is_of = |account| {
+            [&usage.account, &usage.account_id]
+                .into_iter()
+                .flatten()
+                .any(|name| same_text(name, account))
+        };
+        (floor(listing.from)..listing.to).contains(&usage.start)
+            && listing.account.is_none_or(is_of)
+    });
+    page
+}
