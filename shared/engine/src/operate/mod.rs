@@ -5,4 +5,4 @@ mod preview;
 mod status;
 
 pub use preview::{Preview, Previewed};
-pub use status::{Overview, WaitingHandover};
+pub use status::{Obstacle, Overview, Standing, Standings, WaitingHandover};

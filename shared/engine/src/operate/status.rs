@@ -1,12 +1,13 @@
 //! What is open, and what needs a person.
 
+use jiff::Timestamp;
 use serde::Serialize;
 
 use crate::ports::Scan;
-use crate::stored::open::{Open, Pause, Stop};
+use crate::stored::open::{Handover, Open, Pause, Stop};
 use crate::stored::read_document;
-use crate::stored::run::{Phase, Run};
-use crate::{Engine, Receipt, Result, RunId};
+use crate::stored::run::{HISTORY, Phase, Run, WindowState};
+use crate::{Engine, Receipt, Result, RunId, Status};
 
 /// An overview lists this many of the newest runs with records in doubt.
 const IN_DOUBT_MAX: usize = 1000;
@@ -14,11 +15,31 @@ const IN_DOUBT_MAX: usize = 1000;
 #[derive(Debug, Default, Serialize)]
 pub struct Overview {
     /// Runs that are not finished, oldest first.
-    pub open: Vec<Receipt>,
+    pub open: Vec<Standing>,
     pub handovers: Vec<WaitingHandover>,
     pub stops: Vec<Stop>,
     pub pauses: Vec<Pause>,
     pub in_doubt: Vec<Receipt>,
+}
+
+/// A run's receipt, and why waiting will not finish it.
+#[derive(Debug, Clone, Serialize)]
+pub struct Standing {
+    #[serde(flatten)]
+    pub receipt: Receipt,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub obstacle: Option<Obstacle>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+pub enum Obstacle {
+    /// Its stream is stopped, and every request that it made is settled.
+    Stopped,
+    /// Its connection needs a person.
+    Paused { since: Timestamp },
+    /// It has sent nothing, and no connection leads to where it was staged for.
+    Stranded,
 }
 
 /// Records that `then` or `responses` has passed on, and that are not staged yet.
@@ -27,67 +48,131 @@ pub struct WaitingHandover {
     pub run: RunId,
     pub parent: RunId,
     pub stream: String,
+    /// The configuration no longer has that stream.
+    pub stranded: bool,
+}
+
+/// Where some runs stand.
+#[derive(Debug, Default)]
+pub struct Standings {
+    pub runs: Vec<Standing>,
+    pub handovers: Vec<WaitingHandover>,
 }
 
 impl Engine {
     pub async fn overview(&self, vendor: &str) -> Result<Overview> {
         let open = Open::read(self.ledger(), vendor).await?;
-        let scan = Scan {
-            after: None,
-            descending: true,
-            limit: IN_DOUBT_MAX,
-        };
-        let in_doubt = self
-            .ledger()
-            .scan(&Run::doubt_partition(vendor), scan)
-            .await?;
+        let (runs, handovers) = (open.runs.values(), open.handovers.iter());
         Ok(Overview {
-            open: open
-                .runs
-                .values()
-                .map(|run| self.open_receipt(&open, &run.data))
-                .collect(),
-            handovers: (open.handovers.iter().map(|handover| &handover.data))
-                .map(|handover| WaitingHandover {
-                    run: handover.run,
-                    parent: handover.parent,
-                    stream: handover.stream.clone(),
-                })
-                .collect(),
-            in_doubt: in_doubt
-                .iter()
-                .map(|document| Ok(read_document(document)?.data))
-                .collect::<Result<_>>()?,
+            open: runs.map(|run| self.standing(&open, &run.data)).collect(),
+            handovers: handovers.map(|stored| self.waiting(&stored.data)).collect(),
+            in_doubt: self
+                .newest(&Run::doubt_partition(vendor), IN_DOUBT_MAX)
+                .await?,
             stops: open.stops,
             pauses: open.pauses.into_values().collect(),
         })
     }
 
-    /// `None` also for a hand-over that is not staged yet.
-    pub async fn receipt(&self, id: RunId) -> Result<Option<Receipt>> {
-        let Some((_, run)) = self.find_run(id).await? else {
-            return Ok(None);
-        };
-        if run.data.phase == Phase::Closed {
-            return Ok(Some(run.data.receipt(self.now())));
-        }
-        Ok(Some(self.open_receipt(
-            &Open::read_head(self.ledger(), &run.data.plan.vendor).await?,
-            &run.data,
-        )))
+    /// The finished runs that began last, newest first.
+    pub async fn recent(&self, count: usize) -> Result<Vec<Receipt>> {
+        let runs: Vec<Run> = self.newest(HISTORY, count).await?;
+        Ok(runs.iter().map(|run| run.receipt(self.now())).collect())
     }
 
-    fn open_receipt(&self, open: &Open, run: &Run) -> Receipt {
-        let mut receipt = open.receipt(run, self.now());
-        let mut endpoints = self.setup.endpoints.values();
-        if run.phase == Phase::Queued
-            && !endpoints.any(|endpoint| endpoint.destination.address() == run.plan.address)
-        {
-            receipt.reason = Some(format!(
-                "it was staged for {}, where no connection points now",
-                run.plan.address
-            ));
+    /// `None` also for a hand-over that is not staged yet.
+    pub async fn receipt(&self, id: RunId) -> Result<Option<Receipt>> {
+        Ok(self
+            .standings(&[id])
+            .await?
+            .runs
+            .pop()
+            .map(|run| run.receipt))
+    }
+
+    /// Leaves out the ids that name neither a run nor a hand-over.
+    pub async fn standings(&self, ids: &[RunId]) -> Result<Standings> {
+        // Read in the order in which a run moves on (hand-over, open, closed), so none is missed.
+        let mut heads = Vec::new();
+        for vendor in &self.setup.vendors {
+            heads.push((*vendor, Open::read_head(self.ledger(), vendor).await?));
         }
-        receipt
+        let mut standings = Standings::default();
+        for &id in ids {
+            let mut handovers = heads.iter().flat_map(|(_, head)| &head.handovers);
+            let run = match heads.iter().find_map(|(_, head)| head.runs.get(&id)) {
+                Some(run) => Some(run.data.clone()),
+                None => self.find_run(id).await?.map(|(_, run)| run.data),
+            };
+            if let Some(run) = run {
+                let head = heads.iter().find(|(vendor, _)| *vendor == run.plan.vendor);
+                let standing = match head {
+                    Some((_, head)) if run.phase != Phase::Closed => self.standing(head, &run),
+                    _ => self.standing(&Open::default(), &run),
+                };
+                standings.runs.push(standing);
+            } else if let Some(stored) = handovers.find(|stored| stored.data.run == id) {
+                standings.handovers.push(self.waiting(&stored.data));
+            }
+        }
+        Ok(standings)
+    }
+
+    async fn newest<T: serde::de::DeserializeOwned>(
+        &self,
+        partition: &str,
+        limit: usize,
+    ) -> Result<Vec<T>> {
+        let scan = Scan {
+            after: None,
+            descending: true,
+            limit,
+        };
+        let documents = self.ledger().scan(partition, scan).await?;
+        let read = |document| Ok(read_document(document)?.data);
+        documents.iter().map(read).collect()
+    }
+
+    fn waiting(&self, handover: &Handover) -> WaitingHandover {
+        let stream = &handover.stream;
+        WaitingHandover {
+            run: handover.run,
+            parent: handover.parent,
+            stream: stream.clone(),
+            stranded: !self.setup.routes.contains_key(stream)
+                && self.setup.route_by_first_name(stream).is_none(),
+        }
+    }
+
+    fn standing(&self, open: &Open, run: &Run) -> Standing {
+        let mut receipt = open.receipt(run, self.now());
+        let pause = open.pauses.get(&run.plan.connection);
+        let obstacle = if self.is_stranded(run) {
+            receipt.reason = Some(format!(
+                "it was staged for {} through connection `{}`, and no connection clearly points there now",
+                run.plan.address, run.plan.connection
+            ));
+            Some(Obstacle::Stranded)
+        } else if receipt.status == Status::Stopped
+            && !run.work.windows.values().any(WindowState::needs_attention)
+        {
+            Some(Obstacle::Stopped)
+        } else {
+            pause
+                .filter(|pause| pause.needs_person)
+                .map(|pause| Obstacle::Paused { since: pause.since })
+        };
+        Standing { receipt, obstacle }
+    }
+
+    /// Several tenants share a host, so a renamed connection counts only if it alone points there.
+    pub(crate) fn is_stranded(&self, run: &Run) -> bool {
+        let endpoints = self.setup.endpoints.values();
+        let names: Vec<_> = endpoints
+            .filter(|endpoint| endpoint.connection.vendor == run.plan.vendor)
+            .filter(|endpoint| endpoint.destination.address() == run.plan.address)
+            .map(|endpoint| &endpoint.connection.name)
+            .collect();
+        run.phase == Phase::Queued && names.len() != 1 && !names.contains(&&run.plan.connection)
     }
 }

@@ -1,0 +1,124 @@
+//! `meterpost run`.
+
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context as _, Result};
+use jiff::Timestamp;
+use meterpost_aws::Stack;
+use meterpost_engine::{Arrival, RunId};
+
+use crate::context::Context;
+use crate::exit::Exit;
+use crate::follow::{self, POLL_STACK};
+use crate::home::{Home, Place};
+use crate::input::InputFile;
+
+const SLOW_PICKUP: Duration = Duration::from_secs(60);
+
+const EXAMPLES: &str = "\
+Examples:
+  meterpost run api-calls usage.csv
+  meterpost run api-calls exports/*.parquet --json";
+
+/// Deliver files, and print a receipt for each
+///
+/// It waits through retries and `then`. It is safe to kill and repeat: nothing is billed twice.
+/// With `stack` in the configuration, it uploads the files and follows them there.
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Arguments {
+    /// A stream of the configuration
+    stream: String,
+    /// Each becomes a run
+    #[arg(required = true, value_name = "FILE")]
+    files: Vec<PathBuf>,
+}
+
+pub async fn execute(arguments: Arguments, context: &Context) -> Result<Exit> {
+    let (stream, setup) = (&arguments.stream, context.setup()?);
+    setup.route(stream)?;
+    let files = arguments.files.iter().map(|path| InputFile::find(path));
+    let files = files.collect::<Result<Vec<_>>>()?;
+    let home = Home::open(setup).await?;
+    let runs = match &home.place {
+        Place::Folder(_) => stage(&home, stream, &files).await?,
+        Place::Stack(stack) => upload(context, &home, stack, stream, &files).await?,
+    };
+    follow::and_print(context, &home, &runs).await
+}
+
+/// A file that an earlier command left unfinished goes on as the same run.
+pub async fn stage(home: &Home, stream: &str, files: &[InputFile]) -> Result<Vec<RunId>> {
+    let (unfinished, mut runs) = (home.engine.unfinished(stream).await?, Vec::<RunId>::new());
+    for file in files {
+        // Runs go in the order of their ids, which count milliseconds, and corrections need order.
+        let this_millisecond = Timestamp::now().as_millisecond();
+        if runs.last().map(|run| run.time().as_millisecond()) == Some(this_millisecond) {
+            tokio::time::sleep(Duration::from_millis(1)).await;
+        }
+        home.progress.busy(&format!("Reading {}", file.name));
+        let arrival = Arrival {
+            name: &file.name,
+            place: &file.place,
+            upload: None,
+        };
+        let staged = (home.engine).stage_file(stream, arrival, file.open()?, &unfinished);
+        let failed = || format!("cannot stage {}", file.path.display());
+        runs.push(staged.await.with_context(failed)?.run);
+    }
+    Ok(runs)
+}
+
+async fn upload(
+    context: &Context,
+    home: &Home,
+    stack: &Stack,
+    stream: &str,
+    files: &[InputFile],
+) -> Result<Vec<RunId>> {
+    let route = home.engine.setup().route(stream)?;
+    // A stack stages files side by side, but corrections must keep the order that they were given in.
+    let together = if route.stream.overwrite {
+        1
+    } else {
+        files.len()
+    };
+    let mut runs = Vec::new();
+    for files in files.chunks(together) {
+        let mut uploads = Vec::new();
+        for file in files {
+            home.progress.busy(&format!("Uploading {}", file.name));
+            let upload = stack.upload(route.vendor(), stream, &file.name, &file.path);
+            uploads.push(upload.await?);
+        }
+        for (file, upload) in files.iter().zip(&uploads) {
+            runs.push(await_staging(context, home, file, upload).await?);
+        }
+    }
+    Ok(runs)
+}
+
+async fn await_staging(
+    context: &Context,
+    home: &Home,
+    file: &InputFile,
+    upload: &str,
+) -> Result<RunId> {
+    let mut slow_from = Some(Instant::now() + SLOW_PICKUP);
+    loop {
+        if let Some(receipt) = home.engine.staged_before(upload).await? {
+            return Ok(receipt.run);
+        }
+        if slow_from.take_if(|from| *from < Instant::now()).is_some() {
+            home.progress.hide();
+            context.out.note(format_args!(
+                "The stack has not read {} yet. Unless the file is large, look at the function's log. Ending this command does not withdraw the file.",
+                file.name
+            ));
+        }
+        home.progress
+            .busy(&format!("The stack is reading {}", file.name));
+        tokio::time::sleep(POLL_STACK).await;
+    }
+}

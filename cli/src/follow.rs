@@ -1,0 +1,220 @@
+//! Follows runs, and the runs that they hand records to, until each ends or needs a person.
+//! With a state folder this is also what delivers them.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use jiff::Timestamp;
+use meterpost_engine::operate::{Obstacle, Standing};
+use meterpost_engine::{Delivery, RunId, Shift};
+use meterpost_local::StateFolder;
+
+use crate::context::Context;
+use crate::exit::Exit;
+use crate::home::{Home, Place};
+use crate::print::{self, time};
+
+/// While another command delivers.
+const POLL_FOLDER: Duration = Duration::from_millis(50);
+pub const POLL_STACK: Duration = Duration::from_secs(1);
+/// Between deliveries, so that what another command has done meanwhile is noticed.
+const SLEEP_MAX: Duration = Duration::from_secs(2);
+/// A stack probes a paused connection each minute, so an older pause may be about to end.
+const STACK_PROBED_WITHIN: Duration = Duration::from_secs(130);
+/// A shorter wait needs no explanation.
+const LONG_WAIT: Duration = Duration::from_secs(3);
+
+/// Follows the runs, then prints a receipt for each.
+pub async fn and_print(context: &Context, home: &Home, runs: &[RunId]) -> Result<Exit> {
+    let ended = to_end(context, home, runs).await?;
+    print::receipts(context, &ended);
+    let is_clean = ended.iter().all(|run| run.receipt.is_clean());
+    Ok(Exit::well_if(is_clean))
+}
+
+/// Gives the runs in the order given, and then their descendants. It wakes no stack.
+pub async fn to_end(context: &Context, home: &Home, runs: &[RunId]) -> Result<Vec<Standing>> {
+    let mut follower = Follower {
+        context,
+        home,
+        began: Timestamp::now(),
+        order: Vec::new(),
+        latest: BTreeMap::new(),
+        explained: BTreeSet::new(),
+    };
+    follower.add(runs);
+    let followed = match &home.place {
+        Place::Folder(state) => follower.deliver(state).await,
+        Place::Stack(_) => follower.watch().await,
+    };
+    home.progress.hide();
+    followed?;
+    let ended = follower.order.iter();
+    Ok(ended.filter_map(|id| follower.latest.remove(id)).collect())
+}
+
+/// Gets a vendor's open runs going again after a person's order, and does not wait on a stack.
+pub async fn wake(home: &Home, vendor: &str) -> Result<()> {
+    if let Place::Stack(stack) = &home.place {
+        stack.wake(vendor).await?;
+    }
+    Ok(())
+}
+
+struct Follower<'a> {
+    context: &'a Context,
+    home: &'a Home,
+    began: Timestamp,
+    order: Vec<RunId>,
+    /// A hand-over has no entry until it is staged.
+    latest: BTreeMap<RunId, Standing>,
+    explained: BTreeSet<String>,
+}
+
+impl Follower<'_> {
+    async fn deliver(&mut self, state: &StateFolder) -> Result<()> {
+        let mut probe_now = true;
+        self.look().await?;
+        while !self.unfinished().is_empty() {
+            let Some(lock) = state.try_lock()? else {
+                self.explain("Another command is delivering from this state folder.".into());
+                tokio::time::sleep(POLL_FOLDER).await;
+                self.look().await?;
+                continue;
+            };
+            let known = self.order.len();
+            let delivery = self.deliver_once(std::mem::take(&mut probe_now)).await?;
+            // Under the lock, so that what is seen is this delivery's result.
+            self.look().await?;
+            drop(lock);
+            if self.needs_person(|_| true) {
+                break;
+            }
+            if let Some(error) = delivery.errors.into_iter().next() {
+                bail!("{error}. Nothing is lost: put that right and repeat the command");
+            }
+            if self.order.len() == known && delivery.handed_to.is_empty() {
+                let Some(due) = delivery.next_due else { break };
+                self.explain_waits();
+                let wait = Duration::try_from(due.duration_since(Timestamp::now()));
+                tokio::time::sleep(wait.unwrap_or_default().min(SLEEP_MAX)).await;
+            }
+        }
+        let mut unstaged = self.order.iter().filter(|id| !self.latest.contains_key(id));
+        unstaged.next().map_or(Ok(()), |id| {
+            bail!("run {id} has not begun; see `{}`", self.status_command())
+        })
+    }
+
+    async fn deliver_once(&self, probe_now: bool) -> Result<Delivery> {
+        let engine = &self.home.engine;
+        let shift = Shift {
+            deadline: None,
+            linger: Duration::ZERO,
+            probe_now,
+        };
+        let vendors = engine.setup().vendors.iter();
+        let deliveries = vendors.map(|vendor| engine.deliver(vendor, shift));
+        let mut all = Delivery::default();
+        // One vendor's failure must not cut off another's requests.
+        for delivery in futures::future::join_all(deliveries).await {
+            match delivery {
+                Ok(delivery) => {
+                    all.next_due = all.next_due.into_iter().chain(delivery.next_due).min();
+                    all.handed_to.extend(delivery.handed_to);
+                    all.errors.extend(delivery.errors);
+                }
+                Err(error) => all.errors.push(error),
+            }
+        }
+        Ok(all)
+    }
+
+    async fn watch(&mut self) -> Result<()> {
+        loop {
+            self.look().await?;
+            let is_final = |obstacle| match obstacle {
+                Obstacle::Paused { since } => {
+                    since >= self.began || Timestamp::now() > self.began + STACK_PROBED_WITHIN
+                }
+                Obstacle::Stopped | Obstacle::Stranded => true,
+            };
+            if self.needs_person(is_final) {
+                return Ok(());
+            }
+            self.explain_waits();
+            tokio::time::sleep(POLL_STACK).await;
+        }
+    }
+
+    async fn look(&mut self) -> Result<()> {
+        let mut asked = self.unfinished();
+        while !asked.is_empty() {
+            let standings = self.home.engine.standings(&asked).await?;
+            if let Some(lost) = standings.handovers.iter().find(|waiting| waiting.stranded) {
+                bail!(
+                    "run {} handed its records to stream `{}`, which the configuration lacks; see `{}`",
+                    lost.parent,
+                    lost.stream,
+                    self.status_command()
+                );
+            }
+            let receipts = standings.runs.iter().map(|run| &run.receipt);
+            self.home.progress.show(receipts);
+            let known = self.order.len();
+            for run in standings.runs {
+                self.add(&run.receipt.children);
+                self.latest.insert(run.receipt.run, run);
+            }
+            asked = self.order[known..].to_vec();
+        }
+        Ok(())
+    }
+
+    fn add(&mut self, runs: &[RunId]) {
+        for id in runs {
+            if !self.order.contains(id) {
+                self.order.push(*id);
+            }
+        }
+    }
+
+    fn unfinished(&self) -> Vec<RunId> {
+        let is_open =
+            |id: &RunId| (self.latest.get(id)).is_none_or(|run| !run.receipt.is_finished());
+        self.order.iter().copied().filter(is_open).collect()
+    }
+
+    /// No run is left that waiting would finish.
+    fn needs_person(&self, is_final: impl Fn(Obstacle) -> bool) -> bool {
+        let obstacle = |id| self.latest.get(id).and_then(|run| run.obstacle);
+        let unfinished = self.unfinished();
+        unfinished
+            .iter()
+            .all(|id| obstacle(id).is_some_and(&is_final))
+    }
+
+    fn explain_waits(&mut self) {
+        let soon = Timestamp::now() + LONG_WAIT;
+        let waits = self.latest.values().filter_map(|run| {
+            let due = run.receipt.due.filter(|due| *due > soon)?;
+            Some((due, run.receipt.reason.as_deref()?))
+        });
+        if let Some((due, reason)) = waits.min() {
+            self.explain(format!("Waiting until {}: {reason}", time(due)));
+        }
+    }
+
+    fn explain(&mut self, text: String) {
+        if !self.explained.contains(&text) {
+            self.home.progress.hide();
+            self.context.out.note(&text);
+            self.explained.insert(text);
+        }
+    }
+
+    fn status_command(&self) -> String {
+        self.context.command(&["status"])
+    }
+}

@@ -1,0 +1,63 @@
+//! The meterpost command. It parses and prints; the engine decides.
+
+mod commands;
+mod context;
+mod exit;
+mod follow;
+mod home;
+mod input;
+mod print;
+mod progress;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::Parser;
+
+use crate::commands::Command;
+use crate::context::{CONFIG_DEFAULT, Context};
+use crate::exit::Exit;
+use crate::print::Output;
+
+const EXAMPLES: &str = "\
+Examples:
+  meterpost demo                          See it work, with no account anywhere
+  meterpost init usage.csv --to zuora     Propose a configuration from a sample
+  meterpost preview usage usage.csv       Show what would be sent
+  meterpost run usage usage.csv           Send it
+  meterpost status                        See what needs attention
+
+Exit status:
+  0  All is well
+  1  Something was rejected, failed, refused, stopped or left in doubt, or differs
+  2  The call or the configuration is wrong";
+
+/// Posts usage to Zuora and Gotransverse. Each record is billed once, or listed with the reason why not.
+#[derive(Parser)]
+#[command(name = "meterpost", version, after_help = EXAMPLES, max_term_width = 100)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+    /// The configuration
+    #[arg(long, short, global = true, value_name = "FILE", default_value = CONFIG_DEFAULT)]
+    #[arg(help_heading = "Global options")]
+    config: PathBuf,
+    /// Print JSON, one object a line
+    #[arg(long, global = true, help_heading = "Global options")]
+    json: bool,
+}
+
+// Commands run on the main thread. The workers only move bytes on sockets.
+#[tokio::main(worker_threads = 2)]
+async fn main() -> ExitCode {
+    let arguments = Arguments::parse();
+    let context = Context {
+        config: arguments.config,
+        out: Output::new(arguments.json),
+    };
+    let ended = arguments.command.execute(&context).await;
+    let ended = ended.and_then(|exit| context.out.finish().map(|()| exit));
+    ended
+        .unwrap_or_else(|error| Exit::report(&error, &context.out))
+        .into()
+}

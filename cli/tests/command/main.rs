@@ -1,0 +1,5 @@
+//! The real binary against a simulator on loopback.
+
+mod bench;
+mod delivery;
+mod destination;
