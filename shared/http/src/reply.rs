@@ -68,7 +68,7 @@ impl Reply {
     /// Why the connection, and not any record, is at fault.
     pub fn blockage(&self) -> Option<String> {
         let cause = match self.status {
-            300..400 => {
+            300..=399 => {
                 "the address redirects, and credentials follow no redirect; check the connection's address"
             }
             401 | 407 => "the credentials were refused",
@@ -83,7 +83,7 @@ impl Reply {
     pub fn trouble(&self) -> Trouble {
         match (self.blockage(), self.status) {
             (Some(why), _) => Trouble::Blocked(why),
-            (None, 200..300) => self.passing(self.unreadable()),
+            (None, 200..=299) => self.passing(self.unreadable()),
             (None, 408 | 409 | 425 | 429 | 500 | 502..) => self.passing(self.describe()),
             (None, _) => Trouble::Impossible(format!("the read was refused ({})", self.describe())),
         }
@@ -100,10 +100,12 @@ impl Reply {
     pub fn answer_by_status(&self) -> Answer {
         match (self.blockage(), self.status) {
             (Some(why), _) => Answer::Blocked(why),
-            (None, 200..300) => Answer::Unknown(self.unreadable()),
+            (None, 200..=299) => Answer::Unknown(self.unreadable()),
             (None, 429) => Answer::Deferred(self.describe()),
             (None, 413) => Answer::Refused(self.describe()),
-            (None, 400 | 409 | 422) => Answer::Suspect(self.describe()),
+            // Gateways give these when a request is cut short, and it may have been passed on.
+            (None, 408 | 499) => Answer::Unknown(self.describe()),
+            (None, 400..=499) => Answer::Suspect(self.describe()),
             (None, 504) => Answer::Running(self.describe()),
             (None, _) => Answer::Unknown(self.describe()),
         }

@@ -1,10 +1,10 @@
-//! A request without its credentials, and the parts of its URL.
+//! A request without its credentials' headers, and the parts of its URL.
 
 use bytes::Bytes;
 use http::{HeaderMap, HeaderValue, Method, header};
 use url::{Position, Url, form_urlencoded};
 
-#[derive(Debug, Clone)]
+/// It has no `Debug`, since the body of a login holds a secret.
 pub struct Request {
     method: Method,
     url: String,

@@ -21,6 +21,8 @@ const SECRET_KEPT: Duration = Duration::from_secs(300);
 const RENEWAL_LEAD_MAX: Duration = Duration::from_secs(300);
 /// Long enough for every waiting request to hear of a failed login, instead of repeating it.
 const FAILURE_KEPT: Duration = Duration::from_secs(1);
+/// Between early renewals that fail, for each of which all requests wait.
+const RENEWAL_PAUSE: Duration = Duration::from_secs(30);
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
 const PATIENCE: Duration = Duration::from_secs(10);
 
@@ -63,6 +65,10 @@ struct Dated<T> {
 }
 
 impl<T> Dated<T> {
+    fn new(value: T, since: Timestamp) -> Self {
+        Self { value, since }
+    }
+
     /// A clock that was set back makes it old, as its age is then unknown.
     fn younger_than(&self, age: Duration, now: Timestamp) -> Option<&T> {
         Duration::try_from(now.duration_since(self.since))
@@ -78,6 +84,38 @@ struct State {
     failure: Option<Dated<Trouble>>,
     /// The tenant that the caller was told of, and whose keys it therefore uses.
     identified: Option<String>,
+}
+
+impl State {
+    /// The grant, unless it is due for renewal.
+    fn fresh_grant(&self, now: Timestamp) -> Option<Arc<Grant>> {
+        let held = self.grant.as_ref()?;
+        let early = |lifetime: Duration| lifetime - RENEWAL_LEAD_MAX.min(lifetime / 4);
+        let age = held.value.lifetime.map_or(SECRET_KEPT, early);
+        held.younger_than(age, now).cloned()
+    }
+
+    fn valid_grant(&self, now: Timestamp) -> Option<Arc<Grant>> {
+        let held = self.grant.as_ref()?;
+        let age = held.value.lifetime.unwrap_or(Duration::MAX);
+        held.younger_than(age, now).cloned()
+    }
+
+    /// The last login's failure, while it is too soon for another.
+    fn recent_failure(&self, now: Timestamp) -> Option<Trouble> {
+        let failure = self.failure.as_ref()?;
+        let age = match (self.valid_grant(now), &failure.value) {
+            (None, _) => FAILURE_KEPT,
+            (
+                _,
+                Trouble::Passing {
+                    wait: Some(wait), ..
+                },
+            ) => RENEWAL_PAUSE.max(*wait),
+            _ => RENEWAL_PAUSE,
+        };
+        failure.younger_than(age, now).cloned()
+    }
 }
 
 pub struct Session {
@@ -220,48 +258,24 @@ impl Session {
 
     async fn current(&self, state: &mut State) -> Result<Arc<Grant>, Trouble> {
         let started = self.now();
-        let held = |state: &State, now, age: fn(Duration) -> Duration, key_age| {
-            let held = state.grant.as_ref()?;
-            held.younger_than(held.value.lifetime.map_or(key_age, age), now)
-                .cloned()
-        };
-        if let Some(grant) = held(
-            state,
-            started,
-            |lifetime| lifetime - RENEWAL_LEAD_MAX.min(lifetime / 4),
-            SECRET_KEPT,
-        ) {
+        if let Some(grant) = state.fresh_grant(started) {
             return Ok(grant);
         }
-        let trouble = match state
-            .failure
-            .as_ref()
-            .and_then(|failure| failure.younger_than(FAILURE_KEPT, started))
-        {
-            Some(trouble) => trouble.clone(),
-            None => match self.log_in(state).await {
+        let trouble = match state.recent_failure(started) {
+            Some(trouble) => trouble,
+            None => match self.log_in(state).await.map(Arc::new) {
                 Ok(grant) => {
-                    return Ok(state
-                        .grant
-                        .insert(Dated {
-                            value: grant.into(),
-                            since: started,
-                        })
-                        .value
-                        .clone());
+                    (state.grant, state.failure) = (Some(Dated::new(grant.clone(), started)), None);
+                    return Ok(grant);
                 }
-                Err(trouble) => state
-                    .failure
-                    .insert(Dated {
-                        value: trouble,
-                        since: self.now(),
-                    })
-                    .value
-                    .clone(),
+                Err(trouble) => {
+                    state.failure = Some(Dated::new(trouble.clone(), self.now()));
+                    trouble
+                }
             },
         };
         // An early renewal that fails stops nothing while the old grant lasts.
-        held(state, self.now(), |lifetime| lifetime, Duration::MAX).ok_or(trouble)
+        state.valid_grant(self.now()).ok_or(trouble)
     }
 
     async fn log_in(&self, state: &mut State) -> Result<Grant, Trouble> {
@@ -293,10 +307,7 @@ impl Session {
             })?;
         let grant = self.login.log_in(&self.line, &secret).await;
         if !matches!(grant, Err(Trouble::Blocked(_))) {
-            state.secret = Some(Dated {
-                value: secret,
-                since,
-            });
+            state.secret = Some(Dated::new(secret, since));
         }
         grant
     }
