@@ -79,7 +79,8 @@ impl Login for ZuoraLogin {
             reach.pop().unwrap_or_default()
         } else {
             let entity = self.choose(line, &headers, &reach).await?;
-            if reach.len() > 1 {
+            // A scope that names no entity leaves open which one a call without the header gets.
+            if reach.len() != 1 {
                 name_entity(&mut headers, &entity.id);
                 // The scope has the tenant of the user's own entity, which differs from user to user.
                 tenant = entity.tenant_id.map_or(tenant, |id| id.0);

@@ -103,10 +103,11 @@ impl RatingApi<'_> {
                 let is_last = page.len() < PAGE_SIZE;
                 for mut record in page {
                     // A tenant that ignored the filter would otherwise be read to its end.
-                    if record.unique_key.is_none() {
+                    let is_sought =
+                        |key: &Text| markers.iter().any(|marker| same_text(marker, &key.0));
+                    if !record.unique_key.as_ref().is_some_and(is_sought) {
                         return Err(Trouble::Impossible(
-                            "Zuora answered a search by uniqueKey with records that have none"
-                                .into(),
+                            "Zuora answered a search by uniqueKey with other records".into(),
                         ));
                     }
                     stored.push((record.tag.take(), Usage::from(record)));

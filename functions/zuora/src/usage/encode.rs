@@ -23,7 +23,8 @@ pub fn wsdl_version(stream: &Stream) -> u16 {
 }
 
 pub fn schema(stream: &Stream, marker_field: &str, mistakes: &mut Mistakes) -> Schema {
-    let text = |name, chars_max, role| FieldSpec::text(name).max_chars(chars_max).role(role);
+    let unlimited = |name, role| FieldSpec::text(name).role(role).check(check_text);
+    let text = |name, chars_max, role| unlimited(name, role).max_chars(chars_max);
     let digits = Digits {
         integer: Some(13),
         fraction: Some(9),
@@ -36,8 +37,8 @@ pub fn schema(stream: &Stream, marker_field: &str, mistakes: &mut Mistakes) -> S
         text("SubscriptionId", 32, Role::Identity),
         text("ChargeNumber", 50, Role::Identity),
         text("ChargeId", 32, Role::Identity),
-        FieldSpec::text(DYNAMIC_CHARGE).role(Role::Identity),
-        FieldSpec::text("UOM").required().role(Role::Unit),
+        unlimited(DYNAMIC_CHARGE, Role::Identity),
+        unlimited("UOM", Role::Unit).required(),
         FieldSpec::decimal("Quantity", digits)
             .required()
             .role(Role::Quantity),
@@ -70,10 +71,22 @@ pub fn schema(stream: &Stream, marker_field: &str, mistakes: &mut Mistakes) -> S
         one_of: vec![vec!["AccountNumber".into(), "AccountId".into()]],
         custom: Some(CustomRule {
             suffix: CUSTOM_SUFFIX,
+            check: Some(check_text),
             ..CustomRule::default()
         }),
         ..Schema::default()
     }
+}
+
+/// One such character can fail the whole call, and so hold up the records beside it.
+fn check_text(text: &str) -> Result<(), String> {
+    if text
+        .bytes()
+        .any(|byte| byte < b' ' && !b"\t\n\r".contains(&byte))
+    {
+        return Err("holds a control character, which Zuora cannot store".into());
+    }
+    Ok(())
 }
 
 pub struct Encoder;
