@@ -116,6 +116,10 @@ impl Client {
                     .as_ref()
                     .filter(|start| !start.0.is_empty())?
                     .0;
+                // A whole reference with another `sequence_id` is not the start of a longer one.
+                if items.iter().any(|item| key::split(item.marker).0 == start) {
+                    return None;
+                }
                 let is_cut =
                     |reference: &str| reference.len() > start.len() && reference.starts_with(start);
                 let mut cut =

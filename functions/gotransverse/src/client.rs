@@ -51,10 +51,8 @@ impl Call for Client {
 
     async fn send(&self, parcel: Parcel<'_>, body: Bytes, _: &str) -> Attempt {
         match parcel.dialect.parse() {
-            Ok(Mode::Overwrite) if parcel.items.iter().any(|item| item.update) => {
-                self.overwrite(parcel.items).await
-            }
-            Ok(_) => self.post(parcel.items, body).await,
+            Ok(Mode::Overwrite) => self.overwrite(parcel.items).await,
+            Ok(Mode::Fail) => self.post(parcel.items, body).await,
             Err(why) => unanswered(Trouble::Blocked(why)),
         }
     }

@@ -1,5 +1,5 @@
 //! Replacing events. A tenant may keep the old event beside the new one, or void it and then
-//! refuse the new one, so each update is checked before it is sent.
+//! refuse the new one, so whatever may replace an event is checked before it is sent.
 
 use bytes::Bytes;
 use meterpost_engine::vendor::{Answer, Attempt, Item, RowResult, Trouble};
@@ -32,7 +32,11 @@ impl Client {
             answer,
             wait: None,
         };
-        let objections = match self.session.within_timeout(self.check_updates(items)).await {
+        let objections = match self
+            .session
+            .within_timeout(self.check_replacements(items))
+            .await
+        {
             Ok(Checked::Items(objections)) => objections,
             Ok(Checked::Whole(answer)) => return unsent(answer),
             Err(trouble) => return unanswered(trouble),
@@ -55,52 +59,75 @@ impl Client {
         attempt
     }
 
-    async fn check_updates(&self, items: &[Item<'_>]) -> Result<Checked, Trouble> {
-        let mut objections = Vec::new();
-        for (item, sent) in items.iter().zip(read_members(items)?) {
-            let objection = match self.objection(item, &sent).await {
+    async fn check_replacements(&self, items: &[Item<'_>]) -> Result<Checked, Trouble> {
+        let mut objections: Objections = vec![None; items.len()];
+        let sent = read_members::<Fields>(items)?;
+        let mut places = self.perhaps_replacing(items).await?;
+        for &place in &places {
+            let objection = match self.objection(&items[place], &sent[place]).await {
                 Err(Trouble::Impossible(why)) => Some(format!(
                     "the stored event cannot be checked before it is replaced: {why}"
                 )),
                 other => other?,
             };
-            objections.push(objection.map(RowResult::Rejected));
+            objections[place] = objection.map(RowResult::Rejected);
         }
-        let (places, updates): (Vec<_>, Vec<_>) = items
-            .iter()
-            .copied()
-            .enumerate()
-            .filter(|(place, item)| item.update && objections[*place].is_none())
-            .unzip();
-        if updates.is_empty() {
-            return Ok(Checked::Items(objections));
-        }
-        let trial = Request::post(
-            format!("{}/simulate/bulk", self.events),
-            "application/json",
-            Mode::Overwrite.body(updates.iter()),
-        );
-        let reply = self.session.read_in_series(&trial).await?;
-        match (reply.status, self.results(&reply, &updates)) {
-            (_, Some(results)) => {
+        places.retain(|&place| objections[place].is_none());
+        match self.rehearse(Mode::Overwrite, items, &places).await? {
+            Ok(results) => {
                 for (place, result) in places.into_iter().zip(results) {
                     if let RowResult::Held(why) = result {
                         objections[place] = Some(RowResult::Rejected(why));
                     }
                 }
+                Ok(Checked::Items(objections))
             }
-            (400 | 409 | 413 | 422, _) => {
-                return Ok(Checked::Whole(Answer::Refused(reply.describe())));
-            }
-            _ => return Err(reply.trouble()),
+            Err(refusal) => Ok(Checked::Whole(Answer::Refused(refusal))),
         }
-        Ok(Checked::Items(objections))
+    }
+
+    /// The places of the items whose key the tenant may hold. It can hold one that is new to the
+    /// ledger, and one call clears those that it does not, where a look-up takes two for each.
+    async fn perhaps_replacing(&self, items: &[Item<'_>]) -> Result<Vec<usize>, Trouble> {
+        let (mut places, new): (Vec<_>, Vec<_>) =
+            (0..items.len()).partition(|&place| items[place].update);
+        match self.rehearse(Mode::Fail, items, &new).await? {
+            Ok(results) => {
+                places.extend(new.into_iter().zip(results).filter_map(|(place, result)| {
+                    (!matches!(result, RowResult::Accepted { .. })).then_some(place)
+                }))
+            }
+            Err(_) => places.extend(new),
+        }
+        places.sort_unstable();
+        Ok(places)
+    }
+
+    /// Has the items at `places` rated and not stored. The inner error refuses them all.
+    async fn rehearse(
+        &self,
+        mode: Mode,
+        items: &[Item<'_>],
+        places: &[usize],
+    ) -> Result<Result<Vec<RowResult>, String>, Trouble> {
+        if places.is_empty() {
+            return Ok(Ok(Vec::new()));
+        }
+        let items: Vec<_> = places.iter().map(|&place| items[place]).collect();
+        let request = Request::post(
+            format!("{}/simulate/bulk", self.events),
+            "application/json",
+            mode.body(items.iter()),
+        );
+        let reply = self.session.read_in_series(&request).await?;
+        match (reply.status, self.results(&reply, &items)) {
+            (_, Some(results)) => Ok(Ok(results)),
+            (400 | 409 | 413 | 422, _) => Ok(Err(reply.describe())),
+            _ => Err(reply.trouble()),
+        }
     }
 
     async fn objection(&self, item: &Item<'_>, sent: &Fields) -> Result<Option<String>, Trouble> {
-        if !item.update {
-            return Ok(None);
-        }
         let open = self.marked(item, Some(("closed", "false"))).await?;
         if let Some(billed) = self.marked(item, Some(("closed", "true"))).await?.first() {
             if open.iter().any(|event| event.id() == billed.id()) {
