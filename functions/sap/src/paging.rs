@@ -42,8 +42,8 @@ struct Gathered {
 
 impl Gathered {
     /// Gives the number of results on the page.
-    fn add(&mut self, reply: &Reply, number: usize) -> Option<usize> {
-        let is_past_end = reply.status == 204 || reply.status == 404 && number > 1;
+    fn add(&mut self, reply: &Reply, is_later_page: bool) -> Option<usize> {
+        let is_past_end = reply.status == 204 || reply.status == 404 && is_later_page;
         let results: Vec<&RawValue> = if is_past_end {
             Vec::new()
         } else {
@@ -96,14 +96,9 @@ fn count(reply: &Reply, header: &str) -> Option<usize> {
 impl Client {
     pub async fn list(&self, asked: &Asked, expects_one: bool) -> Result<Output, Failure> {
         let mut gathered = Gathered::default();
-        if let Some(number) = asked.params.get(PAGE_NUMBER) {
-            self.gather(
-                asked,
-                number.parse().unwrap_or(1),
-                expects_one,
-                &mut gathered,
-            )
-            .await?;
+        if asked.params.contains_key(PAGE_NUMBER) {
+            self.gather(asked, false, expects_one, &mut gathered)
+                .await?;
             return gathered.into_output(expects_one);
         }
         for _ in 0..PASSES_MAX {
@@ -142,9 +137,19 @@ impl Client {
         loop {
             number += 1;
             asked.params.insert(PAGE_NUMBER.into(), number.to_string());
-            let (reply, length) = self.gather(&asked, number, expects_one, gathered).await?;
+            let (reply, length) = self
+                .gather(&asked, number > 1, expects_one, gathered)
+                .await?;
             total += length;
             let (matches, pages) = (count(&reply, "x-count"), count(&reply, "x-pagecount"));
+            if number > PAGES_MAX && length > 0 || pages > Some(PAGES_MAX) {
+                return Err(Failure::refused(
+                    reply,
+                    format!(
+                        "the list is longer than the limit of {PAGES_MAX} pages; narrow it with `params`"
+                    ),
+                ));
+            }
             let is_last = matches
                 .map(|matches| total >= matches)
                 .or(pages.map(|pages| number >= pages))
@@ -154,14 +159,6 @@ impl Client {
                     .filter(|_| length > 0 || number > 1)
                     .unwrap_or(total));
             }
-            if number > PAGES_MAX || pages > Some(PAGES_MAX) {
-                return Err(Failure::refused(
-                    reply,
-                    format!(
-                        "the list is longer than the limit of {PAGES_MAX} pages; narrow it with `params`"
-                    ),
-                ));
-            }
             full = full.max(length);
         }
     }
@@ -169,7 +166,7 @@ impl Client {
     async fn gather(
         &self,
         asked: &Asked,
-        number: usize,
+        is_later_page: bool,
         expects_one: bool,
         gathered: &mut Gathered,
     ) -> Result<(Reply, usize), Failure> {
@@ -179,7 +176,7 @@ impl Client {
         } else {
             self.session.read(&request).await?
         };
-        match gathered.add(&reply, number) {
+        match gathered.add(&reply, is_later_page) {
             None => Err(Failure::of(reply)),
             Some(_) if expects_one && gathered.seen.len() > 1 => {
                 let found = count(&reply, "x-count").map_or_else(

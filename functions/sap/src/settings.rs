@@ -161,7 +161,9 @@ fn params(
         .unwrap_or_default()
     {
         let field = format!("params.{}", entry.name);
-        let template = (entry.name == filter::NAME)
+        let template = entry
+            .name
+            .eq_ignore_ascii_case(filter::NAME)
             .then(|| filter::compile(&entry.value, extra, mistakes))
             .flatten();
         let parts = template.unwrap_or_else(|| {
