@@ -49,8 +49,18 @@ impl Archive {
         })
     }
 
-    pub fn is_workbook(&self) -> bool {
-        self.zip.index_for_name("xl/workbook.xml").is_some()
+    /// Other office documents are archives too, but their parts are no usage files.
+    pub fn is_workbook(&self) -> Result<bool, Refusal> {
+        let has = |name| self.zip.index_for_name(name).is_some();
+        if has("xl/workbook.xml") {
+            return Ok(true);
+        }
+        if has("[Content_Types].xml") || has("META-INF/manifest.xml") || has("Index/Document.iwa") {
+            return Err(Refusal::new(
+                "the file is an office document other than XLSX; save it as XLSX or CSV",
+            ));
+        }
+        Ok(false)
     }
 
     /// The stream is made here because the `zip` crate's own would borrow the archive.

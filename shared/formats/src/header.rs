@@ -63,7 +63,13 @@ impl Header {
             }
             refusal
         })?;
-        if let Some(row) = rows[..index].iter().find(|row| looks_like_data(row, names)) {
+        // Of joined files, the first may lack a column that the next one has.
+        let is_header =
+            |row: &[String]| filled(row) > 1 && matched(row, wanted) * 2 > matched(names, wanted);
+        let is_record = |row: &&Vec<String>| {
+            looks_like_data(row, names) || is_header(&rows[0]) && looks_like_data(row, &rows[0])
+        };
+        if let Some(row) = rows[..index].iter().find(is_record) {
             return Err(Refusal::new(format!(
                 "a row above the header looks like a record: {}. Move the header to the top",
                 listed(row)
@@ -102,26 +108,29 @@ impl Header {
     }
 
     /// Whether the row is this header once more, as in files that were joined.
-    /// The same names in another order would shift every row below, so they refuse the file.
+    /// Another header would change the meaning of every row below, so it refuses the file.
+    #[inline]
     pub fn is_repeated_by(&self, row: &Row) -> Result<bool, Refusal> {
-        let is_name = |cell: Cell<'_>, name: &String| matches!(cell, Cell::Text(text) if same_name(text, name));
+        let is_name = |cell: Cell<'_>| matches!(cell, Cell::Text(text) if self.names.iter().any(|name| name.eq_ignore_ascii_case(text.trim_ascii())));
         let filled = || {
             row.cells()
                 .enumerate()
                 .filter(|(_, cell)| *cell != Cell::Text(""))
         };
-        if row.values.len() != self.width()
-            || !filled().all(|(_, cell)| self.names.iter().any(|name| is_name(cell, name)))
-            || filled().count() * 2 <= self.width()
+        // Two cells are enough to let nearly every record pass.
+        if !filled().take(2).any(|(_, cell)| is_name(cell))
+            || row.values.len() != self.width()
+            || filled().filter(|(_, cell)| is_name(*cell)).count() * 2 <= self.width()
         {
             return Ok(false);
         }
-        if filled().all(|(index, cell)| is_name(cell, &self.names[index])) {
+        if filled().all(|(index, cell)| same_name(&cell.to_text(), &self.names[index])) {
             return Ok(true);
         }
         Err(Refusal::new(format!(
-            "line {} is a header with the columns in another order",
-            row.line
+            "line {} is a second header, with other columns or another order: {}",
+            row.line,
+            listed(texts(row))
         )))
     }
 
@@ -171,9 +180,13 @@ pub(crate) fn locate(rows: &[Vec<String>], wanted: &[Wanted]) -> Option<(usize, 
     ))
 }
 
+/// Optional fields count only if none is required. Or else a later header that has one more of them
+/// would win, and all the rows above it would pass for a title.
 fn matched(row: &[String], wanted: &[Wanted]) -> usize {
+    let has_required = wanted.iter().any(|field| field.required);
     wanted
         .iter()
+        .filter(|field| field.required == has_required)
         .filter(|field| path::find(field.path.as_str(), row.iter()) != Found::Nowhere)
         .count()
 }

@@ -23,8 +23,10 @@ pub const MAX_NESTING: usize = 64;
 pub const MAX_COLUMNS: usize = 4096;
 /// How many rows, not counting empty ones, are searched for the header.
 pub const MAX_HEADER_ROWS: usize = 50;
-/// Any part of a workbook but its sheets. These parts, such as the shared text, are held in memory.
+/// Each part of a workbook that is held in memory, such as its shared text. Sheets are streamed.
 pub const MAX_WORKBOOK_PART_BYTES: u64 = 128 * MIB;
+/// A Parquet file's list of its row groups and columns, which is held in memory.
+pub const MAX_PARQUET_FOOTER_BYTES: u64 = 16 * MIB;
 
 pub(crate) fn unpacked_bytes_for(file_bytes: u64) -> u64 {
     let expanded = file_bytes.saturating_mul(MAX_EXPANSION);

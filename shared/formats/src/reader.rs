@@ -171,7 +171,7 @@ impl Reader {
             Signature::Zip => {
                 let file = seekable(stream)?;
                 let archive = Archive::open(&file, &self.allowance)?;
-                if !archive.is_workbook() {
+                if !archive.is_workbook()? {
                     self.archives.push((
                         archive,
                         Place {

@@ -160,6 +160,10 @@ impl Record {
         if let Some(fault) = &self.fault {
             layout::pack_fault(fault, out);
         }
+        self.pack_values(out);
+    }
+
+    pub(crate) fn pack_values(&self, out: &mut Vec<u8>) {
         match self.layout.packing {
             Packing::Cells => self
                 .row

@@ -110,7 +110,13 @@ impl SharedFile {
 
 impl Read for SharedFile {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        if self.position >= self.len || buffer.is_empty() {
+        // A file that is still being written is read as far as it reached when it was opened.
+        let len = self
+            .len
+            .saturating_sub(self.position)
+            .min(buffer.len() as u64);
+        let buffer = &mut buffer[..len as usize];
+        if buffer.is_empty() {
             return Ok(0);
         }
         let count = self.watch.note("read the file", self.read_source(buffer))?;

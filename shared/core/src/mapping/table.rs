@@ -13,6 +13,8 @@ use super::{
 use crate::{Fault, Input, Moment, Node, Settings, value::quoted};
 
 const ROWS_MAX: usize = 500_000;
+/// Of the values that are taken, which are all that is kept of a table.
+const VALUE_BYTES_MAX: usize = 32 << 20;
 
 pub struct Table {
     name: String,
@@ -230,12 +232,16 @@ fn read_rows(path: &Path, input: &Input, columns: &Columns) -> Result<Vec<TableR
     let name = path.file_name().unwrap_or_default().to_string_lossy();
     let mut reader = Reader::open(Box::new(file), &name, &input.options, &columns.slots.wanted)
         .map_err(|refusal| refusal.reason)?;
-    let (mut rows, mut key) = (Vec::new(), Vec::new());
+    let (mut rows, mut key, mut value_bytes) = (Vec::new(), Vec::new(), 0);
     while let Some(record) = reader.next_record().map_err(|refusal| refusal.reason)? {
-        let row = read_row(Row { record, input }, columns, &mut key);
-        rows.extend(
-            row.map_err(|fault| format!("line {}: {}", record.line(), fault.into_reason()))?,
-        );
+        let row = read_row(Row { record, input }, columns, &mut key)
+            .map_err(|fault| format!("line {}: {}", record.line(), fault.into_reason()))?;
+        value_bytes += row.as_ref().map_or(0, |row| row.value.len());
+        rows.extend(row);
+        if value_bytes > VALUE_BYTES_MAX {
+            let mib = VALUE_BYTES_MAX >> 20;
+            return Err(format!("its `take` column holds more than {mib} MiB"));
+        }
         if rows.len() > ROWS_MAX {
             return Err(format!("it has more than {ROWS_MAX} rows"));
         }

@@ -53,7 +53,7 @@ pub fn vendor() -> Schema {
 pub struct Case {
     settings: Vec<String>,
     forms: Vec<String>,
-    tables: Vec<(&'static str, &'static str)>,
+    tables: Vec<(&'static str, String)>,
     pub schema: Schema,
 }
 
@@ -73,8 +73,8 @@ impl Case {
         self
     }
 
-    pub fn table(mut self, name: &'static str, content: &'static str) -> Case {
-        self.tables.push((name, content));
+    pub fn table(mut self, name: &'static str, content: &str) -> Case {
+        self.tables.push((name, content.into()));
         self
     }
 

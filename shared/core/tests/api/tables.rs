@@ -89,3 +89,16 @@ fn a_faulty_table_is_a_mistake() {
         &["…gone.csv cannot be read…"],
     );
 }
+
+#[test]
+fn a_table_past_its_limits_is_a_mistake() {
+    let wide_row = format!("1,{}\n", "x".repeat(1 << 19));
+    for (rows, message) in [
+        ("1,a\n".repeat(500_001), "…it has more than 500000 rows"),
+        (wide_row.repeat(65), "…holds more than 32 MiB"),
+    ] {
+        let case = map("Plan: {table: p.csv, match: {c: n}, take: plan}");
+        let mistakes = case.table("p.csv", &format!("c,plan\n{rows}")).mistakes();
+        assert_like(&[mistakes], &[message]);
+    }
+}

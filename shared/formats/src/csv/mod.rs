@@ -5,7 +5,7 @@ mod split;
 use split::{Extent, Piece, Split, load, split};
 
 use crate::header::{self, Header};
-use crate::limits::{MAX_COLUMNS, MAX_HEADER_ROWS, MAX_RECORD_BYTES, record_too_large};
+use crate::limits::{MAX_HEADER_ROWS, MAX_RECORD_BYTES, check_columns, record_too_large};
 use crate::reader::{Opened, Rows};
 use crate::record::{Record, Row};
 use crate::text::{Text, line_feeds};
@@ -41,7 +41,7 @@ pub(crate) fn open(
         .rev()
         .map(|&delimiter| Sample::new(&text, delimiter));
 
-    let (delimiter, header, header_len);
+    let (delimiter, header);
     if let Some(columns) = &options.columns {
         let fitting = |sample: &Sample| {
             sample
@@ -54,18 +54,21 @@ pub(crate) fn open(
             .max_by_key(fitting)
             .map_or(b',', |sample| sample.delimiter);
         header = Header::new(columns, wanted)?;
-        header_len = None;
     } else {
-        let located =
-            samples.filter_map(|sample| Some((header::locate(&sample.rows, wanted)?, sample)));
+        let samples: Vec<_> = samples.collect();
+        if samples.iter().any(Sample::is_all_blank) {
+            return Ok(None);
+        }
+        let located = samples
+            .iter()
+            .filter_map(|sample| Some((header::locate(&sample.rows, wanted)?, sample)));
         let Some(((index, _), sample)) = located.max_by_key(|((_, fit), _)| *fit) else {
-            return Sample::new(&text, delimiters[0]).stop.map_or(Ok(None), Err);
+            return samples[0].stop.clone().map_or(Ok(None), Err);
         };
         delimiter = sample.delimiter;
         header =
             Header::at(&sample.rows, index, wanted).map_err(|refusal| sample.explain(refusal))?;
         let (start, extent) = sample.extents[index];
-        header_len = Some(extent.len);
         let len = start + extent.consumed;
         text.advance_lines(len, line_breaks(&text.rest()[..len]));
     }
@@ -80,7 +83,6 @@ pub(crate) fn open(
             text,
             delimiter,
             header,
-            header_len,
             pieces: Vec::new(),
         }),
     )))
@@ -154,8 +156,6 @@ impl Sample {
                     };
                 }
             };
-            // One cell past the limit is enough to refuse the row.
-            pieces.truncate(MAX_COLUMNS + 1);
             let mut row = Row {
                 text: rest[..extent.len].to_owned(),
                 ..Row::default()
@@ -168,6 +168,11 @@ impl Sample {
             start += extent.consumed;
         }
         sample
+    }
+
+    /// Whether the whole file has nothing but delimiters and space.
+    fn is_all_blank(&self) -> bool {
+        self.rows.is_empty() && self.stop.is_none()
     }
 
     fn explain(&self, mut refusal: Refusal) -> Refusal {
@@ -186,8 +191,6 @@ struct CsvRows {
     text: Text,
     delimiter: u8,
     header: Header,
-    /// The length of the header's line. `None` until the first row of a file without one is read.
-    header_len: Option<usize>,
     pieces: Vec<Piece>,
 }
 
@@ -203,7 +206,7 @@ impl Rows for CsvRows {
                 0
             };
             self.text.advance_lines(extent.consumed, inner_breaks + 1);
-            if header::is_blank(&record.row) || self.repeats_header(record)? {
+            if header::is_blank(&record.row) || self.header.is_repeated_by(&record.row)? {
                 continue;
             }
             if inner_breaks > 0 && self.has_swallowed_rows(record, extent)? {
@@ -229,22 +232,20 @@ impl CsvRows {
             if is_last && rest.is_empty() {
                 return Ok(None);
             }
+            // Joined files keep their byte-order marks.
+            if rest.starts_with('\u{feff}') {
+                self.text.advance_lines('\u{feff}'.len_utf8(), 0);
+                continue;
+            }
             match split(rest, self.delimiter, is_last, &mut self.pieces) {
-                Split::Row(extent) if extent.len <= MAX_RECORD_BYTES => return Ok(Some(extent)),
+                Split::Row(extent) if extent.len <= MAX_RECORD_BYTES => {
+                    return check_columns(self.pieces.len()).map(|()| Some(extent));
+                }
                 Split::Row(_) => return Err(record_too_large(self.text.line(), QUOTE_HINT)),
                 Split::NeedsMore => self.text.fill_for_record(QUOTE_HINT)?,
                 Split::Runaway => return Err(runaway(self.text.line())),
             }
         }
-    }
-
-    /// Only a row as long as the header, with or without a byte-order mark, is worth comparing.
-    fn repeats_header(&mut self, record: &Record) -> Result<bool, Refusal> {
-        let len = record.source().trim_start_matches('\u{feff}').len();
-        Ok(
-            *self.header_len.get_or_insert(len) == len
-                && self.header.is_repeated_by(&record.row)?,
-        )
     }
 
     /// Judges a row that spans lines. Two stray quotes can make valid CSV of several rows.

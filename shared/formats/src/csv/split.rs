@@ -5,6 +5,7 @@
 
 use memchr::{memchr, memchr2, memchr3};
 
+use crate::limits::MAX_COLUMNS;
 use crate::record::{Row, Value};
 
 /// A cell's place in its row, without its quotes.
@@ -72,7 +73,10 @@ pub(super) fn split(text: &str, delimiter: u8, is_last: bool, pieces: &mut Vec<P
                 end,
             )
         });
-        pieces.push(piece);
+        // One cell past the limit is enough to refuse the row.
+        if pieces.len() <= MAX_COLUMNS {
+            pieces.push(piece);
+        }
         let line_break = match bytes[end..] {
             [next, ..] if next == delimiter => {
                 start = end + 1;

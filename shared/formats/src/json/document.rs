@@ -77,6 +77,7 @@ impl Rows for Documents {
 
 impl Documents {
     pub fn new(input: Input, path: &str) -> Self {
+        let path = path.trim_end_matches("[*]").trim_end_matches("[]");
         let path = path
             .strip_prefix("$.")
             .unwrap_or(if path == "$" { "" } else { path });

@@ -163,7 +163,7 @@ impl ObjectReader {
     }
 
     /// The member that seems to hold the records, if the object last read has no required field.
-    pub(super) fn nested_records(&self, record: &Record) -> Option<String> {
+    pub fn nested_records(&self, record: &Record) -> Option<String> {
         let mut required = self
             .wanted
             .iter()

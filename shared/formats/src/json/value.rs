@@ -9,6 +9,7 @@ use serde_json::value::RawValue;
 
 use super::whole_value;
 use crate::Cell;
+use crate::limits::MAX_NESTING;
 use crate::path::{self, Found};
 
 pub(crate) const TWICE: &str = "appears twice";
@@ -109,6 +110,7 @@ fn embedded(text: &str) -> Option<&str> {
         .starts_with(['{', '['])
         .then(|| whole_value(text).ok())
         .flatten()
+        .filter(|raw| raw.len() < 2 * MAX_NESTING || depth(raw) <= MAX_NESTING)
 }
 
 fn descend<'a>(raw: &str, path: &str, scratch: &'a mut String) -> Result<Cell<'a>, &'static str> {

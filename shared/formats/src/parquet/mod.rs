@@ -2,6 +2,7 @@
 //! and loses nanoseconds and whether a time is in UTC.
 
 mod column;
+mod footer;
 mod shape;
 
 use std::io::{BufReader, Read};
@@ -25,19 +26,9 @@ fn damaged(cause: impl std::fmt::Display) -> Refusal {
 }
 
 pub(crate) fn open(file: SharedFile, wanted: &[Wanted]) -> Result<Opened, Refusal> {
-    let file = SerializedFileReader::new(file).map_err(damaged)?;
-    let metadata = file.metadata();
-    let schema = metadata.file_metadata().schema_descr();
+    let file = footer::read(file)?;
+    let schema = file.metadata().file_metadata().schema_descr();
     check_columns(schema.num_columns())?;
-    let rows_in_groups: i128 = metadata
-        .row_groups()
-        .iter()
-        .map(|group| i128::from(group.num_rows()))
-        .sum();
-    if rows_in_groups != i128::from(metadata.file_metadata().num_rows()) {
-        return Err(damaged("its row groups do not add up to its row count"));
-    }
-
     let fields = schema.root_schema().get_fields();
     let names: Vec<String> = fields.iter().map(|field| field.name().to_owned()).collect();
     let header = Header::new(&names, wanted)?;
@@ -128,13 +119,6 @@ impl ParquetRows {
         self.next_group += 1;
         self.left_in_group = group.metadata().num_rows().try_into().map_err(damaged)?;
         for (index, chunk) in group.metadata().columns().iter().enumerate() {
-            // The crate panics on these.
-            if chunk.dictionary_page_offset().unwrap_or(0) < 0
-                || chunk.data_page_offset() < 0
-                || chunk.compressed_size() < 0
-            {
-                return Err(damaged("a column lies outside the file"));
-            }
             self.columns.push(Column::new(
                 group.get_column_reader(index).map_err(damaged)?,
                 chunk.column_descr(),

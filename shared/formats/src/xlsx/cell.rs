@@ -1,6 +1,6 @@
 //! A spreadsheet's cell as the person who saved it saw it.
 
-use calamine::{DataRef, ExcelDateTime};
+use calamine::{DataRef, ExcelDateTime, Style};
 use jiff::civil::DateTime;
 
 use crate::record::{Cell, Row, append};
@@ -8,7 +8,17 @@ use crate::record::{Cell, Row, append};
 /// A spreadsheet keeps 15 digits. It turns the rest of a longer number, such as an id, into zeros.
 const FIRST_INEXACT_INTEGER: f64 = 1e15;
 
-pub(super) fn push(value: &DataRef<'_>, row: &mut Row, scratch: &mut String) {
+/// The width to which a format such as `000000` pads whole numbers, as people do for ids; or else 0.
+pub(super) fn padding(style: &Style) -> usize {
+    let code = style
+        .number_format
+        .as_ref()
+        .map(|format| &format.format_code);
+    code.filter(|code| code.bytes().all(|byte| byte == b'0'))
+        .map_or(0, |code| code.len().min(255))
+}
+
+pub(super) fn push(value: &DataRef<'_>, padding: usize, row: &mut Row, scratch: &mut String) {
     scratch.clear();
     row.push(match value {
         DataRef::Empty => Cell::Text(""),
@@ -18,6 +28,14 @@ pub(super) fn push(value: &DataRef<'_>, row: &mut Row, scratch: &mut String) {
         DataRef::Int(number) => {
             append(scratch, format_args!("{number}"));
             Cell::Number(scratch)
+        }
+        DataRef::Float(number)
+            if padding > 1
+                && number.fract() == 0.0
+                && (0.0..FIRST_INEXACT_INTEGER).contains(number) =>
+        {
+            append(scratch, format_args!("{:0padding$}", *number as u64));
+            Cell::Text(scratch)
         }
         DataRef::Float(number) => number_cell(*number, scratch),
         DataRef::DateTime(serial) => time_cell(serial, scratch),

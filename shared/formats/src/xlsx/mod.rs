@@ -5,7 +5,7 @@
 mod cell;
 
 use std::collections::VecDeque;
-use std::io::{self, BufReader};
+use std::io::BufReader;
 use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 
 use calamine::{DataRef, Reader as _, SheetType, Xlsx};
@@ -19,7 +19,7 @@ use crate::path::{Found, find};
 use crate::reader::{Opened, Rows};
 use crate::record::{Cell, Record, Row, Value};
 use crate::refusal::listed;
-use crate::source::SharedFile;
+use crate::source::{SharedFile, read_up_to};
 use crate::{InputOptions, Layout, Packing, Refusal, Wanted};
 
 type Workbook = Xlsx<BufReader<SharedFile>>;
@@ -62,15 +62,30 @@ pub(crate) fn open(
 
 /// calamine stops short of each part's end, where its checksum is compared, so all are read once here.
 fn verify(mut parts: Archive) -> Result<(), Refusal> {
+    // Markup can make a character several times as long.
+    const SPAN_BYTES: usize = 4 * MAX_RECORD_BYTES;
+    let mut span = Vec::new();
     while let Some(mut part) = parts.next_member()? {
-        if part.size > MAX_WORKBOOK_PART_BYTES && !part.name.starts_with("xl/worksheets/") {
-            return Err(Refusal::new(format!(
-                "the workbook's `{}` is larger than the limit of {} MiB; save the sheet as CSV",
+        let too_large = |what: &str, limit: u64| {
+            Refusal::new(format!(
+                "{what} `{}` is larger than the limit of {} MiB; save the sheet as CSV",
                 part.name,
-                MAX_WORKBOOK_PART_BYTES >> 20
-            )));
+                limit >> 20
+            ))
+        };
+        // Sheets, pictures and pivot caches lie in deeper folders.
+        let is_held = part.name.matches('/').count() < 2;
+        if is_held && part.size > MAX_WORKBOOK_PART_BYTES {
+            return Err(too_large("the workbook's", MAX_WORKBOOK_PART_BYTES));
         }
-        io::copy(&mut part.stream, &mut io::sink())?;
+        while read_up_to(&mut part.stream, SPAN_BYTES, &mut span)? == SPAN_BYTES {
+            // calamine would gather a text of any length.
+            if part.name.ends_with(".xml") && !span.contains(&b'<') {
+                return Err(too_large("a cell in", MAX_RECORD_BYTES as u64));
+            }
+            span.clear();
+        }
+        span.clear();
     }
     Ok(())
 }
@@ -117,9 +132,10 @@ fn send_rows(
     batches: &SyncSender<Batch>,
 ) -> Result<(), Refusal> {
     let mut cells = workbook.worksheet_cells_reader(name).map_err(damaged)?;
+    let paddings: Vec<usize> = cells.styles().iter().map(cell::padding).collect();
     let (mut batch, mut batch_bytes) = (Vec::new(), 0);
     let (mut row, mut scratch) = (Row::default(), String::new());
-    while let Some(cell) = cells.next_cell().map_err(damaged)? {
+    while let Some((cell, style)) = cells.next_cell_with_style_id().map_err(damaged)? {
         if matches!(cell.get_value(), DataRef::Empty | DataRef::SharedString(""))
             || matches!(cell.get_value(), DataRef::String(text) if text.is_empty())
         {
@@ -151,7 +167,8 @@ fn send_rows(
         }
         check_columns(column + 1)?;
         row.values.resize(column, Value::Text(0..0));
-        cell::push(cell.get_value(), &mut row, &mut scratch);
+        let padding = paddings.get(style).copied().unwrap_or(0);
+        cell::push(cell.get_value(), padding, &mut row, &mut scratch);
         if row.text.len() > MAX_RECORD_BYTES {
             return Err(record_too_large(line, ""));
         }

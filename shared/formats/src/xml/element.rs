@@ -12,6 +12,9 @@ pub(super) struct Element {
     pub name: String,
     pub text: String,
     pub is_nil: bool,
+    pub holds_records: bool,
+    /// It has text of its own, and lies outside every record.
+    pub has_loose_text: bool,
     members: Vec<Member>,
     names: String,
     values: Vec<u8>,
@@ -29,7 +32,7 @@ impl Element {
     pub fn reset(&mut self, name: &str) {
         name.clone_into(&mut self.name);
         self.text.clear();
-        self.is_nil = false;
+        (self.is_nil, self.holds_records, self.has_loose_text) = (false, false, false);
         self.members.clear();
         self.names.clear();
         self.values.clear();

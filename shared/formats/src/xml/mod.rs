@@ -12,7 +12,7 @@ use quick_xml::events::{BytesRef, BytesStart, Event};
 
 use crate::json::ObjectReader;
 use crate::limits::{MAX_RECORD_BYTES, check_nesting, record_too_large};
-use crate::path::same_name;
+use crate::path::{same_name, trim_name};
 use crate::reader::{Opened, Rows};
 use crate::refusal::listed;
 use crate::text::{Text, line_feeds};
@@ -89,7 +89,10 @@ impl Rows for XmlRows {
                     outcome => outcome.map(drop),
                 },
                 Ok(Event::Eof) => return self.tree.finish().map(|()| false),
-                Ok(_) => Ok(()),
+                Ok(_) => {
+                    self.tree.has_prolog = true;
+                    Ok(())
+                }
                 Err(quick_xml::Error::Io(error)) => return Err(Refusal::from_read(&error)),
                 Err(error) => Err(damaged(error)),
             };
@@ -100,6 +103,15 @@ impl Rows for XmlRows {
         let json = str::from_utf8(&self.json).map_err(damaged)?;
         self.objects
             .read(json, self.parser.get_ref().record_line, record)?;
+        if self.tree.path.is_none()
+            && record.fault().is_none()
+            && let Some(path) = self.objects.nested_records(record)
+        {
+            return Err(Refusal::new(format!(
+                "the records seem to be the elements `{}`; set `input.records` to say so",
+                path.replace('.', "/")
+            )));
+        }
         Ok(true)
     }
 }
@@ -120,6 +132,8 @@ struct Tree {
     record_depth: Option<usize>,
     first_record_name: Option<String>,
     names_passed: Vec<String>,
+    /// There is a declaration or a comment, so the file is not empty, and needs a root.
+    has_prolog: bool,
 }
 
 impl Tree {
@@ -132,6 +146,9 @@ impl Tree {
         self.depth += 1;
         if self.record_depth.is_none() && self.starts_record()? {
             self.record_depth = Some(self.depth);
+            if let [.., parent, _] = &mut self.elements[..self.depth] {
+                parent.holds_records = true;
+            }
         }
         let element = &mut self.elements[self.depth - 1];
         for attribute in start.attributes() {
@@ -180,10 +197,12 @@ impl Tree {
     }
 
     fn text(&mut self, text: &str) -> Result<(), Refusal> {
-        if self.record_depth.is_some() {
-            self.elements[self.depth - 1].text.push_str(text);
-        } else if self.depth == 0 && !text.trim_start_matches('\u{feff}').trim().is_empty() {
-            return Err(damaged("there is text outside the root element"));
+        let is_filled = || !trim_name(text).is_empty();
+        match self.elements[..self.depth].last_mut() {
+            Some(element) if self.record_depth.is_some() => element.text.push_str(text),
+            Some(element) => element.has_loose_text |= is_filled(),
+            None if is_filled() => return Err(damaged("there is text outside the root element")),
+            None => {}
         }
         Ok(())
     }
@@ -209,6 +228,15 @@ impl Tree {
                 self.record_depth = None;
             }
             [.., parent, element] if self.record_depth.is_some() => parent.add_child(element)?,
+            // A record that has lost its `<` is such text.
+            [.., element]
+                if element.has_loose_text && (element.holds_records || self.path.is_none()) =>
+            {
+                return Err(damaged(format_args!(
+                    "`{}` has text that is in no record",
+                    element.name
+                )));
+            }
             [] => return Err(damaged("an element is closed that is not open")),
             _ => {}
         }
@@ -219,6 +247,9 @@ impl Tree {
     fn finish(&self) -> Result<(), Refusal> {
         if let Some(element) = self.elements[..self.depth].last() {
             return Err(damaged(format_args!("`{}` is never closed", element.name)));
+        }
+        if self.has_prolog && self.elements.is_empty() {
+            return Err(damaged("it has no root element"));
         }
         match &self.path {
             Some(path) if self.first_record_name.is_none() && !self.names_passed.is_empty() => {

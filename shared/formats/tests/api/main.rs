@@ -1,0 +1,14 @@
+//! The crate through its public interface. One binary, so that it links once.
+
+mod content_hash;
+mod csv;
+mod damage;
+mod json;
+mod limits;
+mod parquet;
+mod properties;
+mod support;
+mod wrappers;
+mod writers;
+mod xlsx;
+mod xml;
