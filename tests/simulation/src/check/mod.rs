@@ -1,0 +1,180 @@
+//! The checker. It reads what a user could read (logs, receipts, responses and the vendors' books)
+//! and the usage that went in. It uses nothing of the engine.
+
+mod books;
+mod logs;
+mod receipts;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+
+use bytes::Bytes;
+use jiff::Timestamp;
+use meterpost_simulator::{Booked, Stats, Violation};
+
+use crate::scenario::Scenario;
+use crate::usage::Upload;
+
+/// How every secret and token of the simulators begins.
+const SECRET_STARTS: [&str; 4] = [
+    "simulated-zuora-secret",
+    "simulated-gotransverse-key",
+    "simulated$sap",
+    "simulated-token",
+];
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Promise {
+    NothingTwice,
+    /// Every record has an outcome, and what the logs call billed is in the books.
+    NothingLost,
+    /// What is in the books, the logs call delivered or in doubt.
+    NothingUnlisted,
+    TotalsBalance,
+    LogsHoldEachOutcomeOnce,
+    ResponsesArrive,
+    LimitsAreKept,
+    DoubtHasCause,
+    SecretsStaySecret,
+    Finishes,
+}
+
+#[derive(Debug, Clone)]
+pub struct Breach {
+    pub promise: Promise,
+    pub detail: String,
+}
+
+impl Breach {
+    pub fn new(promise: Promise, detail: impl Into<String>) -> Self {
+        Self {
+            promise,
+            detail: detail.into(),
+        }
+    }
+}
+
+impl fmt::Display for Breach {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "{:?}: {}", self.promise, self.detail)
+    }
+}
+
+#[derive(Default)]
+struct Breaches(Vec<Breach>);
+
+impl Breaches {
+    fn unless(&mut self, holds: bool, promise: Promise, detail: impl FnOnce() -> String) {
+        if !holds {
+            self.0.push(Breach::new(promise, detail()));
+        }
+    }
+}
+
+pub struct Evidence<'a> {
+    pub scenario: &'a Scenario,
+    pub uploads: &'a [Upload],
+    /// The uploads that must have a receipt.
+    pub acknowledged: BTreeSet<String>,
+    pub objects: &'a BTreeMap<String, Bytes>,
+    pub rewritten: &'a [String],
+    pub responses: &'a [String],
+    /// The ledger and all errors, which are only searched for secrets.
+    pub other_texts: Vec<&'a str>,
+    pub books: Vec<Booked>,
+    pub violations: Vec<Violation>,
+    pub stats: Stats,
+    pub ledger_since: Timestamp,
+    /// All usage has been sent again without faults, so every good record must be billed.
+    pub is_end: bool,
+}
+
+pub struct Verdict {
+    pub doubts: Vec<Doubt>,
+    pub runs: u64,
+}
+
+/// A record in doubt, and what a person finds in the books.
+pub struct Doubt {
+    pub stream: usize,
+    pub run: String,
+    pub marker: String,
+    pub is_billed: bool,
+}
+
+impl Evidence<'_> {
+    pub fn check(&self) -> Result<Verdict, Vec<Breach>> {
+        let mut breaches = Breaches::default();
+        let outcomes = logs::read(self, &mut breaches);
+        let receipts = receipts::check(self, &outcomes, &mut breaches);
+        let doubts = books::check(self, &outcomes, &receipts, &mut breaches);
+        self.check_limits(&mut breaches);
+        self.check_secrets(&mut breaches);
+        breaches.0.sort_by_key(|breach| breach.promise);
+        match breaches.0.is_empty() {
+            true => Ok(Verdict {
+                doubts,
+                runs: receipts.len() as u64,
+            }),
+            false => Err(breaches.0),
+        }
+    }
+
+    fn files(&self, folder: &'static str) -> impl Iterator<Item = (&str, &str)> {
+        let files = self
+            .objects
+            .iter()
+            .filter(move |(key, _)| key.starts_with(folder));
+        files.map(|(key, bytes)| {
+            (
+                key.as_str(),
+                str::from_utf8(bytes).expect("users' files are text"),
+            )
+        })
+    }
+
+    fn check_limits(&self, breaches: &mut Breaches) {
+        for violation in &self.violations {
+            breaches.unless(false, Promise::LimitsAreKept, || format!("{violation:?}"));
+        }
+        let (
+            Stats {
+                zuora,
+                gotransverse,
+                ..
+            },
+            allowed,
+        ) = (&self.stats, self.scenario.concurrency);
+        for peak in [
+            zuora.peak_writes_in_flight,
+            gotransverse.peak_writes_in_flight,
+        ] {
+            breaches.unless(peak <= allowed, Promise::LimitsAreKept, || {
+                format!("{peak} writes were in flight, and `concurrency` is {allowed}")
+            });
+        }
+    }
+
+    fn check_secrets(&self, breaches: &mut Breaches) {
+        let files = ["logs/", "receipts/", "enriched/"]
+            .into_iter()
+            .flat_map(|folder| self.files(folder));
+        let texts = (files.map(|(_, text)| text))
+            .chain(self.other_texts.iter().copied())
+            .chain(self.responses.iter().map(String::as_str));
+        for text in texts.filter(|text| text.contains("simulated")) {
+            let is_clean = SECRET_STARTS.iter().all(|start| !text.contains(start));
+            breaches.unless(is_clean, Promise::SecretsStaySecret, || text.into());
+        }
+    }
+}
+
+/// The hundredths in a decimal.
+fn hundredths(text: &str) -> i64 {
+    let (whole, fraction) = text.split_once('.').unwrap_or((text, ""));
+    let fraction = fraction.trim_end_matches('0');
+    assert!(fraction.len() <= 2, "{text} has more places than any row");
+    format!("{whole}{fraction:0<2}")
+        .parse()
+        .unwrap_or_else(|_| panic!("{text} is no decimal"))
+}

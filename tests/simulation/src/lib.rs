@@ -1,0 +1,94 @@
+//! Runs the real engine and the real vendor clients against the simulators, on virtual time and
+//! with no sockets. One seed decides a [`Scenario`] and everything that then happens in it.
+//!
+//! A history has three acts: usage arrives under faults; the faults stop and every run must
+//! finish; then all usage is sent again, after which every good record must be billed once.
+
+mod check;
+mod configuration;
+mod hosts;
+mod machine;
+mod operator;
+mod scenario;
+mod stores;
+mod story;
+mod usage;
+mod world;
+
+use std::fmt;
+use std::ops::Range;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+pub use check::{Breach, Promise};
+pub use scenario::{Biller, Event, Hazards, Home, Keys, Scenario, Stream};
+pub use usage::{Flaw, Row, Upload};
+pub use world::Counts;
+
+/// What one history left behind.
+#[derive(Debug)]
+pub struct History {
+    pub breaches: Vec<Breach>,
+    pub counts: Counts,
+    /// The bucket's files that are text, then the ledger and the books.
+    pub dump: String,
+}
+
+/// Plays a scenario on this thread. Only with `dump` does the history have one.
+pub fn play(scenario: &Scenario, dump: bool) -> History {
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_time()
+        .start_paused(true)
+        .build()
+        .expect("a runtime without I/O always starts");
+    let played = AssertUnwindSafe(|| runtime.block_on(story::tell(scenario.clone(), dump)));
+    catch_unwind(played).unwrap_or_else(|_| History {
+        breaches: vec![Breach::new(Promise::Finishes, "the simulation panicked")],
+        counts: Counts::default(),
+        dump: String::new(),
+    })
+}
+
+/// What many seeds showed.
+#[derive(Debug, Default)]
+pub struct Campaign {
+    pub counts: Counts,
+    pub failures: Vec<(u64, Vec<Breach>)>,
+}
+
+/// Plays [`Scenario::random`] for each seed, on `threads` threads.
+pub fn campaign(seeds: Range<u64>, threads: usize) -> Campaign {
+    let (next, campaign) = (AtomicU64::new(seeds.start), Mutex::new(Campaign::default()));
+    let work = || {
+        while let Some(seed) = Some(next.fetch_add(1, Relaxed)).filter(|seed| *seed < seeds.end) {
+            let history = play(&Scenario::random(seed), false);
+            let mut campaign = world::lock(&campaign);
+            campaign.counts.merge(&history.counts);
+            if !history.breaches.is_empty() {
+                campaign.failures.push((seed, history.breaches));
+            }
+        }
+    };
+    std::thread::scope(|scope| (0..threads).for_each(|_| drop(scope.spawn(work))));
+    let mut campaign = campaign.into_inner().expect("panics are caught");
+    campaign.failures.sort_by_key(|(seed, _)| *seed);
+    campaign
+}
+
+impl fmt::Display for Campaign {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "{}", self.counts)?;
+        for (seed, breaches) in &self.failures {
+            writeln!(out, "\nseed {seed}: {} breach(es)", breaches.len())?;
+            for breach in breaches.iter().take(3) {
+                writeln!(out, "  {breach}")?;
+            }
+            writeln!(
+                out,
+                "  replay: cargo run --release -p meterpost-simulation -- --replay {seed}"
+            )?;
+        }
+        writeln!(out, "\n{} seed(s) failed", self.failures.len())
+    }
+}

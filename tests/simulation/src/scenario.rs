@@ -1,0 +1,353 @@
+//! What a seed picks: the set-up, the usage, the faults and the tenants' behaviour.
+
+use std::fmt;
+use std::time::Duration;
+
+use fastrand::Rng;
+use meterpost_simulator::alternatives::{UnavailableKey, UniqueKeyFeature};
+use meterpost_simulator::{Alternatives, Faults};
+
+use crate::usage::{Row, Upload, random_uploads};
+
+#[derive(Debug, Clone)]
+pub struct Scenario {
+    pub seed: u64,
+    pub home: Home,
+    pub streams: Vec<Stream>,
+    pub uploads: Vec<Upload>,
+    pub events: Vec<(Duration, Event)>,
+    /// Faults strike for this long.
+    pub span: Duration,
+    pub hazards: Hazards,
+    pub faults: Faults,
+    pub alternatives: Alternatives,
+    pub latency_ms: u64,
+    pub concurrency: usize,
+    pub timeout: Duration,
+    pub settle: Duration,
+    pub function_timeout: Duration,
+    pub custom_marker: bool,
+    /// Someone else has put these into Zuora's books, without markers.
+    pub look_alikes: Vec<Row>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Home {
+    /// Leases, hard deadlines and a queue that repeats and reorders.
+    Stack,
+    /// A file lock, and a person who repeats a killed command.
+    Laptop,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Biller {
+    Usage,
+    ActiveRating,
+    Gotransverse,
+    /// Gotransverse, with `on_existing: overwrite`.
+    Overwriting,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Keys {
+    Fields,
+    Content,
+    Source,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Stream {
+    pub biller: Biller,
+    pub keys: Keys,
+    /// Its records come through a SAP query, which supplies their account.
+    pub enriched: bool,
+    pub sums: bool,
+    pub rounds: bool,
+    pub stops: bool,
+    pub responds: bool,
+    pub retries: u32,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Event {
+    Outage(Duration),
+    RotateSecrets,
+    /// A deploy with another mapping, concurrency and retry policy.
+    Reconfigure,
+    Rename {
+        with_was: bool,
+    },
+    ChangeKey,
+    /// Takes back a rename without `was`, and a changed key.
+    RollBack,
+    /// With the bucket, and with every process.
+    LoseLedger,
+}
+
+/// The chance of each at any call of a store, the ledger or a vendor.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Hazards {
+    /// Before the call, and again after it.
+    pub crash: f64,
+    /// The whole process stands still, often until its deadline.
+    pub stall: f64,
+    pub throttle: f64,
+    /// It succeeds, and reports a failure.
+    pub false_failure: f64,
+    /// For a notification: it comes late, and it comes twice.
+    pub disorder: f64,
+    pub skew_ms: i64,
+    /// A crash at this very point, counting two for each call.
+    pub crash_at: Option<u64>,
+}
+
+impl Stream {
+    pub fn plain(biller: Biller, keys: Keys) -> Self {
+        Self {
+            biller,
+            keys,
+            enriched: false,
+            sums: false,
+            rounds: false,
+            stops: false,
+            responds: false,
+            retries: 12,
+        }
+    }
+
+    fn random(rng: &mut Rng) -> Self {
+        use Biller::*;
+        let billers = [
+            Usage,
+            Usage,
+            Usage,
+            ActiveRating,
+            Gotransverse,
+            Gotransverse,
+            Overwriting,
+        ];
+        let biller = pick(rng, billers);
+        let keys = pick(
+            rng,
+            [Keys::Fields, Keys::Fields, Keys::Content, Keys::Source],
+        );
+        Self {
+            biller,
+            keys: if biller == Overwriting {
+                Keys::Fields
+            } else {
+                keys
+            },
+            enriched: one_in(rng, 6),
+            sums: biller != Overwriting && one_in(rng, 5),
+            rounds: one_in(rng, 4),
+            stops: one_in(rng, 8),
+            responds: one_in(rng, 4),
+            retries: pick(rng, [0, 2, 12, 12]),
+        }
+    }
+
+    pub fn vendor(&self) -> &'static str {
+        match self.biller {
+            Biller::Usage | Biller::ActiveRating => "zuora",
+            Biller::Gotransverse | Biller::Overwriting => "gotransverse",
+        }
+    }
+
+    /// The vendor whose function takes its files.
+    pub fn first_vendor(&self) -> &'static str {
+        if self.enriched { "sap" } else { self.vendor() }
+    }
+}
+
+impl Scenario {
+    /// One file of so many rows, default settings, and nothing that goes wrong.
+    pub fn calm(seed: u64, stream: Stream, rows: u32) -> Self {
+        let rows = (0..rows).map(|number| Row::numbered(0, number)).collect();
+        Self {
+            seed,
+            home: Home::Stack,
+            streams: vec![stream],
+            uploads: vec![Upload::file("usage", 0, rows, Duration::ZERO)],
+            events: Vec::new(),
+            span: Duration::from_secs(600),
+            hazards: Hazards::default(),
+            faults: Faults::default(),
+            alternatives: Alternatives::default(),
+            latency_ms: 200,
+            concurrency: 10,
+            timeout: Duration::from_secs(125),
+            settle: Duration::from_secs(180),
+            function_timeout: Duration::from_secs(900),
+            custom_marker: false,
+            look_alikes: Vec::new(),
+        }
+    }
+
+    pub fn random(seed: u64) -> Self {
+        let rng = &mut Rng::with_seed(seed.wrapping_mul(0x9e37_79b9_7f4a_7c15));
+        let home = pick(rng, [Home::Stack, Home::Stack, Home::Laptop]);
+        let span = Duration::from_secs(pick(rng, [120, 600, 2400]));
+        let streams: Vec<_> = (0..pick(rng, [1, 1, 2]))
+            .map(|_| Stream::random(rng))
+            .collect();
+        let uploads: Vec<_> = (streams.iter().enumerate())
+            .flat_map(|stream| random_uploads(rng, stream, home, span))
+            .collect();
+        // A slow request, the vendor's lag and two clocks' skew together stay below `settle`.
+        let (timeout_s, slow_s, lag_s, settle_s, function_timeout_s) = pick(
+            rng,
+            [
+                (125, 130, 30, 180, 900),
+                (10, 15, 25, 60, 90),
+                (10, 15, 25, 60, 90),
+            ],
+        );
+        let mut alternatives = Alternatives::random(rng.u64(..), Duration::from_secs(lag_s));
+        let custom_marker = one_in(rng, 4);
+        if custom_marker && rng.bool() {
+            alternatives.tenant.unique_key = UniqueKeyFeature::Missing;
+        } else if !custom_marker && one_in(rng, 12) {
+            alternatives.tenant.unique_key = UniqueKeyFeature::Missing;
+            alternatives.zuora.unavailable_key = UnavailableKey::Dropped;
+        }
+        let look_alikes = (uploads.iter())
+            .filter(|upload| {
+                let stream = streams[upload.stream];
+                stream.biller == Biller::Usage && !stream.sums && !stream.rounds
+            })
+            .filter_map(|upload| upload.rows.first().filter(|row| row.flaw.is_none()))
+            .filter(|_| one_in(rng, 6))
+            .copied()
+            .collect();
+        let mut scenario = Self {
+            seed,
+            home,
+            events: Vec::new(),
+            span,
+            hazards: Hazards {
+                crash: pick(rng, [0.0, 0.001, 0.005, 0.02]),
+                stall: pick(rng, [0.0, 0.0, 0.003]),
+                throttle: pick(rng, [0.0, 0.01, 0.08]),
+                false_failure: pick(rng, [0.0, 0.01, 0.08]),
+                disorder: pick(rng, [0.0, 0.4]),
+                skew_ms: pick(rng, [0, 5000]),
+                crash_at: None,
+            },
+            faults: random_faults(rng, slow_s),
+            alternatives,
+            latency_ms: pick(rng, [10, 200, 2000]),
+            concurrency: pick(rng, [1, 3, 10]),
+            timeout: Duration::from_secs(timeout_s),
+            settle: Duration::from_secs(settle_s),
+            function_timeout: Duration::from_secs(function_timeout_s),
+            custom_marker,
+            look_alikes,
+            streams,
+            uploads,
+        };
+        scenario.add_events(rng);
+        scenario
+    }
+
+    fn add_events(&mut self, rng: &mut Rng) {
+        // Most strike while an upload is on its way.
+        let soon = |rng: &mut Rng| {
+            let upload = self.uploads[rng.usize(..self.uploads.len())].at;
+            let wait_ms = pick(rng, [300, 5_000, 200_000]);
+            upload + Duration::from_millis(rng.u64(..wait_ms))
+        };
+        let outage = Duration::from_secs(pick(rng, [20, 20, 600, 600, 5400, 26 * 3600]));
+        let mut events = Vec::new();
+        for (odds, event) in [
+            (6, Event::Outage(outage)),
+            (6, Event::RotateSecrets),
+            (6, Event::Reconfigure),
+        ] {
+            if one_in(rng, odds) {
+                events.push((soon(rng), event));
+            }
+        }
+        // No ledger and no search by time: nothing could tell a new sum from one with other members.
+        let survives_loss = !self.drops_markers()
+            && (self.streams.iter()).all(|stream| !stream.sums || stream.vendor() == "zuora");
+        let at = soon(rng);
+        match rng.u32(..16) {
+            0 => events.push((at, Event::Rename { with_was: true })),
+            1 => events.push((at, Event::Rename { with_was: false })),
+            2 => events.push((at, Event::ChangeKey)),
+            3 if survives_loss => events.push((at, Event::LoseLedger)),
+            _ => {}
+        }
+        if rng.bool() {
+            events.push((soon(rng), Event::RollBack));
+        }
+        self.events = events;
+    }
+
+    /// The tenant takes `UniqueKey` and stores nothing of it.
+    pub fn drops_markers(&self) -> bool {
+        !self.custom_marker && self.alternatives.tenant.unique_key == UniqueKeyFeature::Missing
+    }
+}
+
+/// Some kinds of fault and not others, as a few together reach states that all together do not.
+fn random_faults(rng: &mut Rng, slow_s: u64) -> Faults {
+    let level = pick(rng, [0.0, 0.01, 0.04, 0.12]);
+    let mut chance = || if one_in(rng, 3) { level } else { 0.0 };
+    Faults {
+        refused: chance(),
+        lost_request: chance(),
+        lost_reply: chance(),
+        error_stored: chance(),
+        error_unstored: chance(),
+        error_partly_stored: chance(),
+        gateway_html: chance(),
+        unreadable: chance(),
+        slow: chance(),
+        throttled: chance(),
+        throttled_without_retry_after: chance(),
+        passing_rows: chance(),
+        unclear_rows: chance(),
+        expire_token: chance(),
+        spent_quota: chance() / 4.0,
+        redirect: chance() / 4.0,
+        huge: chance(),
+        slow_ms: slow_s * 1000,
+        redirect_to: Some("https://elsewhere.test/".into()),
+        huge_bytes: 40_000,
+        quota_reset_s: pick(rng, [30, 400]),
+        on_reads: rng.bool(),
+        on_tokens: rng.bool(),
+        ..Faults::default()
+    }
+}
+
+fn pick<T: Copy, const N: usize>(rng: &mut Rng, choices: [T; N]) -> T {
+    choices[rng.usize(..N)]
+}
+
+fn one_in(rng: &mut Rng, odds: u32) -> bool {
+    rng.u32(..odds) == 0
+}
+
+impl fmt::Display for Scenario {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        writeln!(
+            out,
+            "{:?}",
+            Self {
+                uploads: Vec::new(),
+                ..self.clone()
+            }
+        )?;
+        for upload in &self.uploads {
+            let bare = Upload {
+                rows: Vec::new(),
+                ..upload.clone()
+            };
+            writeln!(out, "{} rows in {bare:?}", upload.rows.len())?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,118 @@
+//! What outlives every process: the bucket, the ledger and the queue of responses.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Bound;
+
+use bytes::Bytes;
+use meterpost_engine::ports::{Action, Change, Document, Expect};
+
+/// DynamoDB's.
+const TRANSACTION_ITEMS_MAX: usize = 100;
+const ITEM_BYTES_MAX: usize = 400_000;
+
+#[derive(Default)]
+pub struct Stores {
+    pub objects: BTreeMap<String, Bytes>,
+    /// Logs that were written twice, with different bytes.
+    pub rewritten: Vec<String>,
+    pub ledger: BTreeMap<String, BTreeMap<String, Document>>,
+    pub responses: Vec<String>,
+}
+
+impl Stores {
+    pub fn put(&mut self, key: String, bytes: Bytes) {
+        let before = self.objects.insert(key.clone(), bytes.clone());
+        if key.starts_with("logs/") && before.is_some_and(|before| before != bytes) {
+            self.rewritten.push(key);
+        }
+    }
+
+    pub fn list(&self, prefix: &str) -> Vec<String> {
+        let keys = self
+            .objects
+            .range::<str, _>((Bound::Included(prefix), Bound::Unbounded));
+        keys.map(|(key, _)| key.clone())
+            .take_while(|key| key.starts_with(prefix))
+            .collect()
+    }
+
+    pub fn get(&self, partition: &str, id: &str) -> Option<&Document> {
+        self.ledger.get(partition)?.get(id)
+    }
+
+    pub fn scan(
+        &self,
+        partition: &str,
+        after: Option<&str>,
+        descending: bool,
+        limit: usize,
+    ) -> Vec<Document> {
+        let Some(documents) = self.ledger.get(partition) else {
+            return Vec::new();
+        };
+        let start = after.map_or(Bound::Unbounded, Bound::Excluded);
+        let copy = |(_, document): (_, &Document)| document.clone();
+        if descending {
+            documents
+                .range::<str, _>((Bound::Unbounded, start))
+                .rev()
+                .take(limit)
+                .map(copy)
+                .collect()
+        } else {
+            documents
+                .range::<str, _>((start, Bound::Unbounded))
+                .take(limit)
+                .map(copy)
+                .collect()
+        }
+    }
+
+    pub fn commit(&mut self, changes: Vec<Change>) -> bool {
+        let items: BTreeSet<_> = changes
+            .iter()
+            .map(|change| (&change.partition, &change.id))
+            .collect();
+        assert!(
+            items.len() == changes.len() && items.len() <= TRANSACTION_ITEMS_MAX,
+            "DynamoDB would refuse this transaction"
+        );
+        let holds = |change: &Change| {
+            let revision = self
+                .get(&change.partition, &change.id)
+                .map(|stored| stored.revision);
+            match change.expect {
+                Expect::Anything => true,
+                Expect::Absent => revision.is_none(),
+                Expect::Revision(expected) => revision == Some(expected),
+            }
+        };
+        if !changes.iter().all(holds) {
+            return false;
+        }
+        for Change {
+            partition,
+            id,
+            action,
+            ..
+        } in changes
+        {
+            let documents = self.ledger.entry(partition).or_default();
+            match action {
+                Action::Put { revision, body } => {
+                    assert!(body.len() < ITEM_BYTES_MAX, "DynamoDB would refuse {id}");
+                    documents.insert(id.clone(), Document { id, revision, body })
+                }
+                Action::Delete => documents.remove(&id),
+            };
+        }
+        true
+    }
+
+    /// Whether a vendor's open work has a document of one of these kinds.
+    pub fn has_open(&self, vendor: &str, kinds: &[&str]) -> bool {
+        let documents = self.ledger.get(&format!("open/{vendor}"));
+        let mut ids = documents.into_iter().flat_map(BTreeMap::keys);
+        ids.any(|id| kinds.iter().any(|kind| id.starts_with(kind)))
+    }
+}

@@ -1,0 +1,291 @@
+//! The three acts of a history.
+
+use std::fmt::Write;
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use meterpost_simulator::{Api, NewRecord};
+use tokio::time::{Instant, sleep, sleep_until};
+
+use crate::check::{Breach, Evidence, Promise, Verdict};
+use crate::configuration::Edition;
+use crate::scenario::{Event, Scenario};
+use crate::usage::Upload;
+use crate::world::World;
+use crate::{History, hosts, operator};
+
+/// With no faults, all open work must end within this time.
+const PATIENCE: Duration = Duration::from_secs(6 * 3600);
+
+struct Story {
+    world: Arc<World>,
+    uploads: Vec<Upload>,
+    /// What the books hold from before this time, no log knows of.
+    ledger_since: Timestamp,
+}
+
+enum Step {
+    Upload(usize),
+    Event(Event),
+    EndOutage,
+}
+
+pub async fn tell(scenario: Scenario, dump: bool) -> History {
+    let mut story = Story {
+        uploads: scenario.uploads.clone(),
+        world: World::new(scenario),
+        ledger_since: Timestamp::MIN,
+    };
+    let breaches = story.play().await.err().unwrap_or_default();
+    let stats = story.world.vendors.stats();
+    let mut counts = story.world.state().counts.clone();
+    counts.add("histories", 1);
+    counts.add("crash points", story.world.state().crash_points);
+    counts.add(
+        "vendor faults",
+        stats.zuora.faults + stats.gotransverse.faults + stats.sap.faults,
+    );
+    counts.add(
+        "entries in the vendors' books",
+        story.world.vendors.books().len() as u64,
+    );
+    let dump = if dump { story.dump() } else { String::new() };
+    History {
+        breaches,
+        counts,
+        dump,
+    }
+}
+
+impl Story {
+    async fn play(&mut self) -> Result<(), Vec<Breach>> {
+        let world = self.world.clone();
+        for row in &world.scenario.look_alikes {
+            let record = NewRecord::new(
+                Api::Usage,
+                &row.account(),
+                row.unit,
+                &row.quantity(),
+                row.time(),
+            );
+            world
+                .vendors
+                .add(record)
+                .expect("a row is fit for the books");
+        }
+        world.spawn(hosts::schedule(world.clone()));
+        self.endure_faults().await;
+
+        world.calm_down();
+        self.finish_open_work().await?;
+        let doubts = self.check(false)?.doubts;
+        world
+            .state()
+            .counts
+            .add("records in doubt", doubts.len() as u64);
+        for billed in [true, false].into_iter().filter(|_| !doubts.is_empty()) {
+            operator::resolve(&world, &doubts, billed).await;
+            self.finish_open_work().await?;
+        }
+
+        self.send_everything_again();
+        self.finish_open_work().await?;
+        let verdict = self.check(true)?;
+        world.state().counts.add("runs", verdict.runs);
+        Ok(())
+    }
+
+    async fn endure_faults(&mut self) {
+        let world = self.world.clone();
+        let uploads = self.uploads.iter().enumerate();
+        let mut steps: Vec<_> = uploads
+            .map(|(index, upload)| (upload.at, Step::Upload(index)))
+            .collect();
+        for &(at, event) in &world.scenario.events {
+            steps.push((at, Step::Event(event)));
+            if let Event::Outage(length) = event {
+                steps.push((at + length, Step::EndOutage));
+            }
+        }
+        steps.sort_by_key(|(at, _)| *at);
+        for (at, step) in steps {
+            sleep_until(world.started + at).await;
+            match step {
+                Step::Upload(index) => hosts::announce(&world, self.uploads[index].clone()),
+                Step::Event(event) => self.suffer(event),
+                Step::EndOutage => self.set_outage(false),
+            }
+        }
+        sleep_until(world.started + world.scenario.span).await;
+    }
+
+    fn set_outage(&self, outage: bool) {
+        self.world.vendors.set_outage(outage);
+        self.world.state().outage = outage;
+    }
+
+    fn suffer(&mut self, event: Event) {
+        let world = self.world.clone();
+        let edition = world.state().edition;
+        let (name, edition) = match event {
+            Event::Outage(length) => {
+                self.set_outage(true);
+                let is_long = length > Duration::from_secs(24 * 3600);
+                (
+                    if is_long {
+                        "outages of over a day"
+                    } else {
+                        "outages"
+                    },
+                    edition,
+                )
+            }
+            Event::RotateSecrets => {
+                world.vendors.rotate_secrets();
+                ("secrets rotated", edition)
+            }
+            Event::Reconfigure => (
+                "configurations changed",
+                Edition {
+                    reconfigured: true,
+                    ..edition
+                },
+            ),
+            Event::Rename { with_was } => (
+                "streams renamed",
+                Edition {
+                    renamed: true,
+                    with_was,
+                    ..edition
+                },
+            ),
+            Event::ChangeKey => (
+                "keys changed",
+                Edition {
+                    changed_key: true,
+                    ..edition
+                },
+            ),
+            Event::RollBack => (
+                "roll-backs",
+                Edition {
+                    renamed: edition.with_was,
+                    changed_key: false,
+                    ..edition
+                },
+            ),
+            Event::LoseLedger => {
+                // It takes a person longer than `settle` to notice, and to start again.
+                let pause = world.scenario.settle + world.scenario.timeout;
+                self.ledger_since = world.vendors.now() + pause;
+                let mut state = world.state();
+                (state.stores, state.warm, state.acknowledged) = Default::default();
+                (state.era, state.halted_until) = (state.era + 1, Some(Instant::now() + pause));
+                ("ledgers lost", edition)
+            }
+        };
+        let mut state = world.state();
+        state.counts.add(name, 1);
+        state.edition = edition;
+    }
+
+    /// Then waits `settle`, so that whatever was still on its way is in the books.
+    async fn finish_open_work(&self) -> Result<(), Vec<Breach>> {
+        let (world, started) = (&self.world, Instant::now());
+        loop {
+            let is_open = |vendor| {
+                world
+                    .state()
+                    .stores
+                    .has_open(vendor, &["run/", "handover/"])
+            };
+            let is_busy =
+                world.vendor_names().into_iter().any(is_open) || world.state().unacknowledged > 0;
+            if world.state().panics > 0 {
+                return Err(vec![Breach::new(Promise::Finishes, "a process panicked")]);
+            } else if !is_busy {
+                sleep(world.scenario.settle).await;
+                return Ok(());
+            } else if started.elapsed() > PATIENCE {
+                let detail = format!("work is still open {PATIENCE:?} after the last fault");
+                return Err(vec![Breach::new(Promise::Finishes, detail)]);
+            }
+            operator::resume_stopped_streams(world).await;
+            sleep(Duration::from_secs(20)).await;
+        }
+    }
+
+    fn send_everything_again(&mut self) {
+        for upload in &self.world.scenario.uploads {
+            let name = format!("again-{}", upload.name);
+            let again = Upload {
+                place: name.clone(),
+                name,
+                deleted_after: None,
+                ..upload.clone()
+            };
+            self.uploads.push(again.clone());
+            hosts::announce(&self.world, again);
+        }
+    }
+
+    fn check(&self, is_end: bool) -> Result<Verdict, Vec<Breach>> {
+        let (state, vendors) = (self.world.state(), &self.world.vendors);
+        Evidence {
+            scenario: &self.world.scenario,
+            uploads: &self.uploads,
+            acknowledged: &state.acknowledged - &state.answered_by_another,
+            objects: &state.stores.objects,
+            rewritten: &state.stores.rewritten,
+            responses: &state.stores.responses,
+            other_texts: (state
+                .stores
+                .ledger
+                .values()
+                .flat_map(|documents| documents.values()))
+            .map(|document| document.body.as_str())
+            .chain(state.errors.iter().map(String::as_str))
+            .collect(),
+            books: vendors.books(),
+            violations: vendors.violations(),
+            stats: vendors.stats(),
+            ledger_since: self.ledger_since,
+            is_end,
+        }
+        .check()
+    }
+
+    fn dump(&self) -> String {
+        let (state, mut dump) = (self.world.state(), String::new());
+        let mut line =
+            |text: std::fmt::Arguments<'_>| writeln!(dump, "{text}").expect("text grows");
+        for (key, bytes) in &state.stores.objects {
+            let text = str::from_utf8(bytes).ok().filter(|_| key.contains(".json"));
+            line(format_args!(
+                "FILE {key}\n{}",
+                text.unwrap_or_default().trim_end()
+            ));
+        }
+        for (partition, documents) in &state.stores.ledger {
+            for document in documents.values() {
+                line(format_args!(
+                    "LEDGER {partition} {} {}",
+                    document.id, document.body
+                ));
+            }
+        }
+        for booked in self.world.vendors.books() {
+            let voided = if booked.voided { " voided" } else { "" };
+            line(format_args!(
+                "BOOKS {} {}{voided} {}",
+                booked.stored_at, booked.id, booked.json
+            ));
+        }
+        state
+            .errors
+            .iter()
+            .for_each(|error| line(format_args!("ERROR {error}")));
+        dump
+    }
+}
