@@ -186,6 +186,19 @@ impl Markers {
         out.push_str(faster_hex::hex_encode(&key.0, &mut [0; 32]).expect("two digits a byte"));
     }
 
+    /// Whether a marker has the form of these, whichever stream it is from.
+    pub fn is_any_streams(marker: &str) -> bool {
+        let marker = marker.to_ascii_lowercase();
+        let parts = marker
+            .strip_prefix("mp")
+            .and_then(|rest| rest.split_once('-'));
+        parts.is_some_and(|(stream, key)| {
+            stream.len() == 8
+                && stream.bytes().all(|digit| digit.is_ascii_hexdigit())
+                && key.parse::<Key>().is_ok()
+        })
+    }
+
     /// The key in a marker, if the marker is one of this stream's.
     pub fn read(&self, marker: &str) -> Option<Key> {
         marker

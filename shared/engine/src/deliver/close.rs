@@ -20,9 +20,6 @@ use crate::stored::{Numbers, Slot, damaged_work_file, from_work_file, to_work_fi
 use crate::vendor::Shape;
 use crate::{Key, Result, RunId};
 
-/// A source's billed rows stand in its document up to this size.
-const INLINE_BILLED_BYTES: usize = 32 << 10;
-
 struct Closing {
     loaded: Arc<Loaded>,
     /// The rows that were sent, or were to be, and are certainly not billed.
@@ -101,7 +98,7 @@ impl Holder<'_> {
             .store(
                 format!("sources/{:016x}", engine.random()),
                 to_work_file(&billed),
-                INLINE_BILLED_BYTES,
+                SourceState::INLINE_BYTES_MAX,
             )
             .await?;
         let mut changes = vec![slot.put(

@@ -218,6 +218,7 @@ impl<'a> Lines<'a> {
     fn write_record(&mut self, event: &Event, settled: &Settled<'_>, record: &mut Object<'_>) {
         let (loaded, row) = (self.window.loaded, settled.row);
         self.write_place(row, record);
+        record.number("ordinal", row.ordinal);
         if let Some(item) = settled.item {
             record.number("item", item);
             let marker = self.window.marker(event.entries[item]);
@@ -238,7 +239,6 @@ impl<'a> Lines<'a> {
         }
         record.text_if_any("reason", settled.reason);
         if Log::of(settled.outcome) == Log::Error {
-            record.number("ordinal", row.ordinal);
             // A query has no key of its own to keep.
             if loaded.rules.shape != Shape::Queries {
                 record.value("identity", &loaded.key(row));

@@ -16,7 +16,7 @@ use crate::vendor::{Listing, Trouble, Usage};
 use crate::{Key, Result};
 
 /// The mapping rejects usage that is further ahead than two days.
-const FUTURE_MAX: Duration = Duration::from_secs(3 * 24 * 3600);
+pub const FUTURE_MAX: Duration = Duration::from_secs(3 * 24 * 3600);
 /// Usage this recent is live, and the survey then covers all that is to come.
 const LIVE: Duration = Duration::from_secs(2 * 24 * 3600);
 

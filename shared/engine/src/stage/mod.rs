@@ -334,7 +334,7 @@ impl Engine {
 
     /// One attempt only, and the files stay after an error: the commit may have happened, and a
     /// repeat could bring back a run that has since been delivered.
-    async fn commit_run(&self, run: &Run, claim: Option<Change>) -> Result<bool> {
+    pub(crate) async fn commit_run(&self, run: &Run, claim: Option<Change>) -> Result<bool> {
         let slot = if run.phase == Phase::Closed {
             Run::history_slot(run.id)
         } else {
@@ -358,7 +358,7 @@ impl Engine {
     }
 }
 
-fn id_taken(run: &Run) -> Error {
+pub(crate) fn id_taken(run: &Run) -> Error {
     Error::store(
         "commit the run",
         format_args!("its id {} is taken; try again", run.id),

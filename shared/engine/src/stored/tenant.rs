@@ -90,6 +90,9 @@ pub struct SourceState {
 }
 
 impl SourceState {
+    /// The billed rows stand in the document up to this size.
+    pub const INLINE_BYTES_MAX: usize = 32 << 10;
+
     /// `stem` is any key of the file's rows, with the number 0.
     pub fn slot(tenant: Key, stem: Key) -> Slot {
         Slot {
