@@ -25,3 +25,12 @@ pub(crate) fn command_key(vendor: &str, stream: &str, path: &Path, file_name: &s
 pub(crate) fn version_id(bucket: &str, key: &str, version: &str) -> String {
     format!("version {version} of s3://{bucket}/{key}")
 }
+
+/// A file's name as receipts show it, if it is in this stream's inbox.
+pub(crate) fn name_within<'a>(vendor: &str, stream: &str, key: &'a str) -> Option<&'a str> {
+    let name = key.strip_prefix(&stream_folder(vendor, stream))?;
+    let uploaded = name
+        .strip_prefix(COMMAND_FOLDER)
+        .and_then(|rest| rest.split_once('/'));
+    Some(uploaded.map_or(name, |(_, name)| name))
+}

@@ -1,11 +1,14 @@
 //! The engine's ports on AWS, and the Lambda entry point.
 //!
 //! [`Aws`] reaches an account, and [`Stack`] finds one deployment in it. Adapters hold no rules.
+//! [`run`] is all of a function but its vendor.
 
 mod account;
 mod bucket;
 mod failure;
+mod function;
 mod inbox;
+mod layer;
 mod ledger;
 mod log_places;
 mod outbox;
@@ -14,4 +17,6 @@ mod stack;
 mod upload;
 
 pub use account::Aws;
+pub use function::run;
+pub use layer::write_layer;
 pub use stack::Stack;

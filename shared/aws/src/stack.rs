@@ -32,9 +32,12 @@ pub struct Stack {
 
 /// The event that asks a function to deliver what is due.
 #[derive(Debug, Default, Clone, Copy, Serialize, Deserialize)]
+#[serde(default)]
 pub(crate) struct Wake {
     /// How many deliveries in a row have each woken the next.
     pub hops: u8,
+    /// A person asks, so paused connections are tried at once.
+    pub probe: bool,
 }
 
 impl Stack {
@@ -157,7 +160,14 @@ impl Stack {
 
     /// Asks a vendor's function to deliver what is due, and does not wait for it.
     pub async fn wake(&self, vendor: &str) -> Result<()> {
-        self.send_wake(vendor, Wake::default()).await
+        self.send_wake(
+            vendor,
+            Wake {
+                hops: 0,
+                probe: true,
+            },
+        )
+        .await
     }
 
     pub(crate) async fn send_wake(&self, vendor: &str, wake: Wake) -> Result<()> {

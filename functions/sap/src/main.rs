@@ -1,0 +1,9 @@
+use std::process::ExitCode;
+use std::sync::Arc;
+
+use meterpost_http::HttpTransport;
+use meterpost_sap::Sap;
+
+fn main() -> ExitCode {
+    meterpost_aws::run(&Sap, Arc::new(HttpTransport::new()))
+}

@@ -1,0 +1,54 @@
+//! A custom resource: a deploy asks each function whether it can work, and rolls back if not.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow};
+use bytes::Bytes;
+use meterpost_engine::ports::Transport;
+use serde::Deserialize;
+
+const ATTEMPTS: u32 = 3;
+const TIMEOUT: Duration = Duration::from_secs(10);
+/// CloudFormation takes 4,096 bytes in all, and JSON may double a text's length.
+const REASON_BYTES_MAX: usize = 1500;
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct DeployCheck {
+    request_type: String,
+    #[serde(rename = "ResponseURL")]
+    response_url: String,
+    stack_id: String,
+    request_id: String,
+    logical_resource_id: String,
+}
+
+impl DeployCheck {
+    pub async fn answer(&self, fault: Option<&str>, transport: &dyn Transport) -> Result<()> {
+        // A broken configuration must not keep its stack from being deleted.
+        let fault = fault.filter(|_| self.request_type != "Delete");
+        let reason = fault.unwrap_or_default();
+        let body = serde_json::json!({
+            "Status": if fault.is_some() { "FAILED" } else { "SUCCESS" },
+            "Reason": reason[..reason.floor_char_boundary(REASON_BYTES_MAX)],
+            "PhysicalResourceId": self.logical_resource_id,
+            "StackId": self.stack_id,
+            "RequestId": self.request_id,
+            "LogicalResourceId": self.logical_resource_id,
+        });
+        let request = http::Request::put(&self.response_url).body(Bytes::from(body.to_string()))?;
+        let mut attempt = 1;
+        loop {
+            let failure = match transport.exchange(request.clone(), TIMEOUT).await {
+                Ok(reply) if reply.status().is_success() => return Ok(()),
+                Ok(reply) => anyhow!("HTTP {}", reply.status()),
+                Err(error) => error.into(),
+            };
+            if attempt == ATTEMPTS {
+                return Err(failure).context("cannot answer CloudFormation");
+            }
+            tokio::time::sleep(Duration::from_secs(1)).await;
+            attempt += 1;
+        }
+    }
+}
