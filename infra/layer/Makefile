@@ -1,0 +1,5 @@
+# `sam build` runs this in a copy of this folder, so paths start from where `sam` was called.
+METERPOST_CONFIG ?= infra/meterpost.yaml
+
+build-Configuration:
+	cd "$(PWD)" && meterpost --config "$(METERPOST_CONFIG)" layer "$(ARTIFACTS_DIR)"
