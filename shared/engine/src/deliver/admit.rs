@@ -258,9 +258,6 @@ impl Holder<'_> {
                 .await?;
             *verdicts.duplicate |= (&*loaded.notes.sendable | &*loaded.notes.rejected) & billed.0;
         }
-        if matches!(run.origin, Origin::Replay(_)) {
-            return Ok(None);
-        }
         let delivered = SourceState::name_slot(tenant, &run.plan.first_name, run.source.place)
             .get::<Key>(ledger)
             .await?;
@@ -271,7 +268,9 @@ impl Holder<'_> {
                 run.source.name
             )));
         }
-        Ok(loaded.too_many_rejected(verdicts))
+        // A replay is all errors, and no corrected file can follow from refusing it.
+        let is_replay = matches!(run.origin, Origin::Replay(_));
+        Ok(loaded.too_many_rejected(verdicts).filter(|_| !is_replay))
     }
 }
 

@@ -14,7 +14,7 @@ use super::publish::{RESPONSE_FILES, handover_folder, unbilled_files};
 use crate::keys::{Entry, Input, Kind, Table, merge_into_index};
 use crate::ports::{Change, Expect, Outgoing};
 use crate::stored::open::{self, Handover};
-use crate::stored::run::{Origin, Phase, Run, Target, Work};
+use crate::stored::run::{Phase, Run, Target, Work};
 use crate::stored::tenant::SourceState;
 use crate::stored::{Numbers, Slot, damaged_work_file, from_work_file, to_work_file};
 use crate::vendor::Shape;
@@ -109,10 +109,8 @@ impl Holder<'_> {
                 billed,
             },
         )];
-        if !matches!(run.origin, Origin::Replay(_)) {
-            let slot = SourceState::name_slot(tenant, &run.plan.first_name, run.source.place);
-            changes.push(slot.put(Expect::Anything, engine.random(), &run.source.hash));
-        }
+        let slot = SourceState::name_slot(tenant, &run.plan.first_name, run.source.place);
+        changes.push(slot.put(Expect::Anything, engine.random(), &run.source.hash));
         Ok(changes)
     }
 
