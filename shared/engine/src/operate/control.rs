@@ -1,5 +1,6 @@
 //! A person's orders. Each changes the ledger, and the next delivery acts on it.
 
+use super::history::no_run;
 use crate::deliver::DOUBT_FILES;
 use crate::ports::Expect;
 use crate::stored::Numbers;
@@ -25,10 +26,7 @@ impl Engine {
 
     /// Opens a closed run again, to settle its records in doubt. Nothing of it is sent.
     pub async fn resolve(&self, id: RunId, resolution: Resolution) -> Result<Receipt> {
-        let (slot, stored) = self
-            .find_run(id)
-            .await?
-            .ok_or_else(|| Error::WrongCall(format!("there is no run {id}")))?;
+        let (slot, stored) = self.find_run(id).await?.ok_or_else(|| no_run(id))?;
         let mut run = stored.data.clone();
         if run.phase != Phase::Closed {
             return Err(Error::WrongCall(format!(

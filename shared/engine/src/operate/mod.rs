@@ -1,8 +1,36 @@
 //! What people do with runs: watch them, fix them and prove them.
 
+mod adopt;
+mod books;
+mod causes;
 mod control;
+mod doubts;
+mod errors;
+mod figures;
+mod fixes;
+mod history;
+mod logs;
+mod members;
+mod pile;
 mod preview;
+mod reconcile;
+mod replay;
+mod sheet;
 mod status;
+mod trace;
 
+pub use adopt::Adoption;
+pub use books::Coverage;
+pub use causes::{Cause, Causes};
+pub use doubts::Doubt;
+pub use errors::{Errors, Unbilled};
+pub use figures::{Figures, Latency, StreamFigures, UnitUsage};
+pub use fixes::Fixed;
+pub use pile::InOrder;
 pub use preview::{Preview, Previewed};
+pub use reconcile::{
+    AccountTotal, Difference, DifferenceKind, Period, Reconciliation, Summary, write_totals,
+};
+pub use replay::Replay;
 pub use status::{Obstacle, Overview, Standing, Standings, WaitingHandover};
+pub use trace::{Sought, Step, Trace, Traced};

@@ -1,0 +1,262 @@
+//! Rebuilds a stream's keys from the markers in the vendor's books.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use jiff::civil::Date;
+use meterpost_core::KeyKind;
+use serde::Serialize;
+
+use super::books::{Books, Coverage};
+use super::pile::{InOrder, Pile};
+use crate::deliver::guard::vet;
+use crate::deliver::survey::FUTURE_MAX;
+use crate::deliver::tenure::Tenure;
+use crate::keys::{Entry, Input, Kind, TableWriter, merge_into_index};
+use crate::ports::Expect;
+use crate::stored::open::Open;
+use crate::stored::run::{Origin, Run, Source, Span};
+use crate::stored::tenant::SourceState;
+use crate::stored::{Numbers, to_work_file};
+use crate::vendor::Usage;
+use crate::{Engine, Error, Key, Markers, Result};
+
+const KEYS_PER_LOOK_UP: usize = 65_536;
+const LEASE: Duration = Duration::from_secs(10 * 60);
+/// A function holds a lease for 15 minutes at most.
+const LEASE_PATIENCE: Duration = Duration::from_secs(20 * 60);
+const LOOK_EVERY: Duration = Duration::from_millis(500);
+
+#[derive(Debug, Serialize)]
+pub struct Adoption {
+    pub stream: String,
+    pub tenant: String,
+    pub listed: Coverage,
+    /// Keys that are new to the ledger.
+    pub adopted: u64,
+    /// Keys that it had already.
+    pub known: u64,
+    /// Records without a marker of this stream.
+    pub others: u64,
+}
+
+/// What the books hold of a stream.
+#[derive(Default)]
+struct Found {
+    keys: Pile<Key>,
+    /// Under `key: source`: the keys of files' rows.
+    rows: Pile<Key>,
+    markers: Pile<Key>,
+    latest: Option<Timestamp>,
+    others: u64,
+}
+
+impl Engine {
+    /// `is_alone`: the caller holds a lock that keeps every deliverer out of this ledger.
+    pub async fn adopt(
+        &self,
+        stream: &str,
+        from: Date,
+        accounts: &[String],
+        is_alone: bool,
+    ) -> Result<Adoption> {
+        let route = self.setup.route(stream)?;
+        let plan = route.plan(self.now());
+        if plan.sums {
+            return Err(Error::WrongCall(format!(
+                "the stream `{stream}` sends sums, and a sum's marker does not say which records are in it. Set its \
+                 `not_before` past the last usage that was sent, or go on using the old ledger"
+            )));
+        }
+        let mut first = route.start_of(from, self)?;
+        if first > self.now() {
+            return Err(Error::WrongCall(format!("{from} is still to come")));
+        }
+        let books = Books::open(self, route).await?;
+        // What is surveyed is one stretch, so a gap before `from` is listed too.
+        let known = books.stored_tenant().await?;
+        if let Some(surveyed) =
+            known.and_then(|known| known.data.streams.get(&plan.first_name)?.surveyed)
+        {
+            first = first.min(surveyed.last);
+        }
+
+        let (markers, mut found) = (Markers::new(&plan.first_name), Found::default());
+        let mut note = |usage: Usage| {
+            let marker = usage.marker.as_deref();
+            let (pile, key) = match (marker.and_then(|marker| markers.read(marker)), marker) {
+                (Some(key), _) if plan.key == KeyKind::Source => (&mut found.rows, key),
+                (Some(key), _) => (&mut found.keys, key),
+                (None, Some(marker)) if plan.users_markers && !Markers::is_any_streams(marker) => {
+                    (&mut found.markers, Key::of_users_marker(marker))
+                }
+                _ => {
+                    found.others += 1;
+                    return Ok(());
+                }
+            };
+            found.latest = found.latest.max(Some(usage.start));
+            pile.push(key.value(), &key)
+        };
+        let last = self.now() + FUTURE_MAX;
+        let listed = books
+            .list(Span { first, last }, accounts, &mut note)
+            .await?;
+        if let Coverage::None { reason } = &listed {
+            return Err(Error::WrongCall(format!(
+                "the tenant's usage cannot be listed whole: {reason}. Give `--account` for each account that the \
+                 stream has billed, or set its `not_before` past the last usage that was sent"
+            )));
+        }
+
+        let mut adoption = Adoption {
+            stream: stream.into(),
+            tenant: books.tenant_name.clone(),
+            listed,
+            adopted: 0,
+            known: 0,
+            others: found.others,
+        };
+        let tenure = self.wait_for_lease(&books, is_alone).await?;
+        let before = tenure.state().tenant().tables.clone();
+        let stand_in = Run::new(
+            self.new_id(),
+            stream,
+            Source::default(),
+            Origin::Upload,
+            plan,
+        );
+        let recorded = self.record(&tenure, &stand_in, found, first, &mut adoption);
+        if let Err(error) = recorded.await {
+            tenure.abandon().await;
+            return Err(error);
+        }
+        tenure.release().await?;
+        let after = tenure.state().tenant().tables.clone();
+        self.delete_merged_tables(tenure.id, &before, &after).await;
+        Ok(adoption)
+    }
+
+    async fn wait_for_lease<'a>(&'a self, books: &Books<'a>, is_alone: bool) -> Result<Tenure<'a>> {
+        let (vendor, give_up) = (books.route.vendor(), self.now() + LEASE_PATIENCE);
+        while self.now() < give_up {
+            let open = Open::read(self.ledger(), vendor).await?;
+            let stored = open.tenants.get(&books.tenant);
+            let deadline = (!is_alone).then(|| self.now() + LEASE);
+            if Tenure::is_free(stored, deadline, self.now())
+                && let Some(tenure) =
+                    Tenure::acquire(self, vendor, &books.tenant_name, stored, deadline).await?
+            {
+                // What active runs are about to bill counts when the stream is vetted.
+                let runs = open.runs.into_values();
+                runs.filter(|run| run.data.tenant == Some(tenure.id))
+                    .for_each(|run| tenure.state().add(run));
+                return Ok(tenure);
+            }
+            tokio::time::sleep(LOOK_EVERY).await;
+        }
+        Err(Error::store(
+            "adopt the keys",
+            "deliveries to this tenant have not paused; try again when `meterpost status` shows none",
+        ))
+    }
+
+    /// The stream counts as surveyed only in the last commit, which holds the index too.
+    async fn record(
+        &self,
+        tenure: &Tenure<'_>,
+        stand_in: &Run,
+        found: Found,
+        first: Timestamp,
+        adoption: &mut Adoption,
+    ) -> Result<()> {
+        // Adopting must not be a way round the refusal of a renamed stream or a changed key.
+        let mut stream = vet(stand_in, &tenure.state(), &self.setup).map_err(Error::WrongCall)?;
+        self.adopt_rows(tenure, found.rows.sorted()?, adoption)
+            .await?;
+
+        let shelf = self.key_shelf(tenure.id);
+        let index = tenure.state().tenant().tables.clone();
+        let mut new = Vec::new();
+        for (keys, kind) in [(found.keys, Kind::Record), (found.markers, Kind::Marker)] {
+            let mut writer = TableWriter::new(&shelf, format!("tables/{:016x}", self.random()));
+            let (mut keys, mut last) = (keys.sorted()?, None);
+            while keys.next_key().is_some() {
+                let mut batch = keys.next_batch(KEYS_PER_LOOK_UP)?;
+                batch.retain(|key| last.replace(*key) != Some(*key));
+                for (key, known) in batch.iter().zip(shelf.find(&index, &batch).await?) {
+                    // An entry of our own knows more than the books do.
+                    if known.is_some_and(|known| known.kind != Kind::Freed) {
+                        adoption.known += 1;
+                    } else if writer.push(Entry::new(*key, kind, 0)) {
+                        writer.flush().await?;
+                    }
+                }
+            }
+            new.push(writer.finish(true).await?);
+        }
+        let count: u64 = new.iter().map(|table| table.entries).sum();
+        adoption.adopted += count;
+        let mut tables = index.clone();
+        if count > 0 {
+            let inputs = new.iter().map(|table| Input::new(&shelf, table, Some));
+            let clock = &*self.ports.clock;
+            tables = merge_into_index(&shelf, &index, inputs.collect(), count, clock).await?;
+            new.retain(|table| table.inline.is_none());
+            self.delete_merged_tables(tenure.id, &new, &[]).await;
+        }
+
+        stream.latest = stream.latest.max(found.latest);
+        if adoption.listed == Coverage::All {
+            stream.surveyed = Some(Span {
+                first: stream
+                    .surveyed
+                    .map_or(first, |known| known.first.min(first)),
+                last: Timestamp::MAX,
+            });
+        }
+        let mut state = tenure.state();
+        let tenant = state.tenant_mut();
+        tenant.tables = tables;
+        (tenant.streams).insert(stand_in.plan.first_name.clone(), stream);
+        Ok(())
+    }
+
+    /// A row's key is its file's stem and its ordinal, so each file's rows stand together.
+    async fn adopt_rows(
+        &self,
+        tenure: &Tenure<'_>,
+        mut rows: InOrder<Key>,
+        adoption: &mut Adoption,
+    ) -> Result<()> {
+        let folder = self.key_shelf(tenure.id).folder;
+        let next_stem = |rows: &InOrder<Key>| Some(Key::from_value(rows.next_key()?).numbered(0));
+        while let Some(stem) = next_stem(&rows) {
+            let mut billed = Numbers::default();
+            while next_stem(&rows) == Some(stem) {
+                billed.extend(rows.next().transpose()?.map(Key::number));
+            }
+            let (slot, mut records) = (SourceState::slot(tenure.id, stem), None);
+            let mut known = Numbers::default();
+            if let Some(stored) = slot.get::<SourceState>(self.ledger()).await? {
+                (records, known) = (stored.data.records, folder.load(&stored.data.billed).await?);
+            }
+            adoption.known += billed.intersection_len(&known);
+            adoption.adopted += billed.difference_len(&known);
+            if billed.is_subset(&known) {
+                continue;
+            }
+            *billed |= known.0;
+            let name = format!("sources/{:016x}", self.random());
+            let stored = folder.store(name, to_work_file(&billed), SourceState::INLINE_BYTES_MAX);
+            let state = SourceState {
+                records,
+                billed: stored.await?,
+            };
+            let change = slot.put(Expect::Anything, self.random(), &state);
+            tenure.state().commit_together(vec![change]);
+            tenure.save().await?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,153 @@
+//! A run's rejected and failed records, from its Error log.
+
+use std::collections::BTreeSet;
+use std::io::Write;
+
+use futures::TryStreamExt;
+use meterpost_formats::limits::MAX_COLUMNS;
+use serde::{Deserialize, Serialize};
+
+use super::causes::{Cause, Causes};
+use super::members::Members;
+use super::pile::{InOrder, Pile};
+use super::sheet::Sheet;
+use crate::deliver::lines::Log;
+use crate::stored::run::{Phase, Run};
+use crate::{Engine, Error, Key, Outcome, Receipt, Result, RunId};
+
+/// Ties a row of the CSV to its record, wherever the row is moved.
+pub const ID_COLUMN: &str = "meterpost_id";
+/// They follow the source's columns.
+pub const OWN_COLUMNS: [&str; 4] = [
+    "meterpost_reason",
+    "meterpost_outcome",
+    "meterpost_line",
+    ID_COLUMN,
+];
+
+/// A record that is certainly not billed.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Unbilled {
+    pub line: u64,
+    pub member: Option<String>,
+    pub key: String,
+    pub outcome: Outcome,
+    pub reason: String,
+    /// The source record, as a JSON object.
+    pub record: String,
+    pub(super) ordinal: u32,
+    pub(super) identity: Option<Key>,
+    pub(super) content: Option<Key>,
+}
+
+pub struct Errors {
+    pub receipt: Receipt,
+    pub count: u64,
+    /// The commonest first.
+    pub causes: Vec<Cause>,
+    /// The runs that have replayed them so far.
+    pub replays: Vec<RunId>,
+    /// Not those of a refused file, which is to be fixed and sent again whole.
+    pub can_replay: bool,
+    /// In source order.
+    pub records: InOrder<Unbilled>,
+    columns: Vec<String>,
+}
+
+impl Engine {
+    pub async fn errors(&self, id: RunId) -> Result<Errors> {
+        self.errors_of(&self.named_run(id).await?).await
+    }
+
+    pub(super) async fn errors_of(&self, run: &Run) -> Result<Errors> {
+        let (mut pile, mut causes, mut count) = (Pile::default(), Causes::default(), 0);
+        let (mut columns, mut known) = (Vec::new(), BTreeSet::new());
+        let mut parts = self.read_log(&[run], Log::Error).await?;
+        while let Some(part) = parts.try_next().await? {
+            for line in part.lines() {
+                for logged in line?.records {
+                    if !logged.outcome.is_unbilled() {
+                        continue;
+                    }
+                    let unbilled = Unbilled {
+                        line: logged.line,
+                        member: logged.member,
+                        key: logged.key.into(),
+                        outcome: logged.outcome,
+                        reason: logged.reason.unwrap_or_default(),
+                        record: logged.record.map_or("{}", |record| record.get()).into(),
+                        ordinal: logged.ordinal,
+                        identity: logged.identity,
+                        content: logged.content,
+                    };
+                    for name in Members::parse(&unbilled.record)?.names() {
+                        // A member without a column keeps its value in a replay.
+                        let has_room = columns.len() + OWN_COLUMNS.len() < MAX_COLUMNS;
+                        if has_room && is_source_column(name) && known.insert(name.to_owned()) {
+                            columns.push(name.to_owned());
+                        }
+                    }
+                    causes.add(&unbilled.reason);
+                    pile.push(unbilled.ordinal.into(), &unbilled)?;
+                    count += 1;
+                }
+            }
+        }
+        let expected = run.tally.records.rejected + run.tally.records.failed;
+        if count < expected && run.phase == Phase::Closed && run.logs_every_row() {
+            return Err(Error::Unreadable(format!(
+                "run {} has {expected} rejected or failed record(s), and its Error log holds {count}; the rest of that log is gone",
+                run.id
+            )));
+        }
+        Ok(Errors {
+            receipt: run.receipt(self.now()),
+            count,
+            causes: causes.commonest(),
+            replays: self.replays_of(run.id).await?,
+            can_replay: run.logs_every_row(),
+            records: pile.sorted()?,
+            columns,
+        })
+    }
+}
+
+/// A name that is blank or padded would not come back from the CSV as it is.
+pub fn is_source_column(name: &str) -> bool {
+    !name.is_empty() && name.trim() == name && !OWN_COLUMNS.contains(&name)
+}
+
+impl Errors {
+    pub fn write_csv(&mut self, out: impl Write, delimiter: u8) -> Result<()> {
+        let unwritable = |cause| Error::store("write the CSV", cause);
+        let mut sheet = Sheet::new(out, delimiter).map_err(unwritable)?;
+        let mut write_row = |cells: &mut dyn Iterator<Item = &str>| {
+            for cell in cells {
+                sheet.text(cell).map_err(unwritable)?;
+            }
+            sheet.end_row().map_err(unwritable)
+        };
+        write_row(&mut self.columns.iter().map(String::as_str).chain(OWN_COLUMNS))?;
+        for unbilled in &mut self.records {
+            let unbilled = unbilled?;
+            let members = Members::parse(&unbilled.record)?;
+            let cells: Vec<_> = (self.columns.iter())
+                .map(|name| members.cell(name))
+                .collect();
+            let place = match &unbilled.member {
+                Some(member) => format!("{member}, line {}", unbilled.line),
+                None => unbilled.line.to_string(),
+            };
+            let id = format!("{}#{}", self.receipt.run, unbilled.ordinal);
+            let own = [&unbilled.reason, unbilled.outcome.name(), &place, &id];
+            write_row(&mut cells.iter().map(String::as_str).chain(own))?;
+        }
+        sheet.finish().map_err(unwritable)
+    }
+}
+
+/// The run and the ordinal in a cell of [`ID_COLUMN`].
+pub fn read_id(cell: &str) -> Option<(RunId, u32)> {
+    let (run, ordinal) = cell.trim().split_once('#')?;
+    run.parse().ok().zip(ordinal.parse().ok())
+}

@@ -1,0 +1,372 @@
+//! The figures of a report. Totals come from the runs' documents and are exact. Logs are read
+//! newest first and only so far, and the figures say how far.
+
+use std::collections::BTreeMap;
+
+use futures::TryStreamExt;
+use jiff::Timestamp;
+use jiff::civil::Date;
+use jiff::tz::{Offset, TimeZone};
+use meterpost_core::Sum;
+use serde::Serialize;
+
+use super::causes::{Cause, Causes};
+use super::history::History;
+use super::logs::fetch;
+use crate::deliver::lines::Log;
+use crate::stored::run::{Origin, Phase, Run};
+use crate::vendor::Shape;
+use crate::{Engine, Outcome, Records, Result};
+
+/// Each holds for one stream.
+const RUNS_SPLIT_BY_DAY_MAX: usize = 2_000;
+const RUNS_FOR_CAUSES_MAX: usize = 300;
+const PARTS_FOR_LATENCY_MAX: usize = 200;
+const SAMPLED_BYTES_MAX: usize = 128 << 20;
+const CAUSES_SHOWN: usize = 10;
+/// The upper ends of the latency histogram's bars. One more bar takes the rest.
+const LATENCY_BOUNDS_MS: [u32; 11] = [
+    10, 20, 50, 100, 200, 500, 1_000, 2_000, 5_000, 10_000, 30_000,
+];
+
+#[derive(Debug, Serialize)]
+pub struct Figures {
+    pub made: Timestamp,
+    /// It covers the runs that started on this day (in UTC) or later, and all that are open.
+    pub since: Date,
+    pub streams: Vec<StreamFigures>,
+    /// Runs that went to another address than their stream has now, such as a sandbox's.
+    pub runs_left_out: u64,
+}
+
+#[derive(Debug, Default, Serialize)]
+pub struct StreamFigures {
+    pub stream: String,
+    pub vendor: String,
+    pub is_query: bool,
+    /// Of the days in `usage`.
+    pub timezone: String,
+    pub runs: u64,
+    pub unfinished_runs: u64,
+    pub refused_runs: u64,
+    /// Without replays, whose records are counted here already.
+    pub records: Records,
+    pub delivered_by_replay: u64,
+    /// What was delivered, by unit.
+    pub usage: BTreeMap<String, UnitUsage>,
+    pub causes: Vec<Cause>,
+    /// The errors that `causes` was made from.
+    pub errors_read: u64,
+    pub latency: Option<Latency>,
+}
+
+#[derive(Debug, Default, Serialize)]
+pub struct UnitUsage {
+    pub total: Sum,
+    /// By the day on which the usage starts.
+    pub days: BTreeMap<Date, Sum>,
+    /// The part of `total` whose logs were not read, or are gone.
+    pub undated: Sum,
+}
+
+/// Of the latest requests that delivered something.
+#[derive(Debug, Serialize)]
+pub struct Latency {
+    pub requests: usize,
+    pub median_ms: u32,
+    pub p95_ms: u32,
+    pub max_ms: u32,
+    pub histogram: Vec<Bar>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Bar {
+    pub up_to_ms: Option<u32>,
+    pub requests: usize,
+}
+
+/// A stream's figures while the runs go by.
+struct Gathering {
+    figures: StreamFigures,
+    zone: TimeZone,
+    causes: Causes,
+    latencies_ms: Vec<u32>,
+    runs_to_split: usize,
+    runs_for_causes: usize,
+    parts_for_latency: usize,
+    error_bytes: usize,
+    latency_bytes: usize,
+}
+
+impl Engine {
+    pub async fn figures(&self, since: Date, stream: Option<&str>) -> Result<Figures> {
+        let only = stream.map(|name| self.setup.route(name)).transpose()?;
+        let start = Offset::UTC
+            .to_timestamp(since.into())
+            .unwrap_or(Timestamp::MIN);
+        let addresses: BTreeMap<&str, &str> = (self.setup.routes.values())
+            .map(|route| {
+                (
+                    route.first_name(),
+                    self.setup.endpoints[&route.stream.connection]
+                        .destination
+                        .address(),
+                )
+            })
+            .collect();
+        let (mut streams, mut runs_left_out) = (BTreeMap::<String, Gathering>::new(), 0);
+        let mut history = History::since(self, start);
+        while let Some(page) = history.next_page().await? {
+            let mut by_stream = BTreeMap::<&str, Vec<&Run>>::new();
+            for run in &page {
+                let first_name = run.plan.first_name.as_str();
+                if only.is_some_and(|route| route.first_name() != first_name) {
+                    continue;
+                }
+                match addresses.get(first_name) {
+                    Some(address) if *address != run.plan.address => runs_left_out += 1,
+                    _ => by_stream.entry(first_name).or_default().push(run),
+                }
+            }
+            for (first_name, runs) in by_stream {
+                let gathering = (streams.entry(first_name.into()))
+                    .or_insert_with(|| self.begin_figures(runs[0]));
+                runs.iter().for_each(|run| gathering.count(run));
+                gathering.add_days(self, &runs).await?;
+                gathering.add_causes(self, &runs).await?;
+                gathering.add_latencies(self, &runs).await?;
+            }
+        }
+        let mut streams: Vec<_> = streams.into_values().map(Gathering::finish).collect();
+        streams.sort_by(|one, other| one.stream.cmp(&other.stream));
+        Ok(Figures {
+            made: self.now(),
+            since,
+            streams,
+            runs_left_out,
+        })
+    }
+
+    fn begin_figures(&self, newest: &Run) -> Gathering {
+        let route = self.setup.route_by_first_name(&newest.plan.first_name);
+        let connection =
+            route.map(|route| &self.setup.endpoints[&route.stream.connection].connection);
+        let zone = connection
+            .and_then(|connection| connection.timezone.clone())
+            .unwrap_or(TimeZone::UTC);
+        let encoder = self.encoder(&newest.plan).ok();
+        Gathering {
+            figures: StreamFigures {
+                stream: route
+                    .map_or(&newest.stream, |route| &route.stream.name)
+                    .clone(),
+                vendor: newest.plan.vendor.clone(),
+                is_query: encoder
+                    .as_ref()
+                    .is_some_and(|encoder| encoder.rules().shape == Shape::Queries),
+                timezone: (zone.iana_name().map(String::from))
+                    .unwrap_or_else(|| zone.to_offset(self.now()).to_string()),
+                ..StreamFigures::default()
+            },
+            zone,
+            causes: Causes::default(),
+            latencies_ms: Vec::new(),
+            // Without a connection to its vendor, a stream's requests cannot be read.
+            runs_to_split: encoder.map_or(0, |_| RUNS_SPLIT_BY_DAY_MAX),
+            runs_for_causes: RUNS_FOR_CAUSES_MAX,
+            parts_for_latency: PARTS_FOR_LATENCY_MAX,
+            error_bytes: SAMPLED_BYTES_MAX,
+            latency_bytes: SAMPLED_BYTES_MAX,
+        }
+    }
+}
+
+impl Gathering {
+    fn count(&mut self, run: &Run) {
+        let (figures, mut records) = (&mut self.figures, run.tally.records);
+        figures.runs += 1;
+        figures.unfinished_runs += u64::from(run.phase != Phase::Closed);
+        figures.refused_runs += u64::from(run.refusal.is_some());
+        figures.records.updated += records.updated;
+        if matches!(run.origin, Origin::Replay(_)) {
+            figures.delivered_by_replay += records.delivered;
+        } else {
+            figures.records.read += records.read;
+            for term in Outcome::ALL.map(Some).into_iter().chain([None]) {
+                *figures.records.term(term) += *records.term(term);
+            }
+        }
+        for (unit, quantities) in run
+            .tally
+            .units
+            .iter()
+            .filter(|(_, unit)| !unit.delivered.is_zero())
+        {
+            figures.usage.entry(unit.clone()).or_default().total += quantities.delivered;
+        }
+    }
+
+    fn add_usage(&mut self, unit: &str, time: Timestamp, quantity: Sum) {
+        // A unit that the receipts count among "(other)" stays there, undated.
+        if let Some(usage) = self.figures.usage.get_mut(unit) {
+            *usage
+                .days
+                .entry(self.zone.to_datetime(time).date())
+                .or_default() += quantity;
+        }
+    }
+
+    /// A run whose usage lies within one day needs no log.
+    async fn add_days(&mut self, engine: &Engine, runs: &[&Run]) -> Result<()> {
+        let mut to_split = Vec::new();
+        for run in runs.iter().filter(|run| run.tally.records.delivered > 0) {
+            let Some(span) = run.span.filter(|_| !self.figures.is_query) else {
+                continue;
+            };
+            if self.zone.to_datetime(span.first).date() == self.zone.to_datetime(span.last).date() {
+                for (unit, quantities) in &run.tally.units {
+                    self.add_usage(unit, span.first, quantities.delivered);
+                }
+            } else if self.runs_to_split > 0 {
+                self.runs_to_split -= 1;
+                to_split.push(*run);
+            }
+        }
+        let mut parts = engine.read_log(&to_split, Log::Success).await?;
+        while let Some(part) = parts.try_next().await? {
+            let encoder = engine.encoder(&part.run.plan)?;
+            for line in part.lines() {
+                let line = line?;
+                // Only a sum that fills its window goes on in another line.
+                if line.continued {
+                    continue;
+                }
+                let usage = line.usage(&*encoder)?;
+                for records in line.records.chunk_by(|one, next| one.item == next.item) {
+                    let usage = records[0].item.and_then(|item| usage.get(item));
+                    let usage = usage.ok_or_else(|| part.mismatch())?;
+                    self.add_usage(&usage.unit, usage.start, usage.quantity.into());
+                }
+            }
+        }
+        Ok(())
+    }
+
+    async fn add_causes(&mut self, engine: &Engine, runs: &[&Run]) -> Result<()> {
+        let mut chosen = Vec::new();
+        for run in runs
+            .iter()
+            .filter(|run| !matches!(run.origin, Origin::Replay(_)))
+        {
+            let records = &run.tally.records;
+            if records.rejected + records.failed > 0
+                && self.runs_for_causes > 0
+                && self.error_bytes > 0
+            {
+                self.runs_for_causes -= 1;
+                chosen.push(*run);
+            }
+        }
+        let mut parts = engine.read_log(&chosen, Log::Error).await?;
+        while self.error_bytes > 0
+            && let Some(part) = parts.try_next().await?
+        {
+            self.error_bytes = self.error_bytes.saturating_sub(part.size());
+            for line in part.lines() {
+                for record in line?
+                    .records
+                    .iter()
+                    .filter(|record| record.outcome.is_unbilled())
+                {
+                    self.causes
+                        .add(record.reason.as_deref().unwrap_or_default());
+                    self.figures.errors_read += 1;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    async fn add_latencies(&mut self, engine: &Engine, runs: &[&Run]) -> Result<()> {
+        if self.latency_bytes == 0 {
+            return Ok(());
+        }
+        let delivering = runs.iter().filter(|run| run.tally.records.delivered > 0);
+        let chosen: Vec<&Run> = delivering.take(self.parts_for_latency).copied().collect();
+        let mut names = engine.log_parts(&chosen, Log::Success).await?;
+        names.truncate(self.parts_for_latency);
+        self.parts_for_latency -= names.len().max(chosen.len());
+        let mut parts = fetch(names);
+        while self.latency_bytes > 0
+            && let Some(part) = parts.try_next().await?
+        {
+            self.latency_bytes = self.latency_bytes.saturating_sub(part.size());
+            for line in part.lines() {
+                let line = line?;
+                self.latencies_ms
+                    .extend(line.latency_ms.filter(|_| !line.continued));
+            }
+        }
+        Ok(())
+    }
+
+    fn finish(mut self) -> StreamFigures {
+        for usage in self.figures.usage.values_mut() {
+            usage.days.retain(|_, quantity| !quantity.is_zero());
+            usage.undated = usage.total - usage.days.values().copied().sum::<Sum>();
+        }
+        let mut causes = self.causes.commonest();
+        causes.truncate(CAUSES_SHOWN);
+        StreamFigures {
+            causes,
+            latency: Latency::of(self.latencies_ms),
+            ..self.figures
+        }
+    }
+}
+
+impl Latency {
+    fn of(mut times_ms: Vec<u32>) -> Option<Self> {
+        times_ms.sort_unstable();
+        let max_ms = *times_ms.last()?;
+        let percentile = |percent: usize| times_ms[(times_ms.len() * percent).div_ceil(100) - 1];
+        let mut counted = 0;
+        let bar = |up_to_ms: Option<u32>| {
+            let within =
+                times_ms.partition_point(|time| up_to_ms.is_none_or(|bound| *time <= bound));
+            Bar {
+                up_to_ms,
+                requests: within - std::mem::replace(&mut counted, within),
+            }
+        };
+        Some(Self {
+            requests: times_ms.len(),
+            median_ms: percentile(50),
+            p95_ms: percentile(95),
+            max_ms,
+            histogram: LATENCY_BOUNDS_MS
+                .map(Some)
+                .into_iter()
+                .chain([None])
+                .map(bar)
+                .collect(),
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn percentiles_are_by_nearest_rank_and_each_request_is_in_one_bar() {
+        let latency = Latency::of((1..=99).rev().chain([60_000]).collect()).unwrap();
+        assert_eq!(
+            (latency.median_ms, latency.p95_ms, latency.max_ms),
+            (50, 95, 60_000)
+        );
+        let bars: Vec<_> = latency.histogram.iter().map(|bar| bar.requests).collect();
+        assert_eq!(bars, [10, 10, 30, 49, 0, 0, 0, 0, 0, 0, 0, 1]);
+        assert!(Latency::of(Vec::new()).is_none());
+    }
+}

@@ -1,0 +1,118 @@
+//! The ledger's runs, newest first and a page at a time.
+
+use std::collections::BTreeSet;
+
+use jiff::Timestamp;
+
+use crate::ports::Scan;
+use crate::stored::open::Open;
+use crate::stored::run::{HISTORY, Run};
+use crate::stored::{Slot, read_document};
+use crate::{Engine, Error, Result, RunId};
+
+const PAGE_RUNS: usize = 500;
+
+pub struct History<'a> {
+    engine: &'a Engine,
+    since: Timestamp,
+    /// `None` until the first page, which holds them.
+    open: Option<BTreeSet<RunId>>,
+    after: Option<String>,
+    is_done: bool,
+}
+
+impl<'a> History<'a> {
+    /// Every open run, and then the closed ones that started at or after `since`.
+    pub fn since(engine: &'a Engine, since: Timestamp) -> Self {
+        Self {
+            engine,
+            since,
+            open: None,
+            after: None,
+            is_done: false,
+        }
+    }
+
+    pub async fn next_page(&mut self) -> Result<Option<Vec<Run>>> {
+        // Open first: a run that closes in between is then found among the closed.
+        let Some(open) = &self.open else {
+            let mut runs = Vec::new();
+            for vendor in &self.engine.setup.vendors {
+                let open = Open::read(self.engine.ledger(), vendor).await?;
+                runs.extend(open.runs.into_values().map(|run| run.data));
+            }
+            runs.sort_by_key(|run| std::cmp::Reverse(run.id));
+            self.open = Some(runs.iter().map(|run| run.id).collect());
+            return Ok(Some(runs));
+        };
+        if self.is_done {
+            return Ok(None);
+        }
+        let scan = Scan {
+            after: self.after.as_deref(),
+            descending: true,
+            limit: PAGE_RUNS,
+        };
+        let page = self.engine.ledger().scan(HISTORY, scan).await?;
+        self.is_done = page.len() < PAGE_RUNS;
+        self.after = page.last().map(|last| last.id.clone());
+        let mut runs = Vec::with_capacity(page.len());
+        for document in &page {
+            let run: Run = read_document(document)?.data;
+            if run.id.time() < self.since {
+                self.is_done = true;
+                break;
+            }
+            if !open.contains(&run.id) {
+                runs.push(run);
+            }
+        }
+        Ok(Some(runs))
+    }
+}
+
+/// Says that `replay` replays the errors of `parent`.
+pub fn replay_slot(parent: RunId, replay: RunId) -> Slot {
+    Slot {
+        partition: replays_partition(parent),
+        id: replay.to_string(),
+    }
+}
+
+fn replays_partition(parent: RunId) -> String {
+    format!("replays/{parent}")
+}
+
+impl Engine {
+    /// A run that a person has named.
+    pub(super) async fn named_run(&self, id: RunId) -> Result<Run> {
+        let (_, run) = self.find_run(id).await?.ok_or_else(|| no_run(id))?;
+        Ok(run.data)
+    }
+
+    /// The runs that replay this one's errors, oldest first.
+    pub(super) async fn replays_of(&self, parent: RunId) -> Result<Vec<RunId>> {
+        let (partition, mut replays) = (replays_partition(parent), Vec::<RunId>::new());
+        loop {
+            let after = replays.last().map(RunId::to_string);
+            let scan = Scan {
+                after: after.as_deref(),
+                descending: false,
+                limit: PAGE_RUNS,
+            };
+            let page = self.ledger().scan(&partition, scan).await?;
+            for document in &page {
+                replays.push(read_document(document)?.data);
+            }
+            if page.len() < PAGE_RUNS {
+                return Ok(replays);
+            }
+        }
+    }
+}
+
+pub fn no_run(id: RunId) -> Error {
+    Error::WrongCall(format!(
+        "there is no run {id}; `meterpost status` lists the latest"
+    ))
+}

@@ -1,0 +1,96 @@
+//! Any number of values, sorted by a key in bounded memory.
+
+use std::marker::PhantomData;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::Result;
+use crate::sorter::{Sorted, Sorter};
+use crate::stored::{from_work_file, to_work_file};
+
+const MEMORY_BYTES: usize = 12 << 20;
+
+pub struct Pile<T> {
+    sorter: Sorter,
+    pushed: u32,
+    values: PhantomData<T>,
+}
+
+impl<T> Default for Pile<T> {
+    fn default() -> Self {
+        Self {
+            sorter: Sorter::new(MEMORY_BYTES),
+            pushed: 0,
+            values: PhantomData,
+        }
+    }
+}
+
+impl<T: Serialize + DeserializeOwned> Pile<T> {
+    /// Values with equal keys keep their order.
+    pub fn push(&mut self, key: u128, value: &T) -> Result<()> {
+        self.pushed = self.pushed.saturating_add(1);
+        Ok(self.sorter.push((key, self.pushed), &to_work_file(value))?)
+    }
+
+    pub fn sorted(self) -> Result<InOrder<T>> {
+        let mut values = InOrder {
+            sorted: self.sorter.finish()?,
+            head: None,
+        };
+        values.advance()?;
+        Ok(values)
+    }
+}
+
+/// A list that may be too long for memory. It is read once.
+pub struct InOrder<T> {
+    sorted: Sorted,
+    head: Option<(u128, T)>,
+}
+
+impl<T: DeserializeOwned> InOrder<T> {
+    fn advance(&mut self) -> Result<Option<T>> {
+        let next = match self.sorted.next_record()? {
+            Some(((key, _), bytes)) => Some((key, from_work_file(bytes)?)),
+            None => None,
+        };
+        Ok(std::mem::replace(&mut self.head, next).map(|(_, value)| value))
+    }
+
+    pub(super) fn next_key(&self) -> Option<u128> {
+        self.head.as_ref().map(|(key, _)| *key)
+    }
+
+    /// The next value, if it has this key.
+    pub(super) fn next_with(&mut self, key: u128) -> Result<Option<T>> {
+        if self.next_key() == Some(key) {
+            return self.advance();
+        }
+        Ok(None)
+    }
+
+    /// The values that share the next key.
+    pub(super) fn next_group(&mut self) -> Result<Option<Vec<T>>> {
+        let Some(key) = self.next_key() else {
+            return Ok(None);
+        };
+        std::iter::from_fn(|| self.next_with(key).transpose())
+            .collect::<Result<_>>()
+            .map(Some)
+    }
+
+    /// Empty at the end.
+    pub(super) fn next_batch(&mut self, values_max: usize) -> Result<Vec<T>> {
+        self.take(values_max).collect()
+    }
+}
+
+impl<T: DeserializeOwned> Iterator for InOrder<T> {
+    type Item = Result<T>;
+
+    fn next(&mut self) -> Option<Result<T>> {
+        self.advance().transpose()
+    }
+}

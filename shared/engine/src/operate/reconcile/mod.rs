@@ -1,0 +1,202 @@
+//! Compares what the logs say was delivered with what the vendor's books hold.
+//!
+//! Both sides are sorted on disk and joined by marker. What is left over is joined by vendor id,
+//! and what is still ours alone is looked up, so that nothing is called missing on a list's word.
+
+mod compare;
+mod sent;
+mod totals;
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use jiff::civil::Date;
+use serde::{Deserialize, Serialize};
+
+use self::compare::{Comparer, Side};
+pub use self::totals::{AccountTotal, Total, write_totals};
+use super::books::{Books, Coverage};
+use super::pile::{InOrder, Pile};
+use crate::stored::run::Span;
+use crate::vendor::Usage;
+use crate::{Engine, Error, Key, Result, RunId};
+
+/// A vendor may round a time to its second, and so across midnight.
+const MARGIN: Duration = Duration::from_secs(1);
+
+#[derive(Debug, Clone, Copy)]
+pub struct Period<'a> {
+    pub stream: &'a str,
+    /// Days in the tenant's time zone, both included.
+    pub from: Date,
+    pub to: Date,
+    /// Where to look for extras. Everything that was delivered is checked in any case.
+    pub accounts: &'a [String],
+    /// Usage that is on no invoice yet is a difference, as it is after a bill run.
+    pub lists_unbilled: bool,
+}
+
+pub struct Reconciliation {
+    pub summary: Summary,
+    /// By kind, then by time.
+    pub differences: InOrder<Difference>,
+    /// By account, then by unit.
+    pub totals: InOrder<AccountTotal>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Summary {
+    pub stream: String,
+    pub tenant: String,
+    pub from: Date,
+    pub to: Date,
+    /// No difference was found, and the logs are whole.
+    pub clean: bool,
+    pub counts: Counts,
+    pub extras: Coverage,
+    /// Totals over all accounts, by unit.
+    pub units: std::collections::BTreeMap<String, Total>,
+    /// They may still add to these days.
+    pub unfinished_runs: Vec<RunId>,
+    /// They delivered records that their Success logs no longer hold.
+    pub runs_without_logs: Vec<RunId>,
+}
+
+/// In records as the vendor counts them: a sum is one.
+#[derive(Debug, Default, Serialize)]
+pub struct Counts {
+    pub matched: u64,
+    pub missing: u64,
+    pub changed: u64,
+    pub extra: u64,
+    pub in_doubt: u64,
+    pub unchecked: u64,
+    /// Known by their keys alone, with no log to compare them with.
+    pub adopted: u64,
+    pub other_streams: u64,
+    /// Of the stream's records at the vendor: on no invoice yet, and those of which it does not say.
+    pub unbilled: u64,
+    pub billing_unknown: u64,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum DifferenceKind {
+    Missing,
+    Changed,
+    Extra,
+    InDoubt,
+    /// Delivered, and the tenant offers no way to look it up.
+    Unchecked,
+    Unbilled,
+}
+
+impl DifferenceKind {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Missing => "missing",
+            Self::Changed => "changed",
+            Self::Extra => "extra",
+            Self::InDoubt => "in_doubt",
+            Self::Unchecked => "unchecked",
+            Self::Unbilled => "unbilled",
+        }
+    }
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Difference {
+    pub kind: DifferenceKind,
+    /// The record's key, or a sum's marker. An extra has at most a marker.
+    pub key: Option<String>,
+    pub vendor_id: Option<String>,
+    pub note: Option<String>,
+    pub sent: Option<Sent>,
+    pub vendor: Option<Usage>,
+}
+
+/// A record or a sum, as the logs have it.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Sent {
+    pub run: RunId,
+    pub source: String,
+    /// Of a sum: its first record's.
+    pub member: Option<String>,
+    pub line: u64,
+    /// Source records.
+    pub records: u64,
+    pub time: Timestamp,
+    pub usage: Usage,
+}
+
+impl Engine {
+    pub async fn reconcile(&self, period: Period<'_>) -> Result<Reconciliation> {
+        let Period { from, to, .. } = period;
+        let route = self.setup.route(period.stream)?;
+        if to < from {
+            return Err(Error::WrongCall(format!(
+                "the period ends on {to}, before it starts on {from}"
+            )));
+        }
+        let first = route.start_of(from, self)?;
+        let days = first..route.start_of(to.tomorrow().unwrap_or(to), self)?;
+        let span = Span {
+            first: days.start - MARGIN,
+            last: days.end + MARGIN,
+        };
+        let books = Books::open(self, route).await?;
+        let mut comparer = Comparer::new(self, &books, days, period);
+
+        // The books come first: what is delivered meanwhile is then in the logs, and is looked up.
+        let mut by_marker = Pile::default();
+        let mut note = |usage: Usage| match usage.marker.as_deref().map(Key::of_users_marker) {
+            Some(marker) => by_marker.push(marker.value(), &Side::Theirs(usage)),
+            None => comparer.leave(Side::Theirs(usage)),
+        };
+        let listed = books.list(span, period.accounts, &mut note).await?;
+        let is_listed = listed == Coverage::All;
+        let extras = match listed {
+            Coverage::All if !period.accounts.is_empty() => {
+                comparer.list_extras_only_of(period.accounts);
+                Coverage::Accounts {
+                    accounts: period.accounts.to_vec(),
+                }
+            }
+            coverage => coverage,
+        };
+        let logged = self.gather_sent(&books, span, &mut by_marker).await?;
+
+        let tenant = books.stored_tenant().await?.map(|stored| stored.data);
+        let tenant = tenant.unwrap_or_default();
+        let other_streams: BTreeSet<&str> = (self.setup.routes.values())
+            .map(|route| route.first_name())
+            .chain(tenant.streams.keys().map(String::as_str))
+            .filter(|name| *name != route.first_name())
+            .collect();
+        comparer.join_by_marker(by_marker.sorted()?, &other_streams)?;
+        let is_busy = !logged.unfinished_runs.is_empty();
+        comparer.join_by_id(is_busy).await?;
+        comparer.look_up_the_rest(is_listed).await?;
+
+        let (counts, differences, totals) = comparer.finish()?;
+        let (units, totals) = totals.finish()?;
+        let summary = Summary {
+            stream: period.stream.into(),
+            tenant: books.tenant_name.clone(),
+            from,
+            to,
+            clean: differences.next_key().is_none() && logged.runs_without_logs.is_empty(),
+            counts,
+            extras,
+            units,
+            unfinished_runs: logged.unfinished_runs,
+            runs_without_logs: logged.runs_without_logs,
+        };
+        Ok(Reconciliation {
+            summary,
+            differences,
+            totals,
+        })
+    }
+}

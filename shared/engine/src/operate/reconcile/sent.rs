@@ -1,0 +1,190 @@
+//! Our side of a reconciliation, from the logs.
+
+use std::collections::BTreeMap;
+
+use futures::TryStreamExt;
+use roaring::RoaringBitmap;
+use serde::{Deserialize, Serialize};
+
+use super::Sent;
+use super::compare::Side;
+use crate::deliver::lines::Log;
+use crate::deliver::survey::FUTURE_MAX;
+use crate::operate::books::Books;
+use crate::operate::history::History;
+use crate::operate::logs::{Logged, Part};
+use crate::operate::pile::Pile;
+use crate::stored::run::{Phase, Run, Span};
+use crate::vendor::Usage;
+use crate::{Engine, Key, Outcome, Result, RunId};
+
+#[derive(Serialize, Deserialize)]
+pub struct Ours {
+    pub standing: Standing,
+    pub key: String,
+    pub sent: Sent,
+    /// Its JSON in the request, without the braces.
+    pub members: String,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Standing {
+    /// Another stream sent it, under a marker of the user's, which does not say so.
+    OtherStream,
+    /// The vendor held it already.
+    Held,
+    Sent {
+        is_in_doubt: bool,
+    },
+}
+
+#[derive(Default)]
+pub struct Gathered {
+    pub unfinished_runs: Vec<RunId>,
+    pub runs_without_logs: Vec<RunId>,
+}
+
+struct Gatherer<'a> {
+    engine: &'a Engine,
+    first_name: &'a str,
+    span: Span,
+    pile: &'a mut Pile<Side>,
+}
+
+impl Engine {
+    pub(super) async fn gather_sent(
+        &self,
+        books: &Books<'_>,
+        span: Span,
+        pile: &mut Pile<Side>,
+    ) -> Result<Gathered> {
+        let first_name = books.route.first_name();
+        let mut gatherer = Gatherer {
+            engine: self,
+            first_name,
+            span,
+            pile,
+        };
+        let is_own = |run: &Run| run.plan.first_name == first_name;
+        let matters = |run: &&Run| {
+            let overlaps =
+                (run.span).is_some_and(|its| its.first < span.last && its.last >= span.first);
+            // An update may have moved a record out of these days.
+            (overlaps || run.plan.overwrite)
+                && (is_own(run) || run.plan.users_markers)
+                && run.tenant.is_none_or(|tenant| tenant == books.tenant)
+                && run.refusal.is_none()
+        };
+        let mut gathered = Gathered::default();
+        let mut history = History::since(self, span.first - FUTURE_MAX);
+        while let Some(page) = history.next_page().await? {
+            let runs: Vec<&Run> = page.iter().filter(matters).collect();
+            let logged = gatherer.read(&runs).await?;
+            for run in runs.into_iter().filter(|run| is_own(run)) {
+                if run.phase != Phase::Closed {
+                    gathered.unfinished_runs.push(run.id);
+                } else if logged.get(&run.id).copied().unwrap_or(0) < run.tally.records.delivered {
+                    gathered.runs_without_logs.push(run.id);
+                }
+            }
+        }
+        Ok(gathered)
+    }
+}
+
+impl Gatherer<'_> {
+    /// Returns how many delivered records each run's log holds.
+    async fn read(&mut self, runs: &[&Run]) -> Result<BTreeMap<RunId, u64>> {
+        let (mut delivered, mut resolved) = (BTreeMap::new(), BTreeMap::new());
+        for run in runs {
+            resolved.insert(run.id, self.engine.resolved_records(run).await?);
+        }
+        for log in Log::ALL {
+            let mut runs = runs.to_vec();
+            runs.retain(|run| {
+                let records = &run.tally.records;
+                match log {
+                    Log::Success => records.delivered > 0,
+                    Log::Error => records.in_doubt > 0,
+                    Log::Skipped => records.duplicate > 0,
+                }
+            });
+            let mut parts = self.engine.read_log(&runs, log).await?;
+            while let Some(part) = parts.try_next().await? {
+                let count = self.read_part(&part, &resolved[&part.run.id])?;
+                *delivered.entry(part.run.id).or_default() += count;
+            }
+        }
+        Ok(delivered)
+    }
+
+    fn read_part(&mut self, part: &Part<'_>, resolved: &RoaringBitmap) -> Result<u64> {
+        let (run, mut delivered) = (part.run, 0);
+        let encoder = self.engine.encoder(&run.plan)?;
+        // Only a record that stood in a request has an item.
+        for line in part.lines_with(&[r#""item":"#.into()]) {
+            let line = line?;
+            let (usage, items) = (line.usage(&*encoder)?, line.items(&*encoder)?);
+            for records in line.records.chunk_by(|one, next| one.item == next.item) {
+                let first = &records[0];
+                let Some((item, standing)) = first.item.zip(self.standing(run, first, resolved))
+                else {
+                    continue;
+                };
+                if first.outcome == Outcome::Delivered {
+                    delivered += records.len() as u64;
+                }
+                let (usage, json) =
+                    (usage.get(item).zip(items.get(item))).ok_or_else(|| part.mismatch())?;
+                if !run.plan.overwrite && !(self.span.first..self.span.last).contains(&usage.start)
+                {
+                    continue;
+                }
+                let (marker, json) = (first.marker(), json.get());
+                let ours = Ours {
+                    standing,
+                    key: if run.plan.sums { marker } else { &first.key }.into(),
+                    members: json[1..json.len() - 1].into(),
+                    sent: Sent {
+                        run: run.id,
+                        source: run.source.name.clone(),
+                        member: first.member.clone(),
+                        line: first.line,
+                        records: records.len() as u64,
+                        time: line.time,
+                        usage: Usage {
+                            id: first.vendor_id.clone(),
+                            marker: Some(marker.into()),
+                            ..usage.clone()
+                        },
+                    },
+                };
+                let key = Key::of_users_marker(marker).value();
+                self.pile.push(key, &Side::Ours(Box::new(ours)))?;
+            }
+        }
+        Ok(delivered)
+    }
+
+    /// `None`: the vendor should not hold it on this line's account.
+    fn standing(
+        &self,
+        run: &Run,
+        record: &Logged<'_>,
+        resolved: &RoaringBitmap,
+    ) -> Option<Standing> {
+        let standing = match record.outcome {
+            Outcome::Delivered => Standing::Sent { is_in_doubt: false },
+            Outcome::InDoubt if !resolved.contains(record.ordinal) => {
+                Standing::Sent { is_in_doubt: true }
+            }
+            Outcome::Duplicate => Standing::Held,
+            _ => return None,
+        };
+        Some(if run.plan.first_name == self.first_name {
+            standing
+        } else {
+            Standing::OtherStream
+        })
+    }
+}

@@ -1,0 +1,273 @@
+//! Stages a run's rejected and failed records again, each under the key that it had.
+
+use std::collections::BTreeMap;
+
+use meterpost_formats::JsonRecords;
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+
+use super::errors::Unbilled;
+use super::fixes::{Fix, Fixed};
+use super::history::replay_slot;
+use super::pile::InOrder;
+use crate::keys::Kind;
+use crate::ports::Expect;
+use crate::setup::Route;
+use crate::stage::{Halt, Stager, id_taken};
+use crate::stored::row::Carried;
+use crate::stored::run::{Origin, Run};
+use crate::stored::tenant::Tenant;
+use crate::stored::work::Folder;
+use crate::{Engine, Error, Key, LOG_VERSION, Receipt, Result, RunId};
+
+const PART_BYTES: usize = 6 << 20;
+const KEYS_PER_LOOK_UP: usize = 10_000;
+
+#[derive(Debug, Serialize)]
+pub struct Replay {
+    /// Of the new run, for which a delivery is due.
+    pub receipt: Receipt,
+    /// Records that the fixed file changes.
+    pub changed: u64,
+    /// Records that it has no row for. They are not sent.
+    pub left_out: u64,
+}
+
+/// A line of the files that keep what a fix changed.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Change<'a> {
+    version: u32,
+    pub ordinal: u32,
+    line: u64,
+    key: String,
+    reason: String,
+    #[serde(borrow)]
+    pub before: &'a RawValue,
+    #[serde(borrow)]
+    pub after: &'a RawValue,
+}
+
+struct Replayer<'a> {
+    stager: Stager<'a>,
+    parser: JsonRecords,
+    changes: Folder,
+    unwritten: Vec<u8>,
+    parts: u32,
+    changed: u64,
+    /// The keys that are still to be checked for later corrections, with their lines.
+    keys: BTreeMap<Key, u64>,
+}
+
+impl Engine {
+    /// Without `fixed`, every such record goes as it was, under the current configuration.
+    /// `None`: the run has none.
+    pub async fn replay(&self, id: RunId, fixed: Option<Fixed<'_>>) -> Result<Option<Replay>> {
+        let parent = self.named_run(id).await?;
+        let route = self.route_to_replay(&parent)?;
+        let errors = self.errors_of(&parent).await?;
+        let fixes = fixed.map(|fixed| fixed.read(id)).transpose()?;
+        match fixes.as_ref().map(InOrder::next_key) {
+            None if errors.count == 0 => return Ok(None),
+            Some(None) => return Err(Error::WrongCall("the fixed file has no rows".into())),
+            _ => {}
+        }
+        let run = self.new_run(
+            self.new_id(),
+            route,
+            parent.source.clone(),
+            Origin::Replay(id),
+        );
+        let (work, changes) = (self.folder(&run.work.folder), self.changes_folder(&run));
+        let replayer = Replayer {
+            stager: Stager::new(self, route, run),
+            parser: JsonRecords::new(route.mapping.wanted()),
+            changes: changes.clone(),
+            unwritten: Vec::new(),
+            parts: 0,
+            changed: 0,
+            keys: BTreeMap::new(),
+        };
+        let staged = self.stage_replay(replayer, &parent, errors.records, fixes, &errors.replays);
+        let (run, changed) = match staged.await {
+            Ok(staged) => staged,
+            Err(error) => {
+                // Best effort: no run names these files.
+                let _ = (work.clear().await, changes.clear().await);
+                return Err(error);
+            }
+        };
+        let link = replay_slot(id, run.id).put(Expect::Absent, self.random(), &run.id);
+        if !self.commit_run(&run, Some(link)).await? {
+            return Err(id_taken(&run));
+        }
+        Ok(Some(Replay {
+            receipt: run.receipt(self.now()),
+            changed,
+            left_out: errors.count - run.tally.records.read,
+        }))
+    }
+
+    /// Holds a replay's records before and after their fixes.
+    pub(super) fn changes_folder(&self, run: &Run) -> Folder {
+        self.folder(format!(
+            "replays/{}/{}/{}/",
+            run.stream,
+            run.id.date(),
+            run.id
+        ))
+    }
+
+    fn route_to_replay(&self, run: &Run) -> Result<&Route> {
+        let (id, refused) = (run.id, |why| Err(Error::WrongCall(why)));
+        if let Some(refusal) = run.refusal.as_ref().filter(|_| !run.logs_every_row()) {
+            return refused(format!(
+                "run {id} was refused and sent nothing, so fix the cause and run its file again: {refusal}"
+            ));
+        }
+        let Some(route) = self.setup.route_by_first_name(&run.plan.first_name) else {
+            return refused(format!(
+                "run {id} belongs to the stream `{}`, which has left the configuration. If it was renamed, add `was: {}`",
+                run.stream, run.plan.first_name
+            ));
+        };
+        let address = route.plan(self.now()).address;
+        if address != run.plan.address {
+            // A sandbox's test records must not reach production by way of a replay.
+            return refused(format!(
+                "run {id} went to {}, and its stream now goes to {address}. To bill its records there, run its file again",
+                run.plan.address
+            ));
+        }
+        Ok(route)
+    }
+
+    async fn stage_replay(
+        &self,
+        mut replayer: Replayer<'_>,
+        parent: &Run,
+        errors: InOrder<Unbilled>,
+        mut fixes: Option<InOrder<Fix>>,
+        replays: &[RunId],
+    ) -> Result<(Run, u64)> {
+        let mut last_ordinal = None;
+        for unbilled in errors {
+            let unbilled = unbilled?;
+            if last_ordinal.replace(unbilled.ordinal) == Some(unbilled.ordinal) {
+                return Err(Error::Unreadable(format!(
+                    "the Error log of run {} holds line {} twice; remove any copy of a log file",
+                    parent.id, unbilled.line
+                )));
+            }
+            let after = match &mut fixes {
+                None => None,
+                Some(fixes) => match fix_for(fixes, unbilled.ordinal)? {
+                    Some(fix) => fix.apply(&unbilled.record)?,
+                    None => continue,
+                },
+            };
+            replayer.push(unbilled, after).await?;
+            if replayer.keys.len() == KEYS_PER_LOOK_UP {
+                let keys = std::mem::take(&mut replayer.keys);
+                self.check_for_corrections(parent, replays, keys).await?;
+            }
+        }
+        if let Some(fixes) = &mut fixes {
+            fix_for(fixes, u32::MAX)?;
+        }
+        let keys = std::mem::take(&mut replayer.keys);
+        self.check_for_corrections(parent, replays, keys).await?;
+        replayer.write_changes(1).await?;
+        Ok((replayer.stager.finish().await?, replayer.changed))
+    }
+
+    /// Under `overwrite` without `version` the last copy wins, so an old error would undo a correction.
+    async fn check_for_corrections(
+        &self,
+        parent: &Run,
+        replays: &[RunId],
+        lines: BTreeMap<Key, u64>,
+    ) -> Result<()> {
+        let plan = &parent.plan;
+        let Some(tenant) = parent.tenant.filter(|_| plan.overwrite && !plan.versioned) else {
+            return Ok(());
+        };
+        let slot = Tenant::slot(&plan.vendor, tenant);
+        let stored = slot.get::<Tenant>(self.ledger()).await?;
+        let tables = stored.map_or(Vec::new(), |stored| stored.data.tables);
+        let keys: Vec<Key> = lines.keys().copied().collect();
+        let entries = self.key_shelf(tenant).find(&tables, &keys).await?;
+        for entry in entries.into_iter().flatten() {
+            if let Some(later) = entry.run.filter(|run| *run > parent.id)
+                && entry.kind != Kind::Freed
+                && !replays.contains(&later)
+            {
+                return Err(Error::WrongCall(format!(
+                    "run {later} has since delivered another version of the record on line {}, which this replay \
+                     would undo. Replay a fixed file without that row",
+                    lines[&entry.key]
+                )));
+            }
+        }
+        Ok(())
+    }
+}
+
+/// The one row for an ordinal. Both lists are sorted, so a row for an earlier one matches no record.
+fn fix_for(fixes: &mut InOrder<Fix>, ordinal: u32) -> Result<Option<Fix>> {
+    let ordinal = u128::from(ordinal);
+    if let Some(stray) = fixes.next_key().filter(|next| *next < ordinal)
+        && let Some(fix) = fixes.next_with(stray)?
+    {
+        return Err(fix.mistake("the run has no rejected or failed record with this row's id"));
+    }
+    let fix = fixes.next_with(ordinal)?;
+    match fixes.next_with(ordinal)? {
+        Some(copy) => {
+            Err(copy.mistake("an earlier row has the same id, and one record cannot become two"))
+        }
+        None => Ok(fix),
+    }
+}
+
+impl Replayer<'_> {
+    async fn push(&mut self, unbilled: Unbilled, after: Option<String>) -> Result<()> {
+        let json = |text| serde_json::from_str::<&RawValue>(text).expect("it has been parsed");
+        let (before, after) = (json(&unbilled.record), after.as_deref().map(json));
+        let carried = Carried {
+            ordinal: unbilled.ordinal,
+            line: unbilled.line,
+            member: unbilled.member,
+            content: unbilled.content,
+            identity: unbilled.identity,
+            record: after.unwrap_or(before),
+        };
+        (self.stager.push_carried(&mut self.parser, &carried)).map_err(Halt::into_error)?;
+        self.keys.extend(carried.identity.zip(Some(carried.line)));
+        if let Some(after) = after {
+            let change = Change {
+                version: LOG_VERSION,
+                ordinal: unbilled.ordinal,
+                line: unbilled.line,
+                key: unbilled.key,
+                reason: unbilled.reason,
+                before,
+                after,
+            };
+            serde_json::to_writer(&mut self.unwritten, &change).expect("a change is JSON");
+            self.unwritten.push(b'\n');
+            self.changed += 1;
+        }
+        self.write_changes(PART_BYTES).await?;
+        self.stager.store_segments().await
+    }
+
+    async fn write_changes(&mut self, at_least: usize) -> Result<()> {
+        if self.unwritten.len() < at_least {
+            return Ok(());
+        }
+        let name = format!("{:05}.jsonl", self.parts);
+        self.parts += 1;
+        let part = std::mem::take(&mut self.unwritten);
+        self.changes.put(&name, part.into()).await
+    }
+}

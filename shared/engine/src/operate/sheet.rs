@@ -1,0 +1,253 @@
+//! CSV for spreadsheets. An apostrophe shields each cell that one would run or rewrite.
+
+use std::io::{self, Write};
+
+/// Excel shows a longer whole number as 1.23457E+11, rounds a longer fraction, and saves what it shows.
+const NUMBER_CHARS_MAX: usize = 11;
+const FORMULA_STARTS: [char; 8] = ['=', '+', '-', '@', '＝', '＋', '－', '＠'];
+/// Where a cell would start if a spreadsheet took another delimiter than ours.
+const BREAKS: [char; 5] = [',', ';', '\t', '\n', '\r'];
+const MONTHS: [&str; 12] = [
+    "january",
+    "february",
+    "march",
+    "april",
+    "may",
+    "june",
+    "july",
+    "august",
+    "september",
+    "october",
+    "november",
+    "december",
+];
+
+pub struct Sheet<W: Write> {
+    writer: csv::Writer<W>,
+    delimiter: u8,
+}
+
+impl<W: Write> Sheet<W> {
+    pub fn new(mut out: W, delimiter: u8) -> io::Result<Self> {
+        // Without the byte-order mark Excel does not read UTF-8.
+        out.write_all("\u{feff}".as_bytes())?;
+        let writer = csv::WriterBuilder::new()
+            .delimiter(delimiter)
+            .terminator(csv::Terminator::CRLF)
+            .from_writer(out);
+        Ok(Self { writer, delimiter })
+    }
+
+    pub fn text(&mut self, text: &str) -> io::Result<()> {
+        let cell = shield(text, self.delimiter.into());
+        Ok(self.writer.write_field(cell)?)
+    }
+
+    /// A number to calculate with. Where `;` parts the cells, the decimal mark is a comma.
+    pub fn number(&mut self, number: impl ToString) -> io::Result<()> {
+        let mark = if self.delimiter == b';' { "," } else { "." };
+        Ok(self
+            .writer
+            .write_field(number.to_string().replace('.', mark))?)
+    }
+
+    pub fn end_row(&mut self) -> io::Result<()> {
+        Ok(self.writer.write_record(None::<&[u8]>)?)
+    }
+
+    pub fn finish(mut self) -> io::Result<()> {
+        self.writer.flush()
+    }
+}
+
+fn shield(text: &str, delimiter: char) -> String {
+    let mut cell = String::with_capacity(text.len() + 1);
+    if needs_shield(text) {
+        cell.push('\'');
+    }
+    for (at, char) in text.char_indices() {
+        cell.push(char);
+        let rest = &text[at + char.len_utf8()..];
+        // Quotes guard our own delimiter, but `unshield` takes an apostrophe off after any.
+        let is_guarded = char == delimiter && !rest.starts_with('\'');
+        if BREAKS.contains(&char) && !is_guarded && starts_formula(rest) {
+            cell.push('\'');
+        }
+    }
+    cell
+}
+
+pub fn unshield(cell: &str) -> String {
+    let cell = cell.strip_prefix('\'').unwrap_or(cell);
+    let is_shield = |at: usize| cell[..at].ends_with(BREAKS) && starts_formula(&cell[at + 1..]);
+    cell.char_indices()
+        .filter(|&(at, char)| char != '\'' || !is_shield(at))
+        .map(|(_, char)| char)
+        .collect()
+}
+
+fn needs_shield(text: &str) -> bool {
+    !is_short_number(text)
+        && (text.starts_with(['\'', '\t', '\r', '\n'])
+            || starts_formula(text)
+            || reads_as_number_or_date(text.trim()))
+}
+
+fn starts_formula(text: &str) -> bool {
+    text.trim_start_matches([' ', '\u{a0}', '"', '\''])
+        .starts_with(FORMULA_STARTS)
+}
+
+/// A spreadsheet saves it with the same digits, but for zeros that end its fraction.
+fn is_short_number(text: &str) -> bool {
+    let unsigned = text.strip_prefix('-').unwrap_or(text);
+    let (whole, fraction) = unsigned.split_once('.').unwrap_or((unsigned, "0"));
+    text.len() <= NUMBER_CHARS_MAX
+        && is_digits(whole)
+        && is_digits(fraction)
+        && (whole == "0" || !whole.starts_with('0'))
+        // These come back with an exponent.
+        && !unsigned.starts_with("0.0000")
+}
+
+fn is_digits(text: &str) -> bool {
+    !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit())
+}
+
+/// Such as `004217`, `1E5`, `3-4`, `MAR1`, `10:00 PM` and `50%`.
+fn reads_as_number_or_date(text: &str) -> bool {
+    let is_part = |word: &str| {
+        let is_month = word.len() >= 3 && MONTHS.iter().any(|month| month.starts_with(word));
+        let is_suffix = ["e", "t", "a", "p", "am", "pm"].contains(&word);
+        is_month || is_suffix && !text.starts_with(char::is_alphabetic)
+    };
+    text.contains(|char: char| char.is_ascii_digit())
+        && (text.to_lowercase())
+            .split(|char: char| char.is_ascii_digit() || " .,:/+-%()$€£¥".contains(char))
+            .all(|word| word.is_empty() || is_part(word))
+}
+
+/// Whether `saved` is `original` as a spreadsheet saves it when nobody has touched it.
+pub fn is_resaved(original: &str, saved: &str) -> bool {
+    let has_fraction = is_short_number(original) && original.contains('.');
+    let is_truth = ["true", "false"].contains(&&*original.to_lowercase());
+    // A code page has a `?` for each character that it lacks.
+    let in_code_page = || {
+        let lacking = |char: char| std::iter::repeat_n('?', char.len_utf16());
+        saved
+            .chars()
+            .eq(original.chars().flat_map(|char| match char {
+                '\0'..='\x7f' => std::iter::repeat_n(char, 1),
+                _ => lacking(char),
+            }))
+    };
+    let unified = |text: &str| text.replace("\r\n", "\n").replace('\r', "\n");
+    saved == original
+        || has_fraction && saved == original.trim_end_matches('0').trim_end_matches('.')
+        || is_truth && saved == original.to_uppercase()
+        || unified(saved) == unified(original)
+        || in_code_page()
+}
+
+/// Whether a cell without a shield shows that a spreadsheet has taken digits from it.
+pub fn has_lost_digits(original: &str, saved: &str) -> bool {
+    // Excel keeps 15 digits of a number.
+    let zeroed = |kept: usize| {
+        original.len() == saved.len()
+            && original.get(..kept - 1) == saved.get(..kept - 1)
+            && saved
+                .get(kept..)
+                .is_some_and(|rest| is_digits(rest) && rest.bytes().all(|digit| digit == b'0'))
+    };
+    let has_exponent = saved.split_once("E+").is_some_and(|(digits, exponent)| {
+        is_digits(exponent) && is_digits(&digits.replace(['.', ',', '-'], ""))
+    });
+    let is_shortened = || saved == original.trim_start_matches('0') || zeroed(15);
+    has_exponent || is_digits(original) && is_digits(saved) && is_shortened()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn shields_what_a_spreadsheet_would_run_or_rewrite() {
+        let shielded = [
+            "=1+1",
+            " @SUM(A1)",
+            "+49",
+            "-1+2",
+            "＝1",
+            "\tx",
+            "'a",
+            "004217",
+            "123456789012",
+            "0.1234567891",
+            "0.00001",
+            "1E5",
+            "3-4",
+            "MAR1",
+            "1 Sept",
+            "10:00 PM",
+            "50%",
+            "1,5",
+            "2026-03-04",
+            "2026-03-04 10:00:01",
+        ];
+        for text in shielded {
+            assert_eq!(shield(text, ','), format!("'{text}"));
+        }
+        let plain = [
+            "",
+            "42",
+            "-1.5",
+            "0.25",
+            "A-00000017",
+            "e1",
+            "GB",
+            "may",
+            "2026-03-04T10:00:00Z",
+        ];
+        for text in plain {
+            assert_eq!(shield(text, ','), text);
+        }
+        assert_eq!(shield("a;=1\n@b,-c", ','), "a;'=1\n'@b,-c");
+    }
+
+    #[test]
+    fn any_text_comes_back_from_its_shield() {
+        let (mut random, chars) = (fastrand::Rng::with_seed(1), "'\"=-;,\n 01.aE＠");
+        let chars: Vec<char> = chars.chars().collect();
+        for _ in 0..20_000 {
+            let length = random.usize(..7);
+            let text: String = (0..length)
+                .map(|_| chars[random.usize(..chars.len())])
+                .collect();
+            for delimiter in [',', ';'] {
+                assert_eq!(unshield(&shield(&text, delimiter)), text);
+            }
+        }
+    }
+
+    #[test]
+    fn tells_resaving_and_lost_digits_from_a_fix() {
+        for (original, saved) in [
+            ("2.50", "2.5"),
+            ("3.0", "3"),
+            ("true", "TRUE"),
+            ("東京", "??"),
+        ] {
+            assert!(is_resaved(original, saved), "{original}");
+        }
+        for (original, saved) in [
+            ("004217", "4217"),
+            ("1234567890123456", "1234567890123450"),
+            ("7", "1.23457E+11"),
+        ] {
+            assert!(has_lost_digits(original, saved), "{original}");
+        }
+        for (original, saved) in [("100", "1"), ("004217", "4218"), ("2.50", "2.6"), ("0", "")] {
+            assert!(!is_resaved(original, saved) && !has_lost_digits(original, saved));
+        }
+    }
+}

@@ -1,0 +1,336 @@
+//! Follows a record through every run that it has been in.
+//!
+//! A record keeps its ordinal along `then` and through replays. So once [`search`] has found it in
+//! one run, the rest is in the logs of that run's relatives, under the same ordinal.
+
+mod search;
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+
+use futures::TryStreamExt;
+use jiff::Timestamp;
+use meterpost_core::Decimal;
+use serde::Serialize;
+use serde_json::value::RawValue;
+
+use super::logs::{Part, fetch};
+use super::replay::Change;
+use crate::deliver::lines::Log;
+use crate::stored::damaged_work_file;
+use crate::stored::journal::EventKind;
+use crate::stored::run::{Origin, Phase, Run};
+use crate::vendor::Shape;
+use crate::{Engine, Outcome, Result, RunId};
+
+/// A marker or a vendor id can stand for a sum of any number of records.
+const RECORDS_MAX: usize = 20;
+
+#[derive(Debug, Clone, Copy)]
+pub enum Sought<'a> {
+    /// A key's values, a marker or a vendor id.
+    Name {
+        parts: &'a [String],
+        stream: Option<&'a str>,
+        /// Searches the logs of every run since this day (in UTC), and not only of the latest.
+        since: Option<jiff::civil::Date>,
+    },
+    Line {
+        run: RunId,
+        line: u64,
+    },
+}
+
+#[derive(Debug, Default, Serialize)]
+pub struct Trace {
+    /// Oldest first. A record that came in two files is here twice.
+    pub records: Vec<Traced>,
+    /// `adopt` took its key from the vendor's books, so no run here sent it.
+    pub is_adopted: bool,
+    /// More records match than are shown.
+    pub is_cut_short: bool,
+    /// The logs of runs before this were not all searched.
+    pub searched_back_to: Option<Timestamp>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Traced {
+    pub source: String,
+    pub member: Option<String>,
+    /// Not known while the record is pending.
+    pub line: Option<u64>,
+    pub steps: Vec<Step>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Step {
+    pub run: RunId,
+    pub stream: String,
+    pub time: Timestamp,
+    /// `None`: pending.
+    pub outcome: Option<Outcome>,
+    /// The stream runs queries, and bills nothing.
+    pub is_query: bool,
+    pub replays: Option<RunId>,
+    pub fix: Option<Fixing>,
+    #[serde(flatten)]
+    pub logged: Option<LoggedStep>,
+    pub reason: Option<String>,
+}
+
+#[derive(Debug, Clone, Serialize)]
+pub struct Fixing {
+    pub before: Box<RawValue>,
+    pub after: Box<RawValue>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct LoggedStep {
+    pub kind: EventKind,
+    pub key: String,
+    pub marker: Option<String>,
+    pub vendor_id: Option<String>,
+    pub http_status: Option<u16>,
+    pub idempotency_key: Option<String>,
+    /// The record, the sum or the query, as it was sent.
+    pub request: Option<Box<RawValue>>,
+    /// Its quantity in that sum.
+    pub share: Option<Decimal>,
+    /// The source record of an error.
+    pub record: Option<Box<RawValue>>,
+    /// The object that has the whole request and the reply.
+    pub log: String,
+}
+
+/// Records by run and ordinal.
+type Hits = BTreeSet<(RunId, u32)>;
+
+impl Trace {
+    /// Some run has it, and it is billed or needs no billing.
+    pub fn is_settled(&self) -> bool {
+        let is_settled = |record: &Traced| {
+            let last_in_its_run = |(index, step): &(usize, &Step)| {
+                record.steps[index + 1..]
+                    .iter()
+                    .all(|later| later.run != step.run)
+            };
+            let mut ends = record.steps.iter().enumerate().filter(last_in_its_run);
+            let passes_on = |step: &Step| step.is_query && record.steps.len() > 1;
+            ends.any(|(_, step)| match step.outcome {
+                Some(Outcome::Delivered) => !passes_on(step),
+                outcome => matches!(outcome, Some(Outcome::Duplicate | Outcome::Filtered)),
+            })
+        };
+        self.is_adopted || self.records.iter().any(is_settled)
+    }
+}
+
+impl Fixing {
+    /// Each member that differs, with its text before and after.
+    pub fn changes(&self) -> Result<Vec<(String, String, String)>> {
+        let before = super::members::Members::parse(self.before.get())?;
+        let after = super::members::Members::parse(self.after.get())?;
+        let changed = after
+            .texts()
+            .filter(|(name, text)| before.text(name) != *text);
+        Ok(changed
+            .map(|(name, text)| (name.into(), before.text(name), text))
+            .collect())
+    }
+}
+
+impl Engine {
+    pub async fn trace(&self, sought: Sought<'_>) -> Result<Trace> {
+        let found = self.search(sought).await?;
+        let mut families = BTreeMap::<RunId, (Run, BTreeSet<u32>)>::new();
+        let (mut count, mut is_cut_short) = (0, false);
+        for &(id, ordinal) in found.indexed.iter().chain(&found.hits) {
+            if count == RECORDS_MAX {
+                is_cut_short = true;
+                break;
+            }
+            let mut first = self.named_run(id).await?;
+            while let Some(parent) = first.origin.parent() {
+                first = self.named_run(parent).await?;
+            }
+            let (_, ordinals) = families.entry(first.id).or_insert((first, BTreeSet::new()));
+            count += usize::from(ordinals.insert(ordinal));
+        }
+        let mut records = Vec::new();
+        for (first, ordinals) in families.into_values() {
+            records.extend(self.follow(first, &ordinals, &found).await?);
+        }
+        Ok(Trace {
+            records,
+            is_adopted: found.is_adopted,
+            is_cut_short,
+            searched_back_to: found.searched_back_to,
+        })
+    }
+
+    /// Goes down from the run that read the records, through hand-overs and replays.
+    async fn follow(
+        &self,
+        first: Run,
+        ordinals: &BTreeSet<u32>,
+        found: &search::Found,
+    ) -> Result<Vec<Traced>> {
+        let untraced = || Traced {
+            source: first.source.name.clone(),
+            member: None,
+            line: None,
+            steps: Vec::new(),
+        };
+        let mut records: BTreeMap<u32, Traced> = ordinals
+            .iter()
+            .map(|ordinal| (*ordinal, untraced()))
+            .collect();
+        let mut runs = VecDeque::from([first]);
+        while let Some(run) = runs.pop_front() {
+            self.add_steps(&run, &mut records, found).await?;
+            for id in run.children.iter().chain(&self.replays_of(run.id).await?) {
+                runs.extend(self.find_run(*id).await?.map(|(_, run)| run.data));
+            }
+        }
+        Ok(records.into_values().collect())
+    }
+
+    async fn add_steps(
+        &self,
+        run: &Run,
+        records: &mut BTreeMap<u32, Traced>,
+        found: &search::Found,
+    ) -> Result<()> {
+        let encoder = self.encoder(&run.plan)?;
+        let is_query = encoder.rules().shape == Shape::Queries;
+        let needles: Vec<_> = (records.keys())
+            .map(|ordinal| format!(r#""ordinal":{ordinal}"#))
+            .collect();
+        let fixes = self.fixings(run, records).await?;
+        let step = |ordinal: u32| Step {
+            run: run.id,
+            stream: run.stream.clone(),
+            time: run.id.time(),
+            outcome: None,
+            is_query,
+            replays: match run.origin {
+                Origin::Replay(parent) => Some(parent),
+                _ => None,
+            },
+            fix: fixes.get(&ordinal).cloned(),
+            logged: None,
+            reason: None,
+        };
+
+        let (mut steps, mut unlogged) = (Vec::new(), BTreeSet::from_iter(records.keys().copied()));
+        let mut read = |part: &Part<'_>, unlogged: &mut BTreeSet<u32>| -> Result<()> {
+            for line in part.lines_with(&needles) {
+                let line = line?;
+                let items = line.items(&*encoder)?;
+                for logged in &line.records {
+                    let Some(traced) = records.get_mut(&logged.ordinal) else {
+                        continue;
+                    };
+                    unlogged.remove(&logged.ordinal);
+                    (traced.line, traced.member) = (Some(logged.line), logged.member.clone());
+                    let step = Step {
+                        time: line.time,
+                        outcome: Some(logged.outcome),
+                        reason: logged.reason.clone(),
+                        logged: Some(LoggedStep {
+                            kind: line.kind,
+                            key: logged.key.to_string(),
+                            marker: (logged.item.filter(|_| !is_query))
+                                .map(|_| logged.marker().into()),
+                            vendor_id: logged.vendor_id.clone(),
+                            http_status: line.status,
+                            idempotency_key: line.idempotency_key.clone(),
+                            request: (logged.item.and_then(|item| items.get(item)))
+                                .map(|item| (*item).to_owned()),
+                            share: logged.quantity,
+                            record: logged.record.map(ToOwned::to_owned),
+                            log: part.object_key.clone(),
+                        }),
+                        ..step(logged.ordinal)
+                    };
+                    steps.push((logged.ordinal, step));
+                }
+            }
+            Ok(())
+        };
+        for log in [Log::Error, Log::Success, Log::Skipped] {
+            let mut names = self.log_parts(&[run], log).await?;
+            // Rows mostly keep their order, so a large log is searched from where they should be.
+            let ordinal = unlogged.first().copied().unwrap_or_default();
+            let likeliest = names.len() as u64 * u64::from(ordinal) / run.source.records.max(1);
+            let skipped = (likeliest as usize).saturating_sub(2).min(names.len());
+            names.rotate_left(skipped);
+            let mut parts = fetch(names);
+            // Only `resolve` gives a record a second line.
+            while (!unlogged.is_empty() || run.reopenings > 0)
+                && let Some(part) = parts.try_next().await?
+            {
+                read(&part, &mut unlogged)?;
+            }
+        }
+        for ordinal in unlogged {
+            let is_handed_over = matches!(run.origin, Origin::Handover(_))
+                && (records[&ordinal].steps.iter()).any(|step| {
+                    Some(step.run) == run.origin.parent()
+                        && step.outcome == Some(Outcome::Delivered)
+                });
+            let holds_it = is_handed_over
+                || run.origin == Origin::Upload
+                || found.hits.contains(&(run.id, ordinal));
+            let mut step = step(ordinal);
+            match &run.refusal {
+                Some(refusal) if holds_it => {
+                    (step.outcome, step.reason) = (Some(Outcome::Rejected), Some(refusal.clone()))
+                }
+                None if holds_it && run.phase != Phase::Closed => {
+                    step.reason = self
+                        .receipt(run.id)
+                        .await?
+                        .and_then(|receipt| receipt.reason)
+                }
+                None if found.indexed.contains(&(run.id, ordinal)) => {
+                    let reason = "the ledger holds its key as sent, and its log is gone";
+                    (step.outcome, step.reason) = (Some(Outcome::Delivered), Some(reason.into()))
+                }
+                _ => continue,
+            }
+            steps.push((ordinal, step));
+        }
+        steps.sort_by_key(|(_, step)| step.time);
+        for (ordinal, step) in steps {
+            records
+                .get_mut(&ordinal)
+                .expect("it is sought")
+                .steps
+                .push(step);
+        }
+        Ok(())
+    }
+
+    async fn fixings(
+        &self,
+        run: &Run,
+        records: &BTreeMap<u32, Traced>,
+    ) -> Result<BTreeMap<u32, Fixing>> {
+        let mut fixes = BTreeMap::new();
+        if !matches!(run.origin, Origin::Replay(_)) {
+            return Ok(fixes);
+        }
+        let folder = self.changes_folder(run);
+        for name in folder.names("").await? {
+            let part = folder.get(&name).await?;
+            for change in serde_json::Deserializer::from_slice(&part).into_iter::<Change>() {
+                let change = change.map_err(damaged_work_file)?;
+                if records.contains_key(&change.ordinal) {
+                    let (before, after) = (change.before.to_owned(), change.after.to_owned());
+                    fixes.insert(change.ordinal, Fixing { before, after });
+                }
+            }
+        }
+        Ok(fixes)
+    }
+}
