@@ -6,6 +6,7 @@ mod footer;
 mod shape;
 
 use std::io::{BufReader, Read};
+use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use bytes::Bytes;
 use column::{Column, uneven};
@@ -107,7 +108,9 @@ impl ParquetRows {
 
     fn load_columns(&mut self, asked: usize, expected: usize) -> Result<(), Refusal> {
         for column in &mut self.columns {
-            if column.load(asked)? != expected {
+            // The crate panics on some damaged pages. A refused file's columns are not used again.
+            let loaded = catch_unwind(AssertUnwindSafe(|| column.load(asked)));
+            if loaded.map_err(|_| damaged("a page cannot be decoded"))?? != expected {
                 return Err(uneven());
             }
         }

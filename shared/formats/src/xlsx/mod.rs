@@ -28,6 +28,8 @@ type Workbook = Xlsx<BufReader<SharedFile>>;
 type Batch = Result<Vec<Row>, Refusal>;
 
 const BATCH_BYTES: usize = 128 * 1024;
+/// A label and its value.
+const NOTE_CELLS_MAX: usize = 2;
 
 fn damaged(cause: impl std::fmt::Display) -> Refusal {
     Refusal::damaged("workbook", cause)
@@ -41,7 +43,7 @@ pub(crate) fn open(
 ) -> Result<Opened, Refusal> {
     verify(parts)?;
     let mut workbook = Xlsx::new(BufReader::new(file.at(0))).map_err(damaged)?;
-    let Some(name) = choose_sheet(&mut workbook, options.sheet.as_deref())? else {
+    let Some(name) = choose_sheet(&mut workbook, options.sheet.as_deref(), wanted)? else {
         return Ok(None);
     };
     let mut sheet = Sheet::start(workbook, name.clone())?;
@@ -90,8 +92,12 @@ fn verify(mut parts: Archive) -> Result<(), Refusal> {
     Ok(())
 }
 
-/// The sheet that is named, or else the only one with anything on it.
-fn choose_sheet(workbook: &mut Workbook, named: Option<&str>) -> Result<Option<String>, Refusal> {
+/// The sheet that is named, or else the only one that could hold records.
+fn choose_sheet(
+    workbook: &mut Workbook,
+    named: Option<&str>,
+    wanted: &[Wanted],
+) -> Result<Option<String>, Refusal> {
     let sheets = workbook
         .sheets_metadata()
         .iter()
@@ -106,23 +112,43 @@ fn choose_sheet(workbook: &mut Workbook, named: Option<&str>) -> Result<Option<S
             ))),
         };
     }
-    let mut filled = Vec::new();
-    for name in names {
-        let mut cells = workbook.worksheet_cells_reader(&name).map_err(damaged)?;
-        while let Some(cell) = cells.next_cell().map_err(damaged)? {
-            if *cell.get_value() != DataRef::Empty {
-                filled.push(name.clone());
-                break;
-            }
-        }
+    // A sheet of notes has no row as wide as a record. Headers are no guide: a sheet that
+    // continues another may have none.
+    let required = wanted.iter().filter(|field| field.required).count();
+    let mut candidates = sheets_as_wide(workbook, &names, required.clamp(1, NOTE_CELLS_MAX + 1))?;
+    if candidates.is_empty() {
+        candidates = sheets_as_wide(workbook, &names, 1)?;
     }
-    if filled.len() > 1 {
+    if candidates.len() > 1 {
         return Err(Refusal::new(format!(
             "the workbook has the sheets {}; set `input.sheet` to the one to read",
-            listed(filled)
+            listed(candidates)
         )));
     }
-    Ok(filled.pop())
+    Ok(candidates.pop())
+}
+
+/// The sheets that have a row with this many values.
+fn sheets_as_wide(
+    workbook: &mut Workbook,
+    names: &[String],
+    width: usize,
+) -> Result<Vec<String>, Refusal> {
+    let mut found = Vec::new();
+    for name in names {
+        let mut cells = workbook.worksheet_cells_reader(name).map_err(damaged)?;
+        let (mut row, mut values) = (0, 0);
+        while values < width
+            && let Some(cell) = cells.next_cell().map_err(damaged)?
+        {
+            if cell.get_position().0 != row {
+                (row, values) = (cell.get_position().0, 0);
+            }
+            values += usize::from(*cell.get_value() != DataRef::Empty);
+        }
+        found.extend((values == width).then(|| name.clone()));
+    }
+    Ok(found)
 }
 
 /// Sends the sheet's rows that are not blank, until they end or nobody listens.

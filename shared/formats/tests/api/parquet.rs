@@ -153,3 +153,12 @@ fn joined_files_are_refused() {
         "…several files joined into one",
     );
 }
+
+#[test]
+fn a_text_of_a_wrong_length_refuses_the_file() {
+    let group = vec![leaf(&["A", "B"]), leaf(&[1, 2])];
+    let mut bytes = parquet_groups(USAGE_FIELDS, &[group], Compression::UNCOMPRESSED);
+    let length = bytes.windows(5).position(|text| text == b"\x01\0\0\0A");
+    bytes[length.unwrap()] = 4;
+    table().refuses(bytes, "the Parquet file is damaged or cut off: …");
+}

@@ -107,8 +107,13 @@ fn a_sheet_is_never_guessed() {
     let table = |account| rows(&[&["account", "gb"], &[account, "1"]]);
     let one = Workbook::default()
         .sheet("Empty", &rows(&[]))
+        .sheet("Notes", &rows(&[&["Usage for May"], &["", "by account"]]))
         .sheet("May", &table("A"));
     workbook().places(one.save(), &["May:2 A|1"]);
+    let headerless = Workbook::default()
+        .sheet("May", &table("A"))
+        .sheet("More", &table("B")[1..]);
+    workbook().refuses(headerless.save(), "…set `input.sheet`…");
     let two = one.sheet("June", &table("B")).save();
     let named = |name: &str| workbook().with(|options| options.sheet = Some(name.into()));
     workbook().refuses(
@@ -118,7 +123,7 @@ fn a_sheet_is_never_guessed() {
     named("june").gives(&two, &["B|1"]);
     named("July").refuses(
         &two,
-        "`input.sheet` names `July`, but the sheets are `Empty`, `May`, `June`",
+        "`input.sheet` names `July`, but the sheets are `Empty`, `Notes`, `May`, `June`",
     );
 }
 
