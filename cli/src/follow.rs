@@ -44,6 +44,7 @@ pub async fn to_end(context: &Context, home: &Home, runs: &[RunId]) -> Result<Ve
         explained: BTreeSet::new(),
     };
     follower.add(runs);
+    let _attending = home.attend()?;
     let followed = match &home.place {
         Place::Folder(state) => follower.deliver(state).await,
         Place::Stack(_) => follower.watch().await,

@@ -1,11 +1,13 @@
 //! The engine on a configuration's one ledger: a state folder, or a deployed stack.
 
+use std::fs::File;
 use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context as _, Result};
 use meterpost_aws::{Aws, Stack};
 use meterpost_engine::ports::{Ledger, Objects, Ports, Secrets, SystemClock};
+use meterpost_engine::vendor::Wire;
 use meterpost_engine::{Engine, Setup};
 use meterpost_http::HttpTransport;
 use meterpost_local::{EnvironmentSecrets, Folder, SqliteLedger, StateFolder};
@@ -53,15 +55,57 @@ impl Home {
             progress,
         })
     }
+
+    /// Says, until it is dropped, that a command is seeing to this state folder's runs. The
+    /// delivery lock cannot say so, as it is free while a command waits for a retry.
+    pub fn attend(&self) -> Result<Option<File>> {
+        let file = self.attendance()?;
+        file.as_ref().map(File::lock_shared).transpose()?;
+        Ok(file)
+    }
+
+    /// Whether open runs go on by themselves.
+    pub fn is_attended(&self) -> Result<bool> {
+        Ok(self
+            .attendance()?
+            .is_none_or(|file| file.try_lock().is_err()))
+    }
+
+    fn attendance(&self) -> Result<Option<File>> {
+        let meterpost_core::Home::State(folder) = &self.engine.setup().config.home else {
+            return Ok(None);
+        };
+        let path = folder.join("attendance.lock");
+        let file = File::options()
+            .create(true)
+            .append(true)
+            .read(true)
+            .open(&path);
+        file.map(Some)
+            .with_context(|| format!("cannot open {}", path.display()))
+    }
 }
 
 /// Ports with an empty ledger, whose files last as long as the returned folder.
 pub fn scratch_ports() -> Result<(Ports, TempDir)> {
-    let folder = TempDir::with_prefix("meterpost-").context("cannot make a temporary folder")?;
+    let folder = temporary_folder()?;
     let objects = Arc::new(Folder::scratch(folder.path())?);
     let ledger = Arc::new(SqliteLedger::open(Path::new(":memory:"))?);
     let aws = Aws::new();
     Ok((ports(objects, ledger, &aws, secrets(&aws)), folder))
+}
+
+pub fn temporary_folder() -> Result<TempDir> {
+    TempDir::with_prefix("meterpost-").context("cannot make a temporary folder")
+}
+
+/// All that a vendor's client needs.
+pub fn wire(aws: &Aws) -> Wire {
+    Wire {
+        transport: Arc::new(HttpTransport::new()),
+        secrets: secrets(aws),
+        clock: Arc::new(SystemClock),
+    }
 }
 
 /// AWS is called only for a `secret`, `logs` or a queue that the configuration names.

@@ -1,5 +1,6 @@
 //! The meterpost command. It parses and prints; the engine decides.
 
+mod cause;
 mod commands;
 mod context;
 mod exit;
@@ -8,6 +9,7 @@ mod home;
 mod input;
 mod print;
 mod progress;
+mod proposal;
 
 use std::path::PathBuf;
 use std::process::ExitCode;

@@ -1,1 +1,3 @@
 //! End-to-end tests, fault simulation and benchmarks.
+
+pub mod emulator;

@@ -1,7 +1,16 @@
 //! One module for each command: its `Arguments`, with their help, and `execute`.
 
+mod cancel;
+mod check;
+mod completions;
+mod demo;
+mod init;
+mod preview;
 mod resume;
 mod run;
+mod schema;
+mod simulator;
+mod status;
 
 use anyhow::Result;
 
@@ -10,15 +19,33 @@ use crate::exit::Exit;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
+    Demo(demo::Arguments),
+    Init(init::Arguments),
+    Check(check::Arguments),
+    Preview(preview::Arguments),
     Run(run::Arguments),
+    Status(status::Arguments),
     Resume(resume::Arguments),
+    Cancel(cancel::Arguments),
+    Simulator(simulator::Arguments),
+    Schema(schema::Arguments),
+    Completions(completions::Arguments),
 }
 
 impl Command {
     pub async fn execute(self, context: &Context) -> Result<Exit> {
         match self {
+            Self::Demo(arguments) => demo::execute(arguments, context).await,
+            Self::Init(arguments) => init::execute(arguments, context),
+            Self::Check(arguments) => check::execute(arguments, context).await,
+            Self::Preview(arguments) => preview::execute(arguments, context).await,
             Self::Run(arguments) => run::execute(arguments, context).await,
+            Self::Status(arguments) => status::execute(arguments, context).await,
             Self::Resume(arguments) => resume::execute(arguments, context).await,
+            Self::Cancel(arguments) => cancel::execute(arguments, context).await,
+            Self::Simulator(arguments) => simulator::execute(arguments, context).await,
+            Self::Schema(arguments) => schema::execute(arguments, context),
+            Self::Completions(arguments) => completions::execute(arguments, context),
         }
     }
 }

@@ -41,6 +41,7 @@ pub async fn execute(arguments: Arguments, context: &Context) -> Result<Exit> {
     let files = arguments.files.iter().map(|path| InputFile::find(path));
     let files = files.collect::<Result<Vec<_>>>()?;
     let home = Home::open(setup).await?;
+    let _attending = home.attend()?;
     let runs = match &home.place {
         Place::Folder(_) => stage(&home, stream, &files).await?,
         Place::Stack(stack) => upload(context, &home, stack, stream, &files).await?,

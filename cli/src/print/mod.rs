@@ -11,7 +11,7 @@ use std::sync::OnceLock;
 use anyhow::{Result, bail};
 use serde::Serialize;
 
-pub use self::receipt::receipts;
+pub use self::receipt::{next_steps, outcome_word, receipts, status_word, totals};
 pub use self::table::Table;
 pub use self::text::{count, harmless, harmless_json, number, time};
 

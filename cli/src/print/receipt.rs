@@ -42,6 +42,14 @@ pub fn status_word(status: Status) -> &'static str {
     }
 }
 
+/// `None` is what has no outcome yet.
+pub fn outcome_word(outcome: Option<Outcome>) -> &'static str {
+    match outcome {
+        Some(Outcome::InDoubt) => "in doubt",
+        _ => outcome.map_or("pending", Outcome::name),
+    }
+}
+
 /// A line for each term that is in use, and a column for each unit.
 pub fn totals(receipt: &Receipt, delivered: &str) -> Vec<String> {
     if receipt.status == Status::Refused && receipt.records.read == 0 {
@@ -61,8 +69,7 @@ pub fn totals(receipt: &Receipt, delivered: &str) -> Vec<String> {
     for outcome in Outcome::ALL.map(Some).into_iter().chain([None]) {
         let name = match outcome {
             Some(Outcome::Delivered) => delivered,
-            Some(Outcome::InDoubt) => "in doubt",
-            _ => outcome.map_or("pending", Outcome::name),
+            _ => outcome_word(outcome),
         };
         let count = *records.term(outcome);
         if count > 0 || outcome == Some(Outcome::Delivered) {

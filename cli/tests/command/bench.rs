@@ -73,6 +73,13 @@ impl Bench {
         self.command(words).output().unwrap().into()
     }
 
+    /// Runs a file through the stream `usage`, and gives the receipt's [`outcomes`].
+    #[track_caller]
+    pub fn deliver(&self, file: &str, exit: i32) -> String {
+        let ran = self.run(&format!("run usage {file} --json"));
+        outcomes(&ran.exits(exit).receipt())
+    }
+
     pub fn spawn(&self, words: &str) -> Child {
         self.command(words).spawn().unwrap()
     }
@@ -116,6 +123,20 @@ impl Bench {
     pub fn state_lines(&self, folder: &str) -> Vec<Value> {
         let texts = self.state_files(folder).into_iter().map(fs::read_to_string);
         texts.flat_map(|text| json_lines(&text.unwrap())).collect()
+    }
+
+    /// The records in a log, such as `usage/Error`, by their line in the source.
+    pub fn logged(&self, log: &str) -> Vec<Value> {
+        let lines = self.state_lines(&format!("logs/{log}")).into_iter();
+        let records = lines.flat_map(|line| line["records"].as_array().unwrap().clone());
+        let mut records: Vec<_> = records.collect();
+        records.sort_by_key(|record| record["line"].as_u64());
+        records
+    }
+
+    pub fn writes(&self) -> u64 {
+        let stats = self.simulator.stats();
+        stats.zuora.writes + stats.gotransverse.writes
     }
 
     /// The quantity of each record that stands in the vendors' books, sorted as numbers.

@@ -65,7 +65,7 @@ impl Meaning {
 
 #[derive(Deserialize)]
 pub struct Problem {
-    #[serde(alias = "Code", alias = "reason")]
+    #[serde(alias = "Code")]
     pub code: Option<Text>,
     #[serde(alias = "Message")]
     pub message: Option<String>,

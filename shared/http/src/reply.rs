@@ -99,6 +99,8 @@ impl Reply {
     /// What a biller's reply to a write comes to, if it holds no results and no code that says more.
     pub fn answer_by_status(&self) -> Answer {
         match (self.blockage(), self.status) {
+            // "See Other" is how a server points to the result of work that it has done.
+            (Some(why), 303) => Answer::Unknown(why),
             (Some(why), _) => Answer::Blocked(why),
             (None, 200..=299) => Answer::Unknown(self.unreadable()),
             (None, 429) => Answer::Deferred(self.describe()),

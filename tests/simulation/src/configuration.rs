@@ -13,6 +13,8 @@ pub struct Edition {
     pub renamed: bool,
     pub with_was: bool,
     pub changed_key: bool,
+    /// A person has found that the tenant has no `UniqueKey`.
+    pub mended_marker: bool,
 }
 
 impl Edition {
@@ -45,7 +47,7 @@ impl Edition {
             scenario.timeout.as_secs(),
             scenario.settle.as_secs()
         );
-        let marker = if scenario.custom_marker {
+        let marker = if scenario.custom_marker || self.mended_marker {
             "Marker__c"
         } else {
             "UniqueKey"
@@ -169,7 +171,6 @@ streams:
                 "responses: { queue: 'https://sqs.eu-west-1.amazonaws.com/123456789012/responses' }",
             ),
             (self.renamed && self.with_was && index == 0, "was: bill-0"),
-            (scenario.drops_markers(), "not_before: 2026-01-01"),
         ];
         let mut settings = self.shared(stream, changed_key);
         settings.push(format!("connection: {}", stream.vendor()));

@@ -300,6 +300,10 @@ impl Transport for Machine {
         );
         self.crash_point().await;
         let vendors = self.world().vendors.clone();
+        let request = match self.world().scenario.drops_markers {
+            true => request.map(without_unique_keys),
+            false => request,
+        };
         let reply = timeout(time, vendors.exchange(request)).await;
         self.crash_point().await;
         match reply {
@@ -311,6 +315,18 @@ impl Transport for Machine {
             Err(_) => Err(TransportError::MaybeSent("no reply in time".into())),
         }
     }
+}
+
+fn without_unique_keys(body: Bytes) -> Bytes {
+    const MEMBER: &str = r#","UniqueKey":""#;
+    let mut parts = str::from_utf8(&body)
+        .expect("requests are text")
+        .split(MEMBER);
+    let first = parts.next().map(String::from).unwrap_or_default();
+    let after_value = |part| str::split_once(part, '"').expect("a text ends").1;
+    parts
+        .fold(first, |kept, part| kept + after_value(part))
+        .into()
 }
 
 impl Clock for Machine {

@@ -4,11 +4,18 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use meterpost_engine::{Decision, Resolution};
+use meterpost_simulator::alternatives::UniqueKeyFeature;
 
 use crate::check::Doubt;
 use crate::hosts::invoke;
 use crate::machine::Instance;
 use crate::world::World;
+
+/// Until then the connection is paused.
+pub fn mend_marker(world: &World) {
+    let tenant = world.scenario.alternatives.tenant;
+    world.state().edition.mended_marker = tenant.unique_key == UniqueKeyFeature::Missing;
+}
 
 pub async fn resume_stopped_streams(world: &Arc<World>) {
     for vendor in world.vendor_names() {

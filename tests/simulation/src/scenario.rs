@@ -4,7 +4,7 @@ use std::fmt;
 use std::time::Duration;
 
 use fastrand::Rng;
-use meterpost_simulator::alternatives::{UnavailableKey, UniqueKeyFeature};
+use meterpost_simulator::alternatives::UniqueKeyFeature;
 use meterpost_simulator::{Alternatives, Faults};
 
 use crate::usage::{Row, Upload, random_uploads};
@@ -27,6 +27,8 @@ pub struct Scenario {
     pub settle: Duration,
     pub function_timeout: Duration,
     pub custom_marker: bool,
+    /// Zuora takes each record and stores nothing of its marker.
+    pub drops_markers: bool,
     /// Someone else has put these into Zuora's books, without markers.
     pub look_alikes: Vec<Row>,
 }
@@ -180,6 +182,7 @@ impl Scenario {
             settle: Duration::from_secs(180),
             function_timeout: Duration::from_secs(900),
             custom_marker: false,
+            drops_markers: false,
             look_alikes: Vec::new(),
         }
     }
@@ -205,11 +208,8 @@ impl Scenario {
         );
         let mut alternatives = Alternatives::random(rng.u64(..), Duration::from_secs(lag_s));
         let custom_marker = one_in(rng, 4);
-        if custom_marker && rng.bool() {
+        if one_in(rng, if custom_marker { 2 } else { 20 }) {
             alternatives.tenant.unique_key = UniqueKeyFeature::Missing;
-        } else if !custom_marker && one_in(rng, 12) {
-            alternatives.tenant.unique_key = UniqueKeyFeature::Missing;
-            alternatives.zuora.unavailable_key = UnavailableKey::Dropped;
         }
         let look_alikes = (uploads.iter())
             .filter(|upload| {
@@ -242,6 +242,7 @@ impl Scenario {
             settle: Duration::from_secs(settle_s),
             function_timeout: Duration::from_secs(function_timeout_s),
             custom_marker,
+            drops_markers: !custom_marker && one_in(rng, 10),
             look_alikes,
             streams,
             uploads,
@@ -269,7 +270,7 @@ impl Scenario {
             }
         }
         // No ledger and no search by time: nothing could tell a new sum from one with other members.
-        let survives_loss = !self.drops_markers()
+        let survives_loss = !self.drops_markers
             && (self.streams.iter()).all(|stream| !stream.sums || stream.vendor() == "zuora");
         let at = soon(rng);
         match rng.u32(..16) {
@@ -283,11 +284,6 @@ impl Scenario {
             events.push((soon(rng), Event::RollBack));
         }
         self.events = events;
-    }
-
-    /// The tenant takes `UniqueKey` and stores nothing of it.
-    pub fn drops_markers(&self) -> bool {
-        !self.custom_marker && self.alternatives.tenant.unique_key == UniqueKeyFeature::Missing
     }
 }
 

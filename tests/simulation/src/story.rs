@@ -78,6 +78,7 @@ impl Story {
         self.endure_faults().await;
 
         world.calm_down();
+        operator::mend_marker(&world);
         self.finish_open_work().await?;
         let doubts = self.check(false)?.doubts;
         world

@@ -9,7 +9,7 @@ use meterpost_engine::vendor::{Answer, Attempt, RowResult};
 use meterpost_http::{Reply, Request, Session, json::Text};
 use serde::Deserialize;
 
-use crate::fault::{Fault, Problem, attempt};
+use crate::fault::{Fault, attempt};
 
 pub struct RatingApi<'a> {
     pub session: &'a Session,
@@ -25,16 +25,6 @@ struct Data<T> {
 #[derive(Deserialize)]
 struct Created {
     id: Text,
-}
-
-#[derive(Deserialize)]
-struct Failure {
-    error: Problems,
-}
-
-#[derive(Deserialize)]
-struct Problems {
-    errors: Vec<Problem>,
 }
 
 impl RatingApi<'_> {
@@ -60,17 +50,9 @@ fn classify(reply: &Reply, count: usize) -> Answer {
                 .collect(),
         );
     }
-    // An unknown account or charge is a 404 too, and only this tells it from a wrong address.
-    let names_a_record = || {
-        reply.json::<Failure>().is_some_and(|failure| {
-            failure
-                .error
-                .errors
-                .iter()
-                .any(|problem| problem.code() == Some("ResourceNotFound"))
-        })
-    };
-    if reply.status == 404 && names_a_record() {
+    // An unknown account or charge is a 404 too, and the other rows may be stored. If the address
+    // is wrong instead, the read-back meets the same 404 and pauses the connection.
+    if reply.status == 404 {
         return Answer::Suspect(reply.describe());
     }
     Fault::read(reply)

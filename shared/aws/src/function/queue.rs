@@ -86,7 +86,7 @@ impl Function {
             batch.stage_records(stream, messages).await;
         }
         // What is small waits for nothing large.
-        files.sort_by_key(|(_, file)| file.size);
+        files.sort_by_key(|(_, file)| file.is_large());
         for (index, file) in files {
             if file.is_large() {
                 batch.wake().await;

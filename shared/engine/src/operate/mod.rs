@@ -3,6 +3,7 @@
 mod adopt;
 mod books;
 mod causes;
+mod cancel;
 mod control;
 mod doubts;
 mod errors;

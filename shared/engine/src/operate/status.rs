@@ -166,7 +166,7 @@ impl Engine {
     }
 
     /// Several tenants share a host, so a renamed connection counts only if it alone points there.
-    pub(crate) fn is_stranded(&self, run: &Run) -> bool {
+    fn is_stranded(&self, run: &Run) -> bool {
         let endpoints = self.setup.endpoints.values();
         let names: Vec<_> = endpoints
             .filter(|endpoint| endpoint.connection.vendor == run.plan.vendor)

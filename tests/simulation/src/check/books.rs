@@ -271,7 +271,7 @@ impl<'a> Audit<'a> {
         let scenario = self.evidence.scenario;
         let doubt = |(run, outcome): &(&str, &Outcome<'_>)| {
             let cannot_be_known = self.stream(outcome).biller == Biller::Usage
-                && (scenario.drops_markers() || scenario.look_alikes.contains(outcome.row));
+                && (scenario.drops_markers || scenario.look_alikes.contains(outcome.row));
             breaches.unless(
                 cannot_be_known && !self.evidence.is_end,
                 Promise::DoubtHasCause,

@@ -1,0 +1,131 @@
+//! `meterpost check`.
+
+use std::collections::BTreeSet;
+
+use anyhow::Result;
+use meterpost_aws::{Aws, Stack};
+use meterpost_core::{Home, Mistakes};
+use meterpost_engine::vendor::{Trouble, Wire};
+use meterpost_engine::{Endpoint, Setup};
+use serde::Serialize;
+use serde_json::json;
+
+use crate::context::Context;
+use crate::exit::Exit;
+use crate::home::wire;
+use crate::print::{Table, count};
+
+const EXAMPLES: &str = "\
+Examples:
+  meterpost check
+  meterpost check --connect --config production.yaml";
+
+/// Report every mistake in the configuration, each with its line
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Arguments {
+    /// Also try each connection with a read, and look for the stack
+    #[arg(long)]
+    connect: bool,
+}
+
+/// Of a connection or the stack.
+#[derive(Serialize)]
+struct Trial {
+    kind: &'static str,
+    name: String,
+    #[serde(flatten)]
+    result: Reach,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "snake_case")]
+enum Reach {
+    Reached(String),
+    Error(String),
+}
+
+pub async fn execute(Arguments { connect }: Arguments, context: &Context) -> Result<Exit> {
+    let out = &context.out;
+    let setup = context.setup().inspect_err(|error| {
+        if let Some(mistakes) = error.downcast_ref::<Mistakes>().filter(|_| out.is_json()) {
+            out.json(&json!({ "ok": false, "mistakes": mistakes.iter().collect::<Vec<_>>() }));
+        }
+    })?;
+    let trials = if connect {
+        try_all(&setup).await
+    } else {
+        Vec::new()
+    };
+    let ok = trials
+        .iter()
+        .all(|trial| matches!(trial.result, Reach::Reached(_)));
+    if out.is_json() {
+        let streams: Vec<_> = setup.routes.keys().collect();
+        out.json(&json!({ "ok": ok, "mistakes": [], "streams": streams, "trials": trials }));
+        return Ok(Exit::well_if(ok));
+    }
+    out.line(format_args!(
+        "{} has no mistakes: {}, {}.",
+        context.config.display(),
+        count(setup.endpoints.len(), "connection"),
+        count(setup.routes.len(), "stream")
+    ));
+    let mut table = Table::new(["stream", "connection", "type", "address"]);
+    for (name, route) in &setup.routes {
+        let connection = &route.stream.connection;
+        let address = setup.endpoints[connection].destination.address();
+        table.row([name, connection, route.vendor(), address]);
+    }
+    out.lines(table.lines());
+    for Trial { kind, name, result } in &trials {
+        out.line(match result {
+            Reach::Reached(what) => format!("The {kind} `{name}` works: {what}"),
+            Reach::Error(why) => format!("The {kind} `{name}` does not work: {why}"),
+        });
+    }
+    Ok(Exit::well_if(ok))
+}
+
+async fn try_all(setup: &Setup) -> Vec<Trial> {
+    let aws = Aws::new();
+    let wire = &wire(&aws);
+    let trials = setup.endpoints.iter().map(|(name, endpoint)| async move {
+        let reached = try_connection(setup, endpoint, wire.clone()).await;
+        Trial::new("connection", name, reached)
+    });
+    let mut trials = futures::future::join_all(trials).await;
+    if let Home::Stack(name) = &setup.config.home {
+        let stack = Stack::connect(&aws, name).await;
+        let bucket = stack.map(|stack| format!("its bucket is {}", stack.bucket()));
+        trials.push(Trial::new("stack", name, bucket));
+    }
+    trials
+}
+
+/// Reads from each API that the connection's streams use, and names the tenant.
+async fn try_connection(setup: &Setup, endpoint: &Endpoint, wire: Wire) -> Result<String, Trouble> {
+    let client = endpoint.destination.client(wire);
+    let tenant = client.identify().await?;
+    let dialects: BTreeSet<_> = (setup.routes.values())
+        .filter(|route| route.stream.connection == endpoint.connection.name)
+        .map(|route| route.dialect())
+        .collect();
+    if dialects.is_empty() {
+        client.probe(None).await?;
+    }
+    for dialect in dialects {
+        client.probe(Some(dialect)).await?;
+    }
+    Ok(tenant)
+}
+
+impl Trial {
+    fn new(kind: &'static str, name: &str, result: Result<String, impl ToString>) -> Self {
+        Self {
+            kind,
+            name: name.into(),
+            result: result.map_or_else(|why| Reach::Error(why.to_string()), Reach::Reached),
+        }
+    }
+}

@@ -1,0 +1,247 @@
+//! `meterpost demo`.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs;
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::{Context as _, Result};
+use async_trait::async_trait;
+use meterpost_aws::Aws;
+use meterpost_core::Sum;
+use meterpost_engine::ports::{Objects, Secrets};
+use meterpost_engine::{Receipt, Scope, Setup};
+use meterpost_local::Folder;
+use meterpost_simulator::{Booked, Fault, Simulator, Vendor};
+use secrecy::SecretString;
+use serde_json::{Value, json};
+
+use super::run::stage;
+use super::simulator::{PORT_DEFAULT, secrets};
+use crate::context::{CONFIG_DEFAULT, Context, VENDORS};
+use crate::exit::Exit;
+use crate::follow;
+use crate::home::{Home, temporary_folder};
+use crate::input::InputFile;
+use crate::print::{Output, Table, count, totals};
+
+struct Example {
+    folder: &'static str,
+    files: &'static [(&'static str, &'static str)],
+    stream: &'static str,
+    steps: &'static [Step],
+}
+
+struct Step {
+    story: &'static str,
+    file: &'static str,
+    /// This vendor's reply to the first request is lost.
+    lose_reply: Option<Vendor>,
+}
+
+macro_rules! example {
+    ($folder:literal, [$($file:literal),*], $stream:literal, $steps:expr) => {
+        Example {
+            folder: $folder,
+            files: &[$(($file, include_str!(concat!(env!("EMBEDDED"), "/examples/", $folder, "/", $file)))),*],
+            stream: $stream,
+            steps: $steps,
+        }
+    };
+}
+
+const EXAMPLES: [Example; 4] = [
+    example!(
+        "zuora-usage",
+        ["meterpost.yaml", "subscriptions.csv", "usage.csv"],
+        "cloud-usage",
+        &[
+            Step {
+                story: "A CSV file goes to Zuora's Usage API. Zuora stores it, but its reply is lost.",
+                file: "usage.csv",
+                lose_reply: Some(Vendor::Zuora),
+            },
+            Step {
+                story: "The same file again bills nothing.",
+                file: "usage.csv",
+                lose_reply: None,
+            },
+        ]
+    ),
+    example!(
+        "zuora-active-rating",
+        ["meterpost.yaml", "jobs.jsonl"],
+        "build-time",
+        &[Step {
+            story: "JSON events are summed by day, and go to Zuora's Active Rating.",
+            file: "jobs.jsonl",
+            lose_reply: None,
+        }]
+    ),
+    example!(
+        "gotransverse",
+        ["meterpost.yaml", "sessions.csv", "corrections.csv"],
+        "data-sessions",
+        &[
+            Step {
+                story: "Data sessions go to Gotransverse.",
+                file: "sessions.csv",
+                lose_reply: None,
+            },
+            Step {
+                story: "A correction replaces one of them.",
+                file: "corrections.csv",
+                lose_reply: None,
+            },
+        ]
+    ),
+    example!(
+        "sap-to-zuora",
+        ["meterpost.yaml", "readings.csv"],
+        "find-account",
+        &[Step {
+            story: "SAP Subscription Billing supplies each reading's account, and Zuora bills it.",
+            file: "readings.csv",
+            lose_reply: None,
+        }]
+    ),
+];
+
+/// Run the examples against the built-in simulator, and show what was billed
+///
+/// It needs no configuration and no account, and leaves nothing behind.
+#[derive(clap::Args)]
+#[command(after_help = "Examples:\n  meterpost demo")]
+pub struct Arguments {}
+
+pub async fn execute(_: Arguments, context: &Context) -> Result<Exit> {
+    let (out, simulator) = (&context.out, Simulator::default());
+    let server = (simulator.serve(0).await).context("cannot start the simulator")?;
+    let (scratch, mut finished) = (temporary_folder()?, true);
+    for example in &EXAMPLES {
+        let folder = scratch.path().join(example.folder);
+        let home = unpack(example, &folder, &simulator, &server.url()).await?;
+        for step in example.steps {
+            if let Some(vendor) = step.lose_reply {
+                simulator.script(vendor, [Fault::LostReply]);
+            }
+            let file = InputFile::find(&folder.join(step.file))?;
+            let runs = stage(&home, example.stream, &[file]).await?;
+            let runs = follow::to_end(context, &home, &runs).await?;
+            if !out.is_json() {
+                out.line(format_args!("examples/{}: {}", example.folder, step.story));
+            }
+            for run in &runs {
+                finished &= run.receipt.records.pending + run.receipt.records.in_doubt == 0;
+                print_receipt(out, &run.receipt, &folder).await?;
+            }
+        }
+    }
+    print_books(out, &simulator.books())?;
+    Ok(Exit::well_if(finished && simulator.violations().is_empty()))
+}
+
+async fn unpack(
+    example: &Example,
+    folder: &Path,
+    simulator: &Simulator,
+    url: &str,
+) -> Result<Home> {
+    let usual_url = format!("http://127.0.0.1:{PORT_DEFAULT}");
+    let failed = || format!("cannot write the examples to {}", folder.display());
+    fs::create_dir(folder).with_context(failed)?;
+    for (name, text) in example.files {
+        fs::write(folder.join(name), text.replace(&usual_url, url)).with_context(failed)?;
+    }
+    let setup = Setup::load(&folder.join(CONFIG_DEFAULT), VENDORS, Scope::Whole)?;
+    let secrets = SimulatorSecrets(secrets(simulator, url));
+    Home::with_secrets(setup, &Aws::new(), Arc::new(secrets)).await
+}
+
+/// Each of the examples' connections is named after its vendor.
+struct SimulatorSecrets(BTreeMap<&'static str, String>);
+
+#[async_trait]
+impl Secrets for SimulatorSecrets {
+    async fn get(
+        &self,
+        connection: &str,
+        _: Option<&str>,
+    ) -> meterpost_engine::Result<SecretString> {
+        Ok(self.0[connection].clone().into())
+    }
+}
+
+async fn print_receipt(out: &Output, receipt: &Receipt, folder: &Path) -> Result<()> {
+    if out.is_json() {
+        out.json(receipt);
+        return Ok(());
+    }
+    out.line(format_args!("  {} → {}", receipt.source, receipt.stream));
+    out.lines(
+        totals(receipt, "delivered")
+            .iter()
+            .map(|line| format!("  {line}")),
+    );
+    let state = Folder::open(&folder.join(".meterpost"))?;
+    let Receipt { stream, run, .. } = receipt;
+    for key in state
+        .list(&format!("logs/{stream}/Error/{}/{run}", run.date()))
+        .await?
+    {
+        let log = state.get(&key).await?.unwrap_or_default();
+        for line in serde_json::Deserializer::from_slice(&log).into_iter::<Value>() {
+            for record in line?["records"].as_array().into_iter().flatten() {
+                let reason = record["reason"].as_str().unwrap_or_default();
+                out.line(format_args!("    Line {}: {reason}", record["line"]));
+            }
+        }
+    }
+    out.line("");
+    Ok(())
+}
+
+fn print_books(out: &Output, books: &[Booked]) -> Result<()> {
+    let mut sums = BTreeMap::<_, (u64, Sum)>::new();
+    for record in books.iter().filter(|record| !record.voided) {
+        let vendor = match record.vendor {
+            Vendor::Zuora => "Zuora",
+            Vendor::Gotransverse => "Gotransverse",
+            Vendor::Sap => "SAP",
+        };
+        let (records, quantity) = sums
+            .entry((vendor, &record.account, &record.unit))
+            .or_default();
+        *records += 1;
+        *quantity += record.quantity.parse::<Sum>().map_err(anyhow::Error::msg)?;
+    }
+    if out.is_json() {
+        let billed = sums.iter().map(|((vendor, account, unit), (records, quantity))| {
+            json!({ "vendor": vendor, "account": account, "unit": unit, "records": records, "quantity": quantity })
+        });
+        out.json(&json!({ "billed": billed.collect::<Vec<_>>() }));
+        return Ok(());
+    }
+    let mut table = Table::new(["vendor", "account", "records", "quantity", "unit"]).numeric(2..4);
+    for ((vendor, account, unit), (records, quantity)) in &sums {
+        table.row([
+            *vendor,
+            account,
+            &records.to_string(),
+            &quantity.to_string(),
+            unit,
+        ]);
+    }
+    let accounts: BTreeSet<_> = sums
+        .keys()
+        .map(|(vendor, account, _)| (vendor, account))
+        .collect();
+    out.line(format_args!(
+        "Billed to {}, by the simulated vendors' own books:",
+        count(accounts.len(), "account")
+    ));
+    out.lines(table.lines());
+    out.line("");
+    out.line("Next, with a file of your own: meterpost init FILE --to zuora");
+    Ok(())
+}

@@ -1,0 +1,163 @@
+//! `meterpost preview`.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::path::PathBuf;
+
+use anyhow::{Result, bail};
+use meterpost_engine::operate::Previewed;
+use meterpost_engine::{Engine, Receipt, Status};
+use serde::Serialize;
+use serde_json::json;
+
+use crate::cause::cause_of;
+use crate::context::Context;
+use crate::exit::Exit;
+use crate::home::scratch_ports;
+use crate::input::InputFile;
+use crate::print::{Output, count, harmless_json, totals};
+
+const FLUSH_BYTES: usize = 64 << 10;
+/// Later causes are counted together.
+const CAUSES_MAX: usize = 200;
+const PLACES_SHOWN: usize = 5;
+
+const EXAMPLES: &str = "\
+Examples:
+  meterpost preview api-calls usage.csv | head
+  meterpost preview api-calls usage.csv > /dev/null      Only the totals and the rejections";
+
+/// Show what a file would send, and send nothing
+///
+/// Each record is printed as the vendor would get it, one JSON object a line. Totals and
+/// rejections go to standard error. It reads no ledger, so it knows nothing of earlier runs.
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Arguments {
+    /// A stream of the configuration
+    stream: String,
+    file: PathBuf,
+}
+
+/// Rejections with one cause.
+#[derive(Serialize)]
+struct Group {
+    records: u64,
+    /// The first one's.
+    reason: String,
+    /// Of the first few.
+    places: Vec<String>,
+}
+
+pub async fn execute(Arguments { stream, file }: Arguments, context: &Context) -> Result<Exit> {
+    let (out, setup) = (&context.out, context.setup()?);
+    setup.route(&stream)?;
+    let file = InputFile::find(&file)?;
+    let (ports, _scratch) = scratch_ports()?;
+    let engine = Engine::new(setup, ports);
+
+    let (mut records, mut groups) = (String::new(), BTreeMap::new());
+    let mut show = |shown: Previewed<'_>| {
+        match shown {
+            Previewed::Record(json) => {
+                records.extend([&harmless_json(&String::from_utf8_lossy(json)), "\n"]);
+            }
+            Previewed::Rejected {
+                line,
+                member,
+                reason,
+            } => add(&mut groups, line, member, reason),
+        }
+        if records.len() >= FLUSH_BYTES {
+            out.raw(records.as_bytes());
+            records.clear();
+        }
+        out.is_open()
+            .then_some(())
+            .ok_or(io::ErrorKind::BrokenPipe.into())
+    };
+    let previewed = tokio::select! {
+        previewed = engine.preview(&stream, &file.name, file.open()?, &mut show) => previewed,
+        // Returning deletes the scratch folder, which holds a copy of the records.
+        Ok(()) = tokio::signal::ctrl_c() => bail!("interrupted"),
+    };
+    out.raw(records.as_bytes());
+    if !out.is_open() {
+        return Ok(Exit::Well);
+    }
+    let (receipt, mut groups) = (previewed?, groups.into_values().collect::<Vec<_>>());
+    groups.sort_by_key(|group| std::cmp::Reverse(group.records));
+    print_summary(out, &receipt, &groups);
+    Ok(Exit::well_if(receipt.is_clean()))
+}
+
+fn add(groups: &mut BTreeMap<String, Group>, line: u64, member: Option<&str>, reason: &str) {
+    let (mut cause, mut reason) = (cause_of(reason), reason);
+    if groups.len() >= CAUSES_MAX && !groups.contains_key(&cause) {
+        (cause, reason) = (String::new(), "other causes");
+    }
+    let group = groups.entry(cause).or_insert_with(|| Group {
+        records: 0,
+        reason: reason.into(),
+        places: Vec::new(),
+    });
+    group.records += 1;
+    if group.places.len() < PLACES_SHOWN {
+        let member = member.map(|member| format!(" of {member}"));
+        group
+            .places
+            .push(format!("line {line}{}", member.unwrap_or_default()));
+    }
+}
+
+fn print_summary(out: &Output, receipt: &Receipt, groups: &[Group]) {
+    let refusal = receipt
+        .reason
+        .as_ref()
+        .filter(|_| receipt.status == Status::Refused);
+    if out.is_json() {
+        let Receipt {
+            records, quantity, ..
+        } = receipt;
+        let summary = json!({ "refused": refusal, "records": records, "quantity": quantity, "rejections": groups });
+        return out.aside_json(&summary);
+    }
+    out.aside(format_args!(
+        "{} → {}: a preview; nothing was sent",
+        receipt.source, receipt.stream
+    ));
+    for line in totals(
+        receipt,
+        if refusal.is_some() {
+            "usable"
+        } else {
+            "to send"
+        },
+    ) {
+        out.aside(line);
+    }
+    for Group {
+        records,
+        reason,
+        places,
+    } in groups
+    {
+        let more = if *records > places.len() as u64 {
+            ", …"
+        } else {
+            ""
+        };
+        out.aside(format_args!(
+            "{} rejected ({}{more})",
+            count(*records, "record"),
+            places.join(", ")
+        ));
+        out.aside(format_args!(
+            "  {}{reason}",
+            if *records > 1 { "The first: " } else { "" }
+        ));
+    }
+    if let Some(refusal) = refusal {
+        out.aside(format_args!("The file would be refused: {refusal}"));
+    }
+}

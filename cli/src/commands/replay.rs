@@ -1,0 +1,64 @@
+//! `meterpost replay`.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use meterpost_engine::RunId;
+use meterpost_engine::operate::Fixed;
+
+use crate::context::Context;
+use crate::exit::Exit;
+use crate::follow;
+use crate::input::InputFile;
+use crate::print::{count, number};
+
+const EXAMPLES: &str = "\
+Examples:
+  meterpost replay 20260304-101500-0a1b2c3d              After fixing the tenant or the mapping
+  meterpost replay 20260304-101500-0a1b2c3d errors.csv   After fixing the records";
+
+/// Send a run's rejected and failed records again, as they were or as fixed
+///
+/// They become a new run under the current configuration. Each keeps its key, so repeating a
+/// replay bills nothing twice.
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Arguments {
+    /// As its receipt names it
+    run: RunId,
+    /// The file that `errors` wrote, as CSV or a workbook. Only its rows are sent
+    fixed: Option<PathBuf>,
+}
+
+pub async fn execute(Arguments { run, fixed }: Arguments, context: &Context) -> Result<Exit> {
+    let input = fixed.as_deref().map(InputFile::find).transpose()?;
+    let (home, out) = (context.home().await?, &context.out);
+    let fixed = match &input {
+        Some(input) => Some(Fixed {
+            name: &input.name,
+            file: input.open()?,
+        }),
+        None => None,
+    };
+    home.progress.busy("Reading the errors");
+    let replay = home.engine.replay(run, fixed).await;
+    home.progress.hide();
+    let Some(replay) = replay? else {
+        out.note(format_args!("Run {run} has no rejected or failed records."));
+        return Ok(Exit::Well);
+    };
+    let receipt = &replay.receipt;
+    out.note(format_args!(
+        "Replaying {} of run {run}, {} of them fixed.",
+        count(receipt.records.read, "record"),
+        number(replay.changed)
+    ));
+    if replay.left_out > 0 {
+        out.note(format_args!(
+            "The file has no row for {}, which this leaves unsent.",
+            count(replay.left_out, "other record")
+        ));
+    }
+    follow::wake(&home, home.engine.setup().route(&receipt.stream)?.vendor()).await?;
+    follow::and_print(context, &home, &[receipt.run]).await
+}

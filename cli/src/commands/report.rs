@@ -1,0 +1,65 @@
+//! `meterpost report`.
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context as _, Result};
+use jiff::civil::Date;
+use jiff::tz::Offset;
+use jiff::{SignedDuration, Timestamp};
+
+use crate::context::Context;
+use crate::exit::Exit;
+use crate::export;
+use crate::print::count;
+use crate::report::Page;
+
+/// A month, and the days that its close takes.
+const DEFAULT_AGE: SignedDuration = SignedDuration::from_hours(40 * 24);
+const DEFAULT_FILE: &str = "report.html";
+
+const EXAMPLES: &str = "\
+Examples:
+  meterpost report
+  meterpost report --stream api-calls --since 2026-03-01 --output march.html";
+
+/// Write one HTML page: usage per day and unit, outcomes, causes of errors, vendor latency
+///
+/// The page needs no network and runs no script. With --json it prints the page's figures, and
+/// writes the page only if --output is given.
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Arguments {
+    /// The page [default: report.html]
+    #[arg(long, short, value_name = "FILE")]
+    output: Option<PathBuf>,
+    /// Cover the runs from this day on (UTC) [default: 40 days ago]
+    #[arg(long, value_name = "DATE")]
+    since: Option<Date>,
+    /// Cover this stream only
+    #[arg(long)]
+    stream: Option<String>,
+}
+
+pub async fn execute(arguments: Arguments, context: &Context) -> Result<Exit> {
+    let (home, out) = (context.home().await?, &context.out);
+    let since = (arguments.since).unwrap_or_else(|| Offset::UTC.to_datetime(Timestamp::now() - DEFAULT_AGE).date());
+    home.progress.busy("Reading the runs");
+    let figures = home.engine.figures(since, arguments.stream.as_deref()).await;
+    home.progress.hide();
+    let figures = figures?;
+    let default = (!out.is_json()).then_some(Path::new(DEFAULT_FILE));
+    if let Some(path) = arguments.output.as_deref().or(default) {
+        let mut file = export::create(path)?;
+        (write!(file, "{}", Page(&figures)).and_then(|()| file.flush()))
+            .with_context(|| format!("cannot write {}", path.display()))?;
+        if !out.is_json() {
+            let runs: u64 = figures.streams.iter().map(|stream| stream.runs).sum();
+            out.line(format_args!("Wrote {}: {} since {since}.", path.display(), count(runs, "run")));
+        }
+    }
+    if out.is_json() {
+        out.json(&figures);
+    }
+    Ok(Exit::Well)
+}

@@ -1,0 +1,130 @@
+//! Which of a sample's fields plays which part, by its name and its values.
+
+use std::cmp::Reverse;
+
+use super::sample::{Field, Sample};
+
+/// Words in a field's name, and how strongly each speaks for or against a part.
+type Hints = &'static [(i32, &'static str)];
+
+const KEY: Hints = &[
+    (4, "id uuid guid key"),
+    (
+        3,
+        "event record transaction usage session request reference reading job cdr",
+    ),
+    (
+        -8,
+        "account customer subscription resource sku product user plan",
+    ),
+];
+const ACCOUNT: Hints = &[
+    (6, "account acct srid"),
+    (5, "customer cust msisdn imsi iccid sim"),
+    (
+        4,
+        "client tenant subscriber org organization organisation device",
+    ),
+    (1, "id number no num identifier"),
+    (-3, "name type"),
+];
+const QUANTITY: Hints = &[
+    (6, "quantity qty"),
+    (
+        4,
+        "amount usage units count volume value calls requests bytes mb gb seconds minutes hours duration tokens kwh energy",
+    ),
+    (2, "consumed used"),
+    (-8, "cost price rate id"),
+];
+const UNIT: Hints = &[
+    (6, "uom unit"),
+    (4, "metric meter units"),
+    (1, "consumed usage"),
+    (-8, "price cost id"),
+];
+const START: Hints = &[
+    (6, "start started begin from opened"),
+    (4, "time timestamp ts date datetime day occurred at"),
+    (-2, "billing invoice updated modified"),
+    (-12, "end ended until to closed finished stop"),
+];
+const END: Hints = &[
+    (6, "end ended until closed finished stop"),
+    (-2, "billing invoice"),
+];
+const DESCRIPTION: Hints = &[(6, "description"), (4, "desc")];
+/// Supporting words alone make no candidate.
+const SCORE_MIN: i32 = 3;
+
+/// The candidates for each part, the likeliest first.
+pub struct Guess<'a> {
+    pub key: Vec<&'a Field>,
+    pub account: Vec<&'a Field>,
+    pub quantity: Vec<&'a Field>,
+    pub unit: Vec<&'a Field>,
+    pub start: Vec<&'a Field>,
+    pub end: Vec<&'a Field>,
+    pub description: Vec<&'a Field>,
+}
+
+impl<'a> Guess<'a> {
+    pub fn new(sample: &'a Sample) -> Self {
+        let mut free: Vec<_> = sample
+            .fields
+            .iter()
+            .filter(|field| !field.values.is_empty())
+            .collect();
+        let mut take = |hints, fits: &dyn Fn(&Field) -> bool| {
+            let mut ranked: Vec<_> = free
+                .iter()
+                .copied()
+                .filter(|field| score(field, hints) >= SCORE_MIN && fits(field))
+                .collect();
+            // Of two times or accounts, the finer one is more likely the usage's own.
+            ranked.sort_by_cached_key(|field| Reverse((score(field, hints), field.distinct())));
+            if let Some(chosen) = ranked.first() {
+                free.retain(|field| field.path != chosen.path);
+            }
+            ranked
+        };
+        // An export may repeat a few rows, which is what a key is for.
+        let is_key = |field: &Field| {
+            field.distinct() * 5 >= sample.records * 4 && (field.is_number() || !field.is_time())
+        };
+        Self {
+            start: take(START, &Field::is_time),
+            end: take(END, &Field::is_time),
+            account: take(ACCOUNT, &|_| true),
+            quantity: take(QUANTITY, &Field::is_number),
+            unit: take(UNIT, &|field| !field.is_number()),
+            description: take(DESCRIPTION, &|_| true),
+            key: take(KEY, &is_key),
+        }
+    }
+}
+
+fn score(field: &Field, hints: Hints) -> i32 {
+    let words = words(&field.path);
+    let applies = |known: &str| {
+        known
+            .split(' ')
+            .any(|known| words.iter().any(|word| word == known))
+    };
+    let hints = hints.iter().filter(|(_, known)| applies(known));
+    hints.map(|(weight, _)| weight).sum()
+}
+
+/// `SubAccountId`, `sub_account.id` and `Sub account ID` have the same words.
+fn words(name: &str) -> Vec<String> {
+    let (mut spaced, mut previous) = (String::new(), ' ');
+    for char in name.chars() {
+        if char.is_uppercase() && previous.is_lowercase() {
+            spaced.push(' ');
+        }
+        spaced.push(char);
+        previous = char;
+    }
+    let words = spaced.split(|char: char| !char.is_alphabetic());
+    words.map(str::to_lowercase).collect()
+}

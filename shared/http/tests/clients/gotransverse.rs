@@ -1,0 +1,257 @@
+//! Gotransverse's events, keys and overwrites.
+
+use meterpost_engine::vendor::Shape;
+use meterpost_simulator::{Options, Vendor};
+use serde_json::{Value, json};
+
+use crate::rig::{Api, Rig, Row, START, address, assert_says, mistakes, record, switched};
+
+fn tenant(switches: Value) -> Options {
+    switched(json!({"gotransverse": switches}))
+}
+
+fn with_own_keys(options: Options) -> Rig {
+    Rig::new(
+        options,
+        Vendor::Gotransverse,
+        "",
+        &Api::Events.stream("reference_id: reference, sequence_id: sequence"),
+    )
+}
+
+fn keyed(rig: &Rig, reference: &str, sequence: &str) -> Row {
+    rig.row(1, json!({"reference": reference, "sequence": sequence}))
+}
+
+fn update(rig: &Rig, id: usize, changes: Value) -> Row {
+    Row {
+        update: true,
+        ..rig.row(id, changes)
+    }
+}
+
+fn posted(rig: &Rig) -> Vec<String> {
+    rig.simulator
+        .books()
+        .into_iter()
+        .filter(|booked| !booked.voided)
+        .map(|booked| booked.quantity)
+        .collect()
+}
+
+#[test]
+fn settings_give_the_address_or_a_mistake() {
+    for setting in [
+        "environment: sandbox, host: acme.test",
+        "host: 'https://acme.test/'",
+        "url: 'https://acme.test/billing/2/'",
+    ] {
+        assert_eq!(
+            address(&format!("type: gotransverse, {setting}"), Api::Events),
+            "https://acme.test/billing/2"
+        );
+    }
+    for (setting, more, cause) in [
+        ("environment: production", "", "host"),
+        ("environment: staging, host: acme.test", "", "sandbox"),
+        ("host: acme.test, concurrency: 11", "", "is over 10"),
+        (
+            "host: acme.test",
+            "number01: a, number1: b",
+            "are one field",
+        ),
+    ] {
+        assert_says(
+            mistakes(
+                &format!("type: gotransverse, {setting}"),
+                &Api::Events.stream(more),
+            ),
+            cause,
+        );
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn only_fail_refuses_repeats_and_stops_at_a_held_event() {
+    for (api, is_fail) in [(Api::Events, true), (Api::Overwrite, false)] {
+        let rig = api.rig(Options::default());
+        let rules = rig.route().encoder.rules();
+        assert_eq!(
+            (
+                rules.shape,
+                rules.request_records_max,
+                rig.destination().concurrency()
+            ),
+            (Shape::Lanes, 50, 10)
+        );
+        assert_eq!(
+            (
+                rules.refuses_repeats,
+                rules.stop_at_held,
+                rules.check_first_run
+            ),
+            (is_fail, is_fail, false)
+        );
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_vendors_own_names_pass_through_typed_and_in_whole_seconds() {
+    let rig = Rig::new(
+        tenant(json!({"fractions": "refused"})),
+        Vendor::Gotransverse,
+        "",
+        "on_existing: fail",
+    );
+    let source = json!({
+        "id": 1, "service_resource_identifier": "sim-1", "description": "data", "usage_uom": "BYTE", "usage_amount": "12.5",
+        "start_time": "2026-03-04T10:00:00.9Z", "sequence_id": 7, "text01": 5, "number02": "0.25", "boolean03": "yes", "date04": "2026-03-01T00:00:00.5Z",
+    });
+    let rows = [rig.prepare(&source).unwrap()];
+    let expected = json!({"mode": "FAIL_ON_EXISTING", "usage_events": [{
+        "service_resource_identifier": "sim-1", "description": "data", "usage_uom": "BYTE", "usage_amount": 12.5,
+        "start_time": "2026-03-04T10:00:00+00:00", "end_time": "2026-03-04T10:00:00+00:00",
+        "reference_id": rows[0].marker, "sequence_id": "7",
+        "text01": "5", "number02": 0.25, "boolean03": true, "date04": "2026-03-01T00:00:00+00:00",
+    }]});
+    assert_eq!(
+        serde_json::from_str::<Value>(&rig.body(&rows)).unwrap(),
+        expected
+    );
+    assert_eq!(rig.outcome(&rows).await, "accepted");
+    assert_eq!(rig.findings(&rows).await, "same");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_duplicate_is_held_or_suspect_whatever_the_reply_says() {
+    for (duplicate, expected) in [
+        ("erred", "held accepted"),
+        ("unprocessable", "Suspect"),
+        ("conflict", "Suspect"),
+        ("bad_request", "Suspect"),
+    ] {
+        for error_fields in ["code_and_message", "nested", "message_only", "none"] {
+            let rig = Api::Events.rig(tenant(json!({"duplicate": duplicate, "error_fields": error_fields, "result_order": "any"})));
+            rig.send(&rig.rows(1)).await;
+            assert_eq!(rig.outcome(&rig.rows(2)).await, expected);
+            assert_eq!(rig.findings(&rig.rows(1)).await, "same");
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_key_stays_text_in_a_look_up() {
+    let rig = with_own_keys(tenant(json!({"no_match": "not_found"})));
+    let rows = [
+        ("a&sequence_id=2", "1"),
+        ("a", "2"),
+        ("a#2", "1"),
+        ("a", "1"),
+        ("é +%20/?", "#&"),
+    ]
+    .map(|(reference, sequence)| keyed(&rig, reference, sequence));
+    for row in rows.chunks(1) {
+        assert_eq!(rig.findings(row).await, "absent");
+        assert_eq!(rig.outcome(row).await, "accepted");
+        assert_eq!(rig.findings(row).await, "same");
+    }
+    assert_says(
+        rig.prepare(&record(
+            1,
+            json!({"reference": "x".repeat(51), "sequence": "1"}),
+        )),
+        "reference_id",
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_result_is_not_given_to_an_event_with_a_longer_reference() {
+    let rig = with_own_keys(Options::default());
+    rig.answer(
+        "/bulk",
+        200,
+        json!({"rated_events": [{"id": "5", "reference_id": "cdr-1"}]}),
+    );
+    assert_eq!(
+        rig.outcome(&[keyed(&rig, "cdr-1", "7"), keyed(&rig, "cdr-10", "7")])
+            .await,
+        "Unknown"
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn once_a_tenant_has_cut_a_key_short_nothing_counts_as_absent() {
+    let rig = Api::Events.rig(Options::default());
+    rig.answer("/bulk", 200, json!({"rated_events": [{"id": "5", "reference_id": "mp0123abcd-0000", "sequence_id": "1"}]}));
+    assert_eq!(rig.outcome(&rig.rows(1)).await, "accepted");
+    assert_eq!(rig.findings(&rig.rows(1)).await, "unclear");
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_update_replaces_its_event_and_is_told_from_the_earlier_version() {
+    let rig = Rig::new(
+        Options::default(),
+        Vendor::Gotransverse,
+        "",
+        &Api::Overwrite.stream("text01: note"),
+    );
+    rig.send(&[rig.row(1, json!({"note": "old"}))]).await;
+    let corrected = [update(&rig, 1, json!({"note": "new"}))];
+    assert_eq!(rig.findings(&corrected).await, "other");
+    assert_eq!(rig.outcome(&corrected).await, "accepted");
+    assert_eq!(rig.findings(&corrected).await, "same");
+    assert_eq!(posted(&rig), ["1.5"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_billed_event_is_never_overwritten_even_if_the_ledger_does_not_know_it() {
+    for overwrite_billed in ["erred", "refused", "second_event"] {
+        for (duplicate, is_known) in [("erred", true), ("erred", false), ("conflict", false)] {
+            let rig = Api::Overwrite.rig(tenant(
+                json!({"overwrite_billed": overwrite_billed, "duplicate": duplicate}),
+            ));
+            rig.send(&rig.rows(2)).await;
+            rig.simulator
+                .mark_billed(Some(&rig.simulator.books()[0].id))
+                .unwrap();
+            let mut rows = [1, 2, 3].map(|id| rig.row(id, json!({"quantity": id * 10})));
+            (rows[0].update, rows[1].update) = (is_known, is_known);
+            assert_eq!(rig.outcome(&rows).await, "rejected accepted accepted");
+            assert_eq!(posted(&rig), ["1.5", "20", "30"]);
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_update_that_would_fail_does_not_void_its_event() {
+    for (bad_event, expected) in [("erred", "rejected"), ("unprocessable", "Refused")] {
+        let rig = Api::Overwrite.rig(tenant(json!({"failed_overwrite": "old_voided", "amounts": "positive_only", "bad_event": bad_event})));
+        rig.send(&rig.rows(1)).await;
+        assert_eq!(
+            rig.outcome(&[update(&rig, 1, json!({"quantity": "-1"}))])
+                .await,
+            expected
+        );
+        assert_eq!(posted(&rig), ["1.5"]);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_update_cannot_move_an_event_to_another_service() {
+    let rig = Api::Overwrite.rig(tenant(json!({"key_scope": "srid"})));
+    rig.send(&rig.rows(1)).await;
+    assert_says(
+        rig.send(&[update(&rig, 1, json!({"account": "other", "time": START}))])
+            .await
+            .answer,
+        "void it first",
+    );
+    assert_eq!(posted(&rig), ["1.5"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn new_events_under_overwrite_cost_one_more_call_and_no_look_up() {
+    let rig = Api::Overwrite.rig(Options::default());
+    rig.send(&rig.rows(50)).await;
+    assert_eq!((posted(&rig).len(), rig.requests("").len()), (50, 2));
+}

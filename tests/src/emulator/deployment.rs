@@ -1,0 +1,151 @@
+//! A deployed stack, as its users meet it.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context, Result, ensure};
+use aws_config::SdkConfig;
+use aws_sdk_lambda::types::InvocationType;
+use meterpost_aws::Stack;
+use meterpost_engine::Receipt;
+use meterpost_engine::ports::{Document, Scan};
+use serde_json::Value;
+
+use super::site::capitalised;
+use super::{STACK, Site, eventually};
+
+pub struct Deployment<'a> {
+    pub site: &'a Site,
+    pub stack: Stack,
+    pub(super) outputs: BTreeMap<String, String>,
+    pub(super) vendors: Vec<&'static str>,
+}
+
+impl Deployment<'_> {
+    /// One of the template's outputs for a function, such as `QueueUrl`.
+    pub fn output(&self, vendor: &str, name: &str) -> &str {
+        &self.outputs[&format!("{}{name}", capitalised(vendor))]
+    }
+
+    /// `path` is such as `zuora/calls/may.csv`. Returns the object as a notification describes it.
+    pub async fn drop_file(&self, path: &str, content: impl Into<Vec<u8>>) -> Result<Value> {
+        let key = format!("inbox/{path}");
+        self.site.aws.put(self.stack.bucket(), &key, content).await
+    }
+
+    pub async fn send(&self, vendor: &str, stream: Option<&str>, body: &str) -> Result<()> {
+        self.site
+            .aws
+            .send(self.output(vendor, "QueueUrl"), stream, body)
+            .await
+    }
+
+    /// Each line of each object in a folder of the stack's bucket.
+    pub async fn json_lines(&self, prefix: &str) -> Result<Vec<Value>> {
+        self.site.aws.json_lines(self.stack.bucket(), prefix).await
+    }
+
+    /// Oldest first.
+    pub async fn receipts(&self) -> Result<Vec<Receipt>> {
+        let receipts = self
+            .json_lines("receipts/")
+            .await?
+            .into_iter()
+            .map(serde_json::from_value);
+        let mut receipts: Vec<Receipt> = receipts.collect::<Result<_, _>>()?;
+        receipts.sort_by_key(|receipt| receipt.run);
+        Ok(receipts)
+    }
+
+    /// Waits until every queue is empty and every run is finished, and gives all receipts.
+    pub async fn settled(&self) -> Result<Vec<Receipt>> {
+        let waited = eventually("the stack to finish its work", async || {
+            // Twice, as work moves from one function to another.
+            Ok((self.is_idle().await? && self.is_idle().await?).then_some(()))
+        });
+        if let Err(error) = waited.await {
+            let invocations = self.site.aws.invocations().await?;
+            let logs: Vec<_> = invocations
+                .iter()
+                .rev()
+                .take(10)
+                .map(|ended| &ended.log[..])
+                .collect();
+            return Err(error.context(format!("the last logs:\n{}", logs.join("\n"))));
+        }
+        self.receipts().await
+    }
+
+    /// As `settled`, for work that takes a detour before it reaches a queue.
+    pub async fn finished(&self, runs: usize) -> Result<Vec<Receipt>> {
+        let ask =
+            async || Ok(Some(self.settled().await?).filter(|receipts| receipts.len() >= runs));
+        eventually("more receipts", ask).await
+    }
+
+    pub async fn is_idle(&self) -> Result<bool> {
+        for vendor in &self.vendors {
+            if !self
+                .site
+                .aws
+                .is_empty(self.output(vendor, "QueueUrl"))
+                .await?
+            {
+                return Ok(false);
+            }
+            let open = self.open_documents(vendor).await?;
+            if open.iter().any(|document| {
+                document.id.starts_with("run/") || document.id.starts_with("handover/")
+            }) {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    /// The start of a vendor's open work in the ledger.
+    pub async fn open_documents(&self, vendor: &str) -> Result<Vec<Document>> {
+        let scan = Scan {
+            after: None,
+            descending: false,
+            limit: 20,
+        };
+        Ok(self
+            .stack
+            .ledger()
+            .scan(&format!("open/{vendor}"), scan)
+            .await?)
+    }
+
+    /// Does now what the schedule does each minute, and waits for the function's answer.
+    pub async fn tick(&self, vendor: &str) -> Result<()> {
+        let request = aws_sdk_lambda::Client::new(&self.site.aws.config()).invoke();
+        let reply = (request.function_name(format!("{STACK}-{vendor}")))
+            .invocation_type(InvocationType::RequestResponse)
+            .payload(br#"{"tick":{}}"#.to_vec().into())
+            .send()
+            .await?;
+        let payload = reply.payload.context("no answer")?.into_inner();
+        ensure!(
+            reply.function_error.is_none(),
+            "{}",
+            String::from_utf8_lossy(&payload)
+        );
+        Ok(())
+    }
+
+    /// The credentials that the emulator gave a function, which must have run.
+    pub async fn as_function(&self, vendor: &str) -> Result<SdkConfig> {
+        self.site.aws.config_of(&format!("{STACK}-{vendor}")).await
+    }
+
+    /// The `meterpost` command, in the folder of the deployed configuration.
+    pub fn command(&self) -> tokio::process::Command {
+        let mut command = tokio::process::Command::new(self.site.binaries.join("meterpost"));
+        command
+            .current_dir(&self.site.folder)
+            .env_clear()
+            .envs(self.site.aws.environment());
+        command.kill_on_drop(true);
+        command
+    }
+}

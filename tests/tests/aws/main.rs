@@ -1,0 +1,11 @@
+//! The template and the functions on an emulated AWS. Each test starts its own.
+
+mod command;
+mod files;
+mod guards;
+mod interruptions;
+mod messages;
+mod places;
+mod ports;
+mod usage;
+mod vendors;
