@@ -31,7 +31,9 @@ pub fn create_new(path: &Path) -> Result<BufWriter<File>> {
 fn opened(path: &Path, file: io::Result<File>) -> Result<BufWriter<File>> {
     file.map(BufWriter::new).map_err(|cause| {
         let why = match cause.kind() {
-            ErrorKind::AlreadyExists => "it exists, and may hold fixes; remove it, or name another".into(),
+            ErrorKind::AlreadyExists => {
+                "it exists, and may hold fixes; remove it, or name another".into()
+            }
             _ => cause.to_string(),
         };
         wrong_call(format!("cannot write {}: {why}", path.display()))

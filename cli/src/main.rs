@@ -4,12 +4,14 @@ mod cause;
 mod commands;
 mod context;
 mod exit;
+mod export;
 mod follow;
 mod home;
 mod input;
 mod print;
 mod progress;
 mod proposal;
+mod report;
 
 use std::path::PathBuf;
 use std::process::ExitCode;

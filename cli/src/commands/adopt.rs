@@ -33,16 +33,25 @@ pub struct Arguments {
 }
 
 pub async fn execute(arguments: Arguments, context: &Context) -> Result<Exit> {
-    let Arguments { stream, from, accounts } = arguments;
+    let Arguments {
+        stream,
+        from,
+        accounts,
+    } = arguments;
     let (home, out) = (context.home().await?, &context.out);
     let lock = match &home.place {
         Place::Folder(state) => Some(state.try_lock()?.ok_or_else(|| {
-            wrong_call("another command is delivering from this state folder; adopt once it has ended")
+            wrong_call(
+                "another command is delivering from this state folder; adopt once it has ended",
+            )
         })?),
         Place::Stack(_) => None,
     };
     home.progress.busy("Reading the vendor's books");
-    let adoption = home.engine.adopt(&stream, from, &accounts, lock.is_some()).await;
+    let adoption = home
+        .engine
+        .adopt(&stream, from, &accounts, lock.is_some())
+        .await;
     home.progress.hide();
     let adoption = adoption?;
     if out.is_json() {

@@ -73,9 +73,13 @@ pub async fn execute(arguments: Arguments, context: &Context) -> Result<Exit> {
             "replays": errors.replays,
         })),
         _ if out.is_json() => {}
-        _ => summary(&errors, file).iter().for_each(|line| out.aside(line)),
+        _ => summary(&errors, file)
+            .iter()
+            .for_each(|line| out.aside(line)),
     }
-    advice(context, &errors, file).iter().for_each(|line| out.note(line));
+    advice(context, &errors, file)
+        .iter()
+        .for_each(|line| out.note(line));
     Ok(Exit::Well)
 }
 
@@ -140,7 +144,10 @@ fn advice(context: &Context, errors: &Errors, file: Option<&Path>) -> Vec<String
         ));
     }
     if errors.count > EXCEL_ROWS_MAX {
-        lines.push(format!("Excel opens only the first {} rows.", number(EXCEL_ROWS_MAX)));
+        lines.push(format!(
+            "Excel opens only the first {} rows.",
+            number(EXCEL_ROWS_MAX)
+        ));
     }
     if let Some(last) = errors.replays.last() {
         lines.push(format!(
@@ -149,7 +156,9 @@ fn advice(context: &Context, errors: &Errors, file: Option<&Path>) -> Vec<String
         ));
     } else if !errors.can_replay {
         let reason = receipt.reason.as_deref().unwrap_or_default();
-        lines.push(format!("The file was refused, so fix it and run it again: {reason}"));
+        lines.push(format!(
+            "The file was refused, so fix it and run it again: {reason}"
+        ));
     } else if let Some(path) = file.filter(|_| errors.count > 0) {
         let replay = context.command(&["replay", &run, &path.to_string_lossy()]);
         lines.push(format!("Next: fix them there, then {replay}"));

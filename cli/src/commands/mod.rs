@@ -1,16 +1,23 @@
 //! One module for each command: its `Arguments`, with their help, and `execute`.
 
+mod adopt;
 mod cancel;
 mod check;
 mod completions;
 mod demo;
+mod errors;
 mod init;
 mod preview;
+mod reconcile;
+mod replay;
+mod report;
+mod resolve;
 mod resume;
 mod run;
 mod schema;
 mod simulator;
 mod status;
+mod trace;
 
 use anyhow::Result;
 
@@ -25,8 +32,15 @@ pub enum Command {
     Preview(preview::Arguments),
     Run(run::Arguments),
     Status(status::Arguments),
+    Trace(trace::Arguments),
+    Report(report::Arguments),
+    Errors(errors::Arguments),
+    Replay(replay::Arguments),
+    Resolve(resolve::Arguments),
     Resume(resume::Arguments),
     Cancel(cancel::Arguments),
+    Reconcile(reconcile::Arguments),
+    Adopt(adopt::Arguments),
     Simulator(simulator::Arguments),
     Schema(schema::Arguments),
     Completions(completions::Arguments),
@@ -41,8 +55,15 @@ impl Command {
             Self::Preview(arguments) => preview::execute(arguments, context).await,
             Self::Run(arguments) => run::execute(arguments, context).await,
             Self::Status(arguments) => status::execute(arguments, context).await,
+            Self::Trace(arguments) => trace::execute(arguments, context).await,
+            Self::Report(arguments) => report::execute(arguments, context).await,
+            Self::Errors(arguments) => errors::execute(arguments, context).await,
+            Self::Replay(arguments) => replay::execute(arguments, context).await,
+            Self::Resolve(arguments) => resolve::execute(arguments, context).await,
             Self::Resume(arguments) => resume::execute(arguments, context).await,
             Self::Cancel(arguments) => cancel::execute(arguments, context).await,
+            Self::Reconcile(arguments) => reconcile::execute(arguments, context).await,
+            Self::Adopt(arguments) => adopt::execute(arguments, context).await,
             Self::Simulator(arguments) => simulator::execute(arguments, context).await,
             Self::Schema(arguments) => schema::execute(arguments, context),
             Self::Completions(arguments) => completions::execute(arguments, context),

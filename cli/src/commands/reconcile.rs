@@ -66,7 +66,11 @@ pub async fn execute(arguments: Arguments, context: &Context) -> Result<Exit> {
     });
     let reconciled = reconciled.await;
     home.progress.hide();
-    let Reconciliation { summary, differences, mut totals } = reconciled?;
+    let Reconciliation {
+        summary,
+        differences,
+        mut totals,
+    } = reconciled?;
     if let Some(path) = &arguments.totals {
         totals = write_totals(totals, export::create(path)?, arguments.delimiter as u8)?;
     }
@@ -81,15 +85,27 @@ pub async fn execute(arguments: Arguments, context: &Context) -> Result<Exit> {
         print_summary(out, &summary);
         print_differences(out, differences)?;
         let remarks = remarks(&summary);
-        out.lines((!remarks.is_empty()).then(String::new).into_iter().chain(remarks));
+        out.lines(
+            (!remarks.is_empty())
+                .then(String::new)
+                .into_iter()
+                .chain(remarks),
+        );
     }
     Ok(Exit::well_if(summary.clean))
 }
 
-fn print_json_list<T: Serialize + DeserializeOwned>(out: &Output, name: &str, list: InOrder<T>) -> Result<()> {
+fn print_json_list<T: Serialize + DeserializeOwned>(
+    out: &Output,
+    name: &str,
+    list: InOrder<T>,
+) -> Result<()> {
     out.raw(format!(",\"{name}\":[").as_bytes());
     for (index, item) in list.enumerate() {
-        let (comma, json) = (if index > 0 { "," } else { "" }, serde_json::to_string(&item?)?);
+        let (comma, json) = (
+            if index > 0 { "," } else { "" },
+            serde_json::to_string(&item?)?,
+        );
         out.raw(format!("{comma}{}", harmless_json(&json)).as_bytes());
     }
     out.raw(b"]");
@@ -97,9 +113,18 @@ fn print_json_list<T: Serialize + DeserializeOwned>(out: &Output, name: &str, li
 }
 
 fn print_summary(out: &Output, summary: &Summary) {
-    let Summary { stream, from, to, tenant, counts, .. } = summary;
-    let verdict = if summary.clean { "clean" } else { "differs" };
-    out.line(format_args!("{stream} at {tenant}, {from} to {to}: {verdict}"));
+    let Summary {
+        stream,
+        from,
+        to,
+        tenant,
+        counts,
+        ..
+    } = summary;
+    let verdict = if summary.clean { "clean" } else { "not clean" };
+    out.line(format_args!(
+        "{stream} at {tenant}, {from} to {to}: {verdict}"
+    ));
     let terms = [
         (counts.matched, "matched"),
         (counts.missing, "missing"),
@@ -110,31 +135,66 @@ fn print_summary(out: &Output, summary: &Summary) {
         (counts.adopted, "adopted, with no log to compare"),
         (counts.other_streams, "of other streams"),
     ];
-    let used = (terms.iter().enumerate()).filter(|(index, (records, _))| *index == 0 || *records > 0);
-    let terms: Vec<_> = used.map(|(_, (records, name))| format!("{} {name}", number(*records))).collect();
+    let used =
+        (terms.iter().enumerate()).filter(|(index, (records, _))| *index == 0 || *records > 0);
+    let terms: Vec<_> = used
+        .map(|(_, (records, name))| format!("{} {name}", number(*records)))
+        .collect();
     out.line(format_args!("  {}", terms.join(", ")));
     if summary.units.is_empty() {
         return;
     }
-    let header = ["unit", "delivered", "at the vendor", "difference", "unbilled"];
+    let header = [
+        "unit",
+        "delivered",
+        "at the vendor",
+        "difference",
+        "unbilled",
+    ];
     let mut table = Table::new(header).numeric(1..usize::MAX);
     for (unit, total) in &summary.units {
-        let sums = [total.delivered, total.vendor, total.difference, total.unbilled];
-        table.row([unit.clone()].into_iter().chain(sums.map(|sum| sum.to_string())));
+        let sums = [
+            total.delivered,
+            total.vendor,
+            total.difference,
+            total.unbilled,
+        ];
+        table.row(
+            [unit.clone()]
+                .into_iter()
+                .chain(sums.map(|sum| sum.to_string())),
+        );
     }
     out.line("");
     out.lines(table.lines());
 }
 
 fn print_differences(out: &Output, mut differences: InOrder<Difference>) -> Result<()> {
-    let shown: Vec<_> = differences.by_ref().take(DIFFERENCES_SHOWN).collect::<Result<_, _>>()?;
-    let mut table = Table::new(["", "key", "vendor id", "account", "quantity", "start", "note"]).numeric(4..5);
+    let shown: Vec<_> = differences
+        .by_ref()
+        .take(DIFFERENCES_SHOWN)
+        .collect::<Result<_, _>>()?;
+    let mut table = Table::new([
+        "",
+        "key",
+        "vendor id",
+        "account",
+        "quantity",
+        "start",
+        "note",
+    ])
+    .numeric(4..5);
     for difference in &shown {
         let sent = difference.sent.as_ref();
-        let usage = (difference.vendor.as_ref().or(sent.map(|sent| &sent.usage))).expect("it has a side");
+        let usage =
+            (difference.vendor.as_ref().or(sent.map(|sent| &sent.usage))).expect("it has a side");
         let place = sent.map(|sent| match sent.records {
             1 => format!("{}, line {}", sent.source, sent.line),
-            records => format!("the sum of {} from {}", count(records, "record"), sent.source),
+            records => format!(
+                "the sum of {} from {}",
+                count(records, "record"),
+                sent.source
+            ),
         });
         let notes: Vec<_> = difference.note.iter().cloned().chain(place).collect();
         let or_dash = |text: Option<&String>| text.map_or("-".into(), String::clone);
@@ -153,7 +213,10 @@ fn print_differences(out: &Output, mut differences: InOrder<Difference>) -> Resu
         out.lines(table.lines());
     }
     if let more @ 1.. = differences.count() {
-        out.line(format_args!("  … and {} more; --json lists them all", number(more as u64)));
+        out.line(format_args!(
+            "  … and {} more; --json lists them all",
+            number(more as u64)
+        ));
     }
     Ok(())
 }
@@ -161,20 +224,33 @@ fn print_differences(out: &Output, mut differences: InOrder<Difference>) -> Resu
 fn remarks(summary: &Summary) -> Vec<String> {
     let (counts, mut lines) = (&summary.counts, Vec::new());
     let some_of = |runs: &[meterpost_engine::RunId]| {
-        let ids: Vec<_> = runs.iter().take(RUNS_SHOWN).map(ToString::to_string).collect();
-        format!("{} ({}{})", count(runs.len(), "run"), ids.join(", "), if runs.len() > RUNS_SHOWN { ", …" } else { "" })
+        let ids: Vec<_> = runs
+            .iter()
+            .take(RUNS_SHOWN)
+            .map(ToString::to_string)
+            .collect();
+        format!(
+            "{} ({}{})",
+            count(runs.len(), "run"),
+            ids.join(", "),
+            if runs.len() > RUNS_SHOWN { ", …" } else { "" }
+        )
     };
     match &summary.extras {
         Coverage::All => {}
-        Coverage::Accounts { accounts } => {
-            lines.push(format!("Extras were checked in {} only.", count(accounts.len(), "account")))
-        }
-        Coverage::None { reason } => {
-            lines.push(format!("Extras were not checked: {reason}. Name accounts with --account."))
-        }
+        Coverage::Accounts { accounts } => lines.push(format!(
+            "Extras were checked in {} only.",
+            count(accounts.len(), "account")
+        )),
+        Coverage::None { reason } => lines.push(format!(
+            "Extras were not checked: {reason}. Name accounts with --account."
+        )),
     }
     if counts.unbilled > 0 {
-        lines.push(format!("Accepted but still unbilled: {}; --unbilled names them.", count(counts.unbilled, "record")));
+        lines.push(format!(
+            "Accepted but still unbilled: {}; --unbilled names them.",
+            count(counts.unbilled, "record")
+        ));
     }
     if counts.billing_unknown > 0 {
         lines.push(format!(
@@ -183,10 +259,16 @@ fn remarks(summary: &Summary) -> Vec<String> {
         ));
     }
     if !summary.unfinished_runs.is_empty() {
-        lines.push(format!("Not finished, so more may follow: {}.", some_of(&summary.unfinished_runs)));
+        lines.push(format!(
+            "Not finished, so more may follow: {}.",
+            some_of(&summary.unfinished_runs)
+        ));
     }
     if !summary.runs_without_logs.is_empty() {
-        lines.push(format!("Not compared in full, as Success logs are gone: {}.", some_of(&summary.runs_without_logs)));
+        lines.push(format!(
+            "Not compared in full, as Success logs are gone: {}.",
+            some_of(&summary.runs_without_logs)
+        ));
     }
     lines
 }

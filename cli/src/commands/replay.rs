@@ -3,14 +3,15 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
+use meterpost_core::quoted;
 use meterpost_engine::RunId;
-use meterpost_engine::operate::Fixed;
+use meterpost_engine::operate::{Fixed, Replay};
 
 use crate::context::Context;
 use crate::exit::Exit;
 use crate::follow;
 use crate::input::InputFile;
-use crate::print::{count, number};
+use crate::print::count;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -43,22 +44,41 @@ pub async fn execute(Arguments { run, fixed }: Arguments, context: &Context) -> 
     home.progress.busy("Reading the errors");
     let replay = home.engine.replay(run, fixed).await;
     home.progress.hide();
-    let Some(replay) = replay? else {
-        out.note(format_args!("Run {run} has no rejected or failed records."));
+    let replay = replay?;
+    remarks(run, &replay).iter().for_each(|line| out.note(line));
+    let Some(receipt) = replay.receipt else {
         return Ok(Exit::Well);
     };
-    let receipt = &replay.receipt;
-    out.note(format_args!(
-        "Replaying {} of run {run}, {} of them fixed.",
-        count(receipt.records.read, "record"),
-        number(replay.changed)
-    ));
+    follow::wake(&home, home.engine.setup().route(&receipt.stream)?.vendor()).await?;
+    follow::and_print(context, &home, &[receipt.run]).await
+}
+
+fn remarks(run: RunId, replay: &Replay) -> Vec<String> {
+    let mut lines = vec![match &replay.receipt {
+        Some(receipt) => format!(
+            "Replaying {} of run {run}.",
+            count(receipt.records.read, "record")
+        ),
+        None => format!("Run {run} has nothing to replay."),
+    }];
+    for (column, records) in &replay.changed {
+        lines.push(format!(
+            "The file changes {} in {}.",
+            quoted(column),
+            count(*records, "record")
+        ));
+    }
     if replay.left_out > 0 {
-        out.note(format_args!(
+        lines.push(format!(
             "The file has no row for {}, which this leaves unsent.",
             count(replay.left_out, "other record")
         ));
     }
-    follow::wake(&home, home.engine.setup().route(&receipt.stream)?.vendor()).await?;
-    follow::and_print(context, &home, &[receipt.run]).await
+    if replay.handed_over > 0 {
+        lines.push(format!(
+            "Left out: {} that an earlier replay has handed over. Fix any that the next stream rejected in its errors.",
+            count(replay.handed_over, "record")
+        ));
+    }
+    lines
 }

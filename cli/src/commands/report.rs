@@ -43,19 +43,44 @@ pub struct Arguments {
 
 pub async fn execute(arguments: Arguments, context: &Context) -> Result<Exit> {
     let (home, out) = (context.home().await?, &context.out);
-    let since = (arguments.since).unwrap_or_else(|| Offset::UTC.to_datetime(Timestamp::now() - DEFAULT_AGE).date());
+    let since = (arguments.since).unwrap_or_else(|| {
+        Offset::UTC
+            .to_datetime(Timestamp::now() - DEFAULT_AGE)
+            .date()
+    });
     home.progress.busy("Reading the runs");
-    let figures = home.engine.figures(since, arguments.stream.as_deref()).await;
+    let figures = home
+        .engine
+        .figures(since, arguments.stream.as_deref())
+        .await;
     home.progress.hide();
     let figures = figures?;
     let default = (!out.is_json()).then_some(Path::new(DEFAULT_FILE));
     if let Some(path) = arguments.output.as_deref().or(default) {
         let mut file = export::create(path)?;
-        (write!(file, "{}", Page(&figures)).and_then(|()| file.flush()))
-            .with_context(|| format!("cannot write {}", path.display()))?;
+        (write!(
+            file,
+            "{}",
+            Page {
+                figures: &figures,
+                context
+            }
+        )
+        .and_then(|()| file.flush()))
+        .with_context(|| format!("cannot write {}", path.display()))?;
         if !out.is_json() {
             let runs: u64 = figures.streams.iter().map(|stream| stream.runs).sum();
-            out.line(format_args!("Wrote {}: {} since {since}.", path.display(), count(runs, "run")));
+            out.line(format_args!(
+                "Wrote {}: {} since {since}.",
+                path.display(),
+                count(runs, "run")
+            ));
+            if let loose @ 1.. = figures.loose_ends.count {
+                out.line(format_args!(
+                    "It lists {} with loose ends.",
+                    count(loose, "run")
+                ));
+            }
         }
     }
     if out.is_json() {

@@ -56,7 +56,11 @@ pub async fn execute(arguments: Arguments, context: &Context) -> Result<Exit> {
     let stream = home.engine.resolve(run, resolution).await?.stream;
     let setup = home.engine.setup();
     // For a stream that has left the configuration, a stack's schedule does the waking.
-    if let Some(route) = setup.routes.get(&stream).or(setup.route_by_first_name(&stream)) {
+    if let Some(route) = setup
+        .routes
+        .get(&stream)
+        .or(setup.route_by_first_name(&stream))
+    {
         follow::wake(&home, route.vendor()).await?;
     }
     let exit = follow::and_print(context, &home, &[run]).await?;
@@ -70,9 +74,14 @@ async fn list_doubts(context: &Context, home: &Home, run: RunId) -> Result<()> {
     let listing = home.engine.doubts(run, |doubt| {
         left += 1;
         if out.is_json() {
-            out.aside_json(&serde_json::json!({ "in_doubt": doubt }));
+            out.json(&serde_json::json!({ "in_doubt": doubt }));
         } else if left <= DOUBTS_SHOWN {
-            table.row([doubt.line.to_string(), doubt.key, doubt.marker, doubt.reason]);
+            table.row([
+                doubt.line.to_string(),
+                doubt.key,
+                doubt.marker,
+                doubt.reason,
+            ]);
         }
     });
     listing.await?;

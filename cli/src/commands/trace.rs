@@ -8,7 +8,7 @@ use meterpost_engine::{Outcome, RunId};
 
 use crate::context::Context;
 use crate::exit::Exit;
-use crate::print::{Output, time};
+use crate::print::{Output, outcome_word, time};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -64,7 +64,12 @@ fn print(out: &Output, trace: &Trace) -> Result<()> {
         out.lines((index > 0).then(String::new));
         let member = record.member.as_ref().map(|member| format!(", {member}"));
         let line = record.line.map(|line| format!(", line {line}"));
-        out.line(format_args!("{}{}{}", record.source, member.unwrap_or_default(), line.unwrap_or_default()));
+        out.line(format_args!(
+            "{}{}{}",
+            record.source,
+            member.unwrap_or_default(),
+            line.unwrap_or_default()
+        ));
         for step in &record.steps {
             print_step(out, step)?;
         }
@@ -77,7 +82,10 @@ fn print(out: &Output, trace: &Trace) -> Result<()> {
     if trace.is_cut_short {
         out.line("More records match than are shown.");
     } else if let Some(back_to) = trace.searched_back_to {
-        out.line(format_args!("Logs were searched back to {}; --since goes further.", time(back_to)));
+        out.line(format_args!(
+            "Logs were searched back to {}; --since goes further.",
+            time(back_to)
+        ));
     }
     Ok(())
 }
@@ -85,8 +93,7 @@ fn print(out: &Output, trace: &Trace) -> Result<()> {
 fn print_step(out: &Output, step: &Step) -> Result<()> {
     let outcome = match step.outcome {
         Some(Outcome::Delivered) if step.is_query => "enriched",
-        Some(Outcome::InDoubt) => "in doubt",
-        outcome => outcome.map_or("pending", Outcome::name),
+        outcome => outcome_word(outcome),
     };
     let replay = step.replays.map(|parent| format!(", a replay of {parent}"));
     out.line(format_args!(
@@ -96,9 +103,21 @@ fn print_step(out: &Output, step: &Step) -> Result<()> {
         step.run,
         replay.unwrap_or_default()
     ));
-    let fact = |name: &str, value: Option<String>| out.lines(value.map(|value| format!("    {name:<10} {value}")));
-    for (name, before, after) in step.fix.as_ref().map(|fix| fix.changes()).transpose()?.into_iter().flatten() {
-        fact("fixed", Some(format!("{name}: {} → {}", quoted(&before), quoted(&after))));
+    let fact = |name: &str, value: Option<String>| {
+        out.lines(value.map(|value| format!("    {name:<10} {value}")))
+    };
+    for (name, before, after) in step
+        .fix
+        .as_ref()
+        .map(|fix| fix.changes())
+        .transpose()?
+        .into_iter()
+        .flatten()
+    {
+        fact(
+            "fixed",
+            Some(format!("{name}: {} → {}", quoted(&before), quoted(&after))),
+        );
     }
     fact("reason", step.reason.clone());
     let Some(logged) = &step.logged else {
@@ -106,9 +125,20 @@ fn print_step(out: &Output, step: &Step) -> Result<()> {
     };
     fact("key", Some(logged.key.clone()));
     fact("record", logged.record.as_ref().map(ToString::to_string));
-    fact("summed", logged.share.map(|share| format!("it adds {share} to the sum in this request")));
-    fact(if step.is_query { "query" } else { "request" }, logged.request.as_ref().map(ToString::to_string));
-    fact("reply", logged.http_status.map(|status| format!("HTTP {status}")));
+    fact(
+        "summed",
+        logged
+            .share
+            .map(|share| format!("it adds {share} to the sum in this request")),
+    );
+    fact(
+        if step.is_query { "query" } else { "request" },
+        logged.request.as_ref().map(ToString::to_string),
+    );
+    fact(
+        "reply",
+        logged.http_status.map(|status| format!("HTTP {status}")),
+    );
     fact("vendor id", logged.vendor_id.clone());
     fact("log", Some(logged.log.clone()));
     Ok(())

@@ -2,10 +2,11 @@
 
 use std::fmt::{self, Display, Formatter};
 
-use super::html::Text;
+use super::html::{Text, grouped};
 
 /// More labels would touch on a phone.
 const LABELS_MAX: usize = 6;
+const STEPS_WANTED: f64 = 3.0;
 
 pub struct Column {
     pub label: String,
@@ -20,25 +21,85 @@ pub struct Chart<'a> {
     pub columns: Vec<Column>,
 }
 
+/// Round steps that span zero and every size.
+struct Axis {
+    step: f64,
+    /// In steps.
+    low: i32,
+    high: i32,
+}
+
+impl Axis {
+    fn over(columns: &[Column]) -> Self {
+        let sizes = columns.iter().map(|column| column.size);
+        let (least, most) = (sizes.clone().fold(0.0, f64::min), sizes.fold(0.0, f64::max));
+        let mut rough = if most > least {
+            (most - least) / STEPS_WANTED
+        } else {
+            1.0
+        };
+        if columns.iter().all(|column| column.size.fract() == 0.0) {
+            rough = rough.max(1.0);
+        }
+        let power = 10_f64.powf(rough.log10().floor());
+        let mut steps = [1.0, 2.0, 5.0].into_iter().map(|factor| factor * power);
+        let step = steps.find(|step| *step >= rough).unwrap_or(10.0 * power);
+        let low = (least / step).floor() as i32;
+        Self {
+            step,
+            low,
+            high: ((most / step).ceil() as i32).max(low + 1),
+        }
+    }
+
+    /// How far up the chart a size stands.
+    fn percent(&self, size: f64) -> f64 {
+        100.0 * (size / self.step - f64::from(self.low)) / f64::from(self.high - self.low)
+    }
+
+    fn label(&self, steps: i32) -> String {
+        let places = if steps == 0 {
+            0
+        } else {
+            (-self.step.log10()).ceil() as usize
+        };
+        grouped(format_args!("{:.places$}", f64::from(steps) * self.step))
+    }
+}
+
 impl Display for Chart<'_> {
     fn fmt(&self, out: &mut Formatter<'_>) -> fmt::Result {
-        let Some(tallest) = self.columns.iter().max_by(|one, other| one.size.abs().total_cmp(&other.size.abs())) else {
-            return Ok(());
-        };
-        let step = self.columns.len().div_ceil(LABELS_MAX);
+        let axis = Axis::over(&self.columns);
         write!(
             out,
-            r#"<div class="chart" role="img" aria-label="{}"><div class="top">{}</div><div class="columns">"#,
-            Text(self.name),
-            Text(&tallest.value)
+            r#"<div class="chart" role="img" aria-label="{}"><div class="axis">"#,
+            Text(self.name)
         )?;
+        for steps in (axis.low..=axis.high).rev() {
+            write!(out, "<span>{}</span>", axis.label(steps))?;
+        }
+        write!(
+            out,
+            r#"</div><div class="columns" style="--steps:{}">"#,
+            axis.high - axis.low
+        )?;
+        let every = self.columns.len().div_ceil(LABELS_MAX);
         for (index, Column { label, value, size }) in self.columns.iter().enumerate() {
-            write!(out, r#"<div class="column" title="{}: {}">"#, Text(label), Text(value))?;
+            write!(
+                out,
+                r#"<div class="column" title="{}: {}">"#,
+                Text(label),
+                Text(value)
+            )?;
             if *size != 0.0 {
-                let (class, percent) = (if *size < 0.0 { "bar negative" } else { "bar" }, 100.0 * size.abs() / tallest.size.abs());
-                write!(out, r#"<div class="{class}" style="height:{percent:.2}%"></div>"#)?;
+                let (bottom, top) = (axis.percent(size.min(0.0)), axis.percent(size.max(0.0)));
+                write!(
+                    out,
+                    r#"<div class="bar" style="bottom:{bottom:.2}%;height:{:.2}%"></div>"#,
+                    top - bottom
+                )?;
             }
-            if index % step == 0 {
+            if index % every == 0 {
                 write!(out, "<span>{}</span>", Text(label))?;
             }
             out.write_str("</div>")?;

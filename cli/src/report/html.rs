@@ -2,8 +2,6 @@
 
 use std::fmt::{self, Display, Formatter};
 
-use meterpost_core::Sum;
-
 use crate::print::harmless;
 
 /// Users' or vendors' text, fit for an element or a quoted attribute.
@@ -19,9 +17,12 @@ impl Display for Text<'_> {
 }
 
 /// Every digit, in groups of three before the point.
-pub fn quantity(sum: Sum) -> String {
-    let mut text = sum.to_string();
-    let (first_digit, mut at) = (usize::from(text.starts_with('-')), text.find('.').unwrap_or(text.len()));
+pub fn grouped(number: impl Display) -> String {
+    let mut text = number.to_string();
+    let (first_digit, mut at) = (
+        usize::from(text.starts_with('-')),
+        text.find('.').unwrap_or(text.len()),
+    );
     while at > first_digit + 3 {
         at -= 3;
         text.insert(at, ',');

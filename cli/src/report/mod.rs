@@ -2,27 +2,35 @@
 
 mod chart;
 mod html;
+mod loose_ends;
+mod usage;
 
 use std::fmt::{self, Display, Formatter};
 
-use jiff::ToSpan;
-use meterpost_core::Sum;
 use meterpost_engine::Outcome;
-use meterpost_engine::operate::{Figures, Latency, StreamFigures, UnitUsage};
+use meterpost_engine::operate::{Figures, Latency, StreamFigures};
 
 use self::chart::{Chart, Column};
-use self::html::{Text, duration, quantity};
+use self::html::{Text, duration};
+use crate::context::Context;
 use crate::print::{count, number, time};
 
 const STYLE: &str = include_str!("style.css");
-/// A chart shows the latest of them. Its table has all.
-const DAYS_CHARTED_MAX: i64 = 93;
 
-pub struct Page<'a>(pub &'a Figures);
+pub struct Page<'a> {
+    pub figures: &'a Figures,
+    pub context: &'a Context,
+}
 
 impl Display for Page<'_> {
     fn fmt(&self, out: &mut Formatter<'_>) -> fmt::Result {
-        let Figures { made, since, streams, runs_left_out } = self.0;
+        let Figures {
+            made,
+            since,
+            streams,
+            loose_ends,
+            runs_left_out,
+        } = self.figures;
         write!(
             out,
             r#"<!doctype html>
@@ -43,10 +51,18 @@ impl Display for Page<'_> {
         )?;
         if *runs_left_out > 0 {
             let runs = count(*runs_left_out, "run");
-            writeln!(out, r#"<p class="note">Left out: {runs} to an address that the stream no longer has.</p>"#)?;
+            writeln!(
+                out,
+                r#"<p class="note">Left out: {runs} to an address that the stream no longer has.</p>"#
+            )?;
         }
         if streams.is_empty() {
-            writeln!(out, "<p>There are none. <code>--since</code> goes further back.</p>")?;
+            writeln!(
+                out,
+                "<p>There are none. <code>--since</code> goes further back.</p>"
+            )?;
+        } else {
+            loose_ends::write(loose_ends, self.context, out)?;
         }
         for stream in streams {
             section(stream, out)?;
@@ -57,7 +73,10 @@ impl Display for Page<'_> {
 
 fn section(stream: &StreamFigures, out: &mut Formatter<'_>) -> fmt::Result {
     let mut runs = vec![count(stream.runs, "run")];
-    for (some, state) in [(stream.unfinished_runs, "not finished"), (stream.refused_runs, "refused")] {
+    for (some, state) in [
+        (stream.unfinished_runs, "not finished"),
+        (stream.refused_runs, "refused"),
+    ] {
         runs.extend((some > 0).then(|| format!("{} {state}", number(some))));
     }
     writeln!(
@@ -68,18 +87,7 @@ fn section(stream: &StreamFigures, out: &mut Formatter<'_>) -> fmt::Result {
         runs.join(", ")
     )?;
     outcomes(stream, out)?;
-    if !stream.usage.is_empty() {
-        writeln!(out, "<h3>Usage delivered, by day in {}</h3>", Text(&stream.timezone))?;
-        if stream.records.updated > 0 {
-            let updates = count(stream.records.updated, "update");
-            writeln!(out, r#"<p class="note">Includes {updates} beside the versions they replaced. <code>meterpost reconcile</code> gives what stands.</p>"#)?;
-        }
-        out.write_str(r#"<div class="grid">"#)?;
-        for (unit, usage) in &stream.usage {
-            unit_usage(unit, usage, out)?;
-        }
-        out.write_str("</div>\n")?;
-    }
+    usage::write(stream, out)?;
     causes(stream, out)?;
     if let Some(figures) = &stream.latency {
         latency(figures, out)?;
@@ -94,9 +102,16 @@ fn outcomes(stream: &StreamFigures, out: &mut Formatter<'_>) -> fmt::Result {
         .map(|term| (term.map_or("pending", Outcome::name), *records.term(term)))
         .filter(|(_, records)| *records > 0)
         .collect();
-    write!(out, r#"<h3>Outcomes of {}</h3><div class="stack" aria-hidden="true">"#, count(records.read, "record"))?;
+    write!(
+        out,
+        r#"<h3>Outcomes of {}</h3><div class="stack" aria-hidden="true">"#,
+        count(records.read, "record")
+    )?;
     for (name, records) in &terms {
-        write!(out, r#"<div class="{name}" style="flex-grow:{records}"></div>"#)?;
+        write!(
+            out,
+            r#"<div class="{name}" style="flex-grow:{records}"></div>"#
+        )?;
     }
     out.write_str(r#"</div><dl class="figures">"#)?;
     for (name, records) in terms {
@@ -104,43 +119,20 @@ fn outcomes(stream: &StreamFigures, out: &mut Formatter<'_>) -> fmt::Result {
             "delivered" if stream.is_query => "enriched".into(),
             _ => name.replace('_', " "),
         };
-        write!(out, r#"<div><dt><i class="{name}"></i>{label}</dt><dd>{}</dd></div>"#, number(records))?;
-    }
-    if stream.delivered_by_replay > 0 {
-        write!(out, "<div><dt>since delivered by replay</dt><dd>{}</dd></div>", number(stream.delivered_by_replay))?;
-    }
-    out.write_str("</dl>\n")
-}
-
-fn unit_usage(unit: &str, usage: &UnitUsage, out: &mut Formatter<'_>) -> fmt::Result {
-    write!(out, "<figure><figcaption><b>{}</b> {}</figcaption>", quantity(usage.total), Text(unit))?;
-    if let Some((first, last)) = usage.days.keys().next().zip(usage.days.keys().next_back()) {
-        let first = last.saturating_sub((DAYS_CHARTED_MAX - 1).days()).max(*first);
-        let column = |day: jiff::civil::Date| {
-            let sum = usage.days.get(&day).copied().unwrap_or(Sum::ZERO);
-            Column {
-                label: day.strftime("%b %-d").to_string(),
-                value: quantity(sum),
-                size: sum.to_string().parse().unwrap_or_default(),
-            }
-        };
-        let days = first.series(1.day()).take_while(|day| day <= last);
-        let (name, columns) = (&format!("{unit} by day"), days.map(column).collect());
-        write!(out, "{}", Chart { name, columns })?;
-        write!(out, "<details><summary>Each day</summary><table>")?;
-        for (day, sum) in &usage.days {
-            write!(out, r#"<tr><td>{day}</td><td class="number">{}</td></tr>"#, quantity(*sum))?;
-        }
-        out.write_str("</table></details>")?;
-    }
-    if !usage.undated.is_zero() {
         write!(
             out,
-            r#"<p class="note">{} of it is not split by day: its logs are gone, or lie beyond those that a report reads.</p>"#,
-            quantity(usage.undated)
+            r#"<div><dt><i class="{name}"></i>{label}</dt><dd>{}</dd></div>"#,
+            number(records)
         )?;
     }
-    out.write_str("</figure>\n")
+    if stream.delivered_by_replay > 0 {
+        write!(
+            out,
+            "<div><dt>since delivered by replay</dt><dd>{}</dd></div>",
+            number(stream.delivered_by_replay)
+        )?;
+    }
+    out.write_str("</dl>\n")
 }
 
 fn causes(stream: &StreamFigures, out: &mut Formatter<'_>) -> fmt::Result {
@@ -150,14 +142,34 @@ fn causes(stream: &StreamFigures, out: &mut Formatter<'_>) -> fmt::Result {
     out.write_str("<h3>Top causes of errors</h3>")?;
     let errors = stream.records.rejected + stream.records.failed;
     if stream.errors_read < errors {
-        write!(out, r#"<p class="note">From the latest {} of {}.</p>"#, number(stream.errors_read), count(errors, "error"))?;
+        write!(
+            out,
+            r#"<p class="note">From the latest {} of {}.</p>"#,
+            number(stream.errors_read),
+            count(errors, "error")
+        )?;
     }
-    out.write_str(r#"<table class="causes"><tr><th class="number">Records</th><th>Cause</th></tr>"#)?;
+    out.write_str(
+        r#"<table class="causes"><tr><th class="number">Records</th><th>Cause</th></tr>"#,
+    )?;
     for cause in &stream.causes {
-        let shown = if cause.records == 1 { &cause.example } else { &cause.cause };
-        write!(out, r#"<tr><td class="number">{}</td><td>{}"#, number(cause.records), Text(shown))?;
+        let shown = if cause.records == 1 {
+            &cause.example
+        } else {
+            &cause.cause
+        };
+        write!(
+            out,
+            r#"<tr><td class="number">{}</td><td>{}"#,
+            number(cause.records),
+            Text(shown)
+        )?;
         if *shown != cause.example {
-            write!(out, r#"<div class="note">such as: {}</div>"#, Text(&cause.example))?;
+            write!(
+                out,
+                r#"<div class="note">such as: {}</div>"#,
+                Text(&cause.example)
+            )?;
         }
         out.write_str("</td></tr>\n")?;
     }
@@ -166,12 +178,25 @@ fn causes(stream: &StreamFigures, out: &mut Formatter<'_>) -> fmt::Result {
 
 fn latency(latency: &Latency, out: &mut Formatter<'_>) -> fmt::Result {
     let requests = count(latency.requests, "successful request");
-    write!(out, r#"<h3>Vendor latency, over the latest {requests}</h3><div class="grid"><dl class="figures">"#)?;
-    for (name, time_ms) in [("median", latency.median_ms), ("95th percentile", latency.p95_ms), ("slowest", latency.max_ms)] {
-        write!(out, "<div><dt>{name}</dt><dd>{}</dd></div>", duration(time_ms))?;
+    write!(
+        out,
+        r#"<h3>Vendor latency, over the latest {requests}</h3><div class="grid"><dl class="figures">"#
+    )?;
+    for (name, time_ms) in [
+        ("median", latency.median_ms),
+        ("95th percentile", latency.p95_ms),
+        ("slowest", latency.max_ms),
+    ] {
+        write!(
+            out,
+            "<div><dt>{name}</dt><dd>{}</dd></div>",
+            duration(time_ms)
+        )?;
     }
     let columns = latency.histogram.iter().map(|bar| Column {
-        label: bar.up_to_ms.map_or("slower".into(), |bound| format!("≤ {}", duration(bound))),
+        label: bar
+            .up_to_ms
+            .map_or("slower".into(), |bound| format!("≤ {}", duration(bound))),
         value: count(bar.requests, "request"),
         size: bar.requests as f64,
     });

@@ -13,6 +13,7 @@ use serde::Serialize;
 use super::causes::{Cause, Causes};
 use super::history::History;
 use super::logs::fetch;
+use super::loose_ends::LooseEnds;
 use crate::deliver::lines::Log;
 use crate::stored::run::{Origin, Phase, Run};
 use crate::vendor::Shape;
@@ -35,6 +36,7 @@ pub struct Figures {
     /// It covers the runs that started on this day (in UTC) or later, and all that are open.
     pub since: Date,
     pub streams: Vec<StreamFigures>,
+    pub loose_ends: LooseEnds,
     /// Runs that went to another address than their stream has now, such as a sandbox's.
     pub runs_left_out: u64,
 }
@@ -115,7 +117,7 @@ impl Engine {
             })
             .collect();
         let (mut streams, mut runs_left_out) = (BTreeMap::<String, Gathering>::new(), 0);
-        let mut history = History::since(self, start);
+        let (mut history, mut loose_ends) = (History::since(self, start), LooseEnds::default());
         while let Some(page) = history.next_page().await? {
             let mut by_stream = BTreeMap::<&str, Vec<&Run>>::new();
             for run in &page {
@@ -125,7 +127,10 @@ impl Engine {
                 }
                 match addresses.get(first_name) {
                     Some(address) if *address != run.plan.address => runs_left_out += 1,
-                    _ => by_stream.entry(first_name).or_default().push(run),
+                    _ => {
+                        loose_ends.add(run, || run.receipt(self.now()));
+                        by_stream.entry(first_name).or_default().push(run);
+                    }
                 }
             }
             for (first_name, runs) in by_stream {
@@ -143,6 +148,7 @@ impl Engine {
             made: self.now(),
             since,
             streams,
+            loose_ends,
             runs_left_out,
         })
     }

@@ -27,6 +27,12 @@ pub struct Fix {
     cells: String,
 }
 
+pub struct Applied {
+    pub record: String,
+    /// Those that changed.
+    pub columns: Vec<String>,
+}
+
 impl Fixed<'_> {
     /// The rows, by the ordinals of their records.
     pub(super) fn read(self, run: RunId) -> Result<InOrder<Fix>> {
@@ -86,7 +92,7 @@ impl Fix {
 
     /// The record with this row's changes, if it has any. A cell that nobody touched keeps the
     /// logged value, with its type and all its digits.
-    pub fn apply(&self, record: &str) -> Result<Option<String>> {
+    pub fn apply(&self, record: &str) -> Result<Option<Applied>> {
         let (mut members, mut changed) = (Members::parse(record)?, Vec::new());
         for (name, cell) in Members::parse(&self.cells)?.texts() {
             let (name, text) = (unshield(name), unshield(&cell));
@@ -113,6 +119,9 @@ impl Fix {
         {
             members = mended;
         }
-        Ok((!changed.is_empty()).then(|| members.to_json()))
+        Ok((!changed.is_empty()).then(|| Applied {
+            record: members.to_json(),
+            columns: changed,
+        }))
     }
 }

@@ -11,6 +11,7 @@ mod figures;
 mod fixes;
 mod history;
 mod logs;
+mod loose_ends;
 mod members;
 mod pile;
 mod preview;
@@ -27,6 +28,7 @@ pub use doubts::Doubt;
 pub use errors::{Errors, Unbilled};
 pub use figures::{Figures, Latency, StreamFigures, UnitUsage};
 pub use fixes::Fixed;
+pub use loose_ends::{LooseEnd, LooseEnds};
 pub use pile::InOrder;
 pub use preview::{Preview, Previewed};
 pub use reconcile::{

@@ -2,20 +2,23 @@
 
 use std::collections::BTreeMap;
 
+use futures::TryStreamExt;
 use meterpost_formats::JsonRecords;
+use roaring::RoaringBitmap;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use super::errors::Unbilled;
-use super::fixes::{Fix, Fixed};
+use super::fixes::{Applied, Fix, Fixed};
 use super::history::replay_slot;
 use super::pile::InOrder;
+use crate::deliver::lines::Log;
 use crate::keys::Kind;
 use crate::ports::Expect;
 use crate::setup::Route;
 use crate::stage::{Halt, Stager, id_taken};
 use crate::stored::row::Carried;
-use crate::stored::run::{Origin, Run};
+use crate::stored::run::{Origin, Phase, Run};
 use crate::stored::tenant::Tenant;
 use crate::stored::work::Folder;
 use crate::{Engine, Error, Key, LOG_VERSION, Receipt, Result, RunId};
@@ -23,14 +26,16 @@ use crate::{Engine, Error, Key, LOG_VERSION, Receipt, Result, RunId};
 const PART_BYTES: usize = 6 << 20;
 const KEYS_PER_LOOK_UP: usize = 10_000;
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Default)]
 pub struct Replay {
-    /// Of the new run, for which a delivery is due.
-    pub receipt: Receipt,
-    /// Records that the fixed file changes.
-    pub changed: u64,
+    /// Of the new run, for which a delivery is due. `None`: there was nothing to send.
+    pub receipt: Option<Receipt>,
+    /// In how many records the fixed file changes each column.
+    pub changed: BTreeMap<String, u64>,
     /// Records that it has no row for. They are not sent.
     pub left_out: u64,
+    /// Records of a query that an earlier replay has handed over. They are not sent.
+    pub handed_over: u64,
 }
 
 /// A line of the files that keep what a fix changed.
@@ -53,21 +58,20 @@ struct Replayer<'a> {
     changes: Folder,
     unwritten: Vec<u8>,
     parts: u32,
-    changed: u64,
+    replay: Replay,
     /// The keys that are still to be checked for later corrections, with their lines.
     keys: BTreeMap<Key, u64>,
 }
 
 impl Engine {
     /// Without `fixed`, every such record goes as it was, under the current configuration.
-    /// `None`: the run has none.
-    pub async fn replay(&self, id: RunId, fixed: Option<Fixed<'_>>) -> Result<Option<Replay>> {
+    pub async fn replay(&self, id: RunId, fixed: Option<Fixed<'_>>) -> Result<Replay> {
         let parent = self.named_run(id).await?;
         let route = self.route_to_replay(&parent)?;
         let errors = self.errors_of(&parent).await?;
         let fixes = fixed.map(|fixed| fixed.read(id)).transpose()?;
         match fixes.as_ref().map(InOrder::next_key) {
-            None if errors.count == 0 => return Ok(None),
+            None if errors.count == 0 => return Ok(Replay::default()),
             Some(None) => return Err(Error::WrongCall("the fixed file has no rows".into())),
             _ => {}
         }
@@ -84,11 +88,11 @@ impl Engine {
             changes: changes.clone(),
             unwritten: Vec::new(),
             parts: 0,
-            changed: 0,
+            replay: Replay::default(),
             keys: BTreeMap::new(),
         };
         let staged = self.stage_replay(replayer, &parent, errors.records, fixes, &errors.replays);
-        let (run, changed) = match staged.await {
+        let (run, replay) = match staged.await {
             Ok(staged) => staged,
             Err(error) => {
                 // Best effort: no run names these files.
@@ -96,15 +100,15 @@ impl Engine {
                 return Err(error);
             }
         };
+        let Some(run) = run else { return Ok(replay) };
         let link = replay_slot(id, run.id).put(Expect::Absent, self.random(), &run.id);
         if !self.commit_run(&run, Some(link)).await? {
             return Err(id_taken(&run));
         }
-        Ok(Some(Replay {
-            receipt: run.receipt(self.now()),
-            changed,
-            left_out: errors.count - run.tally.records.read,
-        }))
+        Ok(Replay {
+            receipt: Some(run.receipt(self.now())),
+            ..replay
+        })
     }
 
     /// Holds a replay's records before and after their fixes.
@@ -148,8 +152,8 @@ impl Engine {
         errors: InOrder<Unbilled>,
         mut fixes: Option<InOrder<Fix>>,
         replays: &[RunId],
-    ) -> Result<(Run, u64)> {
-        let mut last_ordinal = None;
+    ) -> Result<(Option<Run>, Replay)> {
+        let (handed_over, mut last_ordinal) = (self.handed_over_by_replays(parent).await?, None);
         for unbilled in errors {
             let unbilled = unbilled?;
             if last_ordinal.replace(unbilled.ordinal) == Some(unbilled.ordinal) {
@@ -162,9 +166,16 @@ impl Engine {
                 None => None,
                 Some(fixes) => match fix_for(fixes, unbilled.ordinal)? {
                     Some(fix) => fix.apply(&unbilled.record)?,
-                    None => continue,
+                    None => {
+                        replayer.replay.left_out += 1;
+                        continue;
+                    }
                 },
             };
+            if handed_over.contains(unbilled.ordinal) {
+                replayer.replay.handed_over += 1;
+                continue;
+            }
             replayer.push(unbilled, after).await?;
             if replayer.keys.len() == KEYS_PER_LOOK_UP {
                 let keys = std::mem::take(&mut replayer.keys);
@@ -177,7 +188,40 @@ impl Engine {
         let keys = std::mem::take(&mut replayer.keys);
         self.check_for_corrections(parent, replays, keys).await?;
         replayer.write_changes(1).await?;
-        Ok((replayer.stager.finish().await?, replayer.changed))
+        let run = match replayer.stager.records() {
+            0 => None,
+            _ => Some(replayer.stager.finish().await?),
+        };
+        Ok((run, replayer.replay))
+    }
+
+    /// A query claims no key, and a biller makes its own from the fields that it is handed. So a
+    /// record that went there twice, fixed in two ways, could be billed twice.
+    async fn handed_over_by_replays(&self, parent: &Run) -> Result<RoaringBitmap> {
+        let (mut first, mut ordinals) = (parent.clone(), RoaringBitmap::new());
+        if parent.plan.then.is_none() {
+            return Ok(ordinals);
+        }
+        while let Origin::Replay(earlier) = first.origin {
+            first = self.named_run(earlier).await?;
+        }
+        let mut replays = self.replays_of(first.id).await?;
+        while let Some(id) = replays.pop() {
+            let run = self.named_run(id).await?;
+            if run.phase != Phase::Closed {
+                return Err(Error::WrongCall(format!(
+                    "run {id}, an earlier replay of these records, is not finished; see `meterpost status`"
+                )));
+            }
+            let mut parts = self.read_log(&[&run], Log::Success).await?;
+            while let Some(part) = parts.try_next().await? {
+                for line in part.lines() {
+                    ordinals.extend(line?.records.iter().map(|record| record.ordinal));
+                }
+            }
+            replays.extend(self.replays_of(id).await?);
+        }
+        Ok(ordinals)
     }
 
     /// Under `overwrite` without `version` the last copy wins, so an old error would undo a correction.
@@ -230,7 +274,11 @@ fn fix_for(fixes: &mut InOrder<Fix>, ordinal: u32) -> Result<Option<Fix>> {
 }
 
 impl Replayer<'_> {
-    async fn push(&mut self, unbilled: Unbilled, after: Option<String>) -> Result<()> {
+    async fn push(&mut self, unbilled: Unbilled, fix: Option<Applied>) -> Result<()> {
+        let (after, columns) = fix.map(|fix| (fix.record, fix.columns)).unzip();
+        for column in columns.into_iter().flatten() {
+            *self.replay.changed.entry(column).or_default() += 1;
+        }
         let json = |text| serde_json::from_str::<&RawValue>(text).expect("it has been parsed");
         let (before, after) = (json(&unbilled.record), after.as_deref().map(json));
         let carried = Carried {
@@ -255,7 +303,6 @@ impl Replayer<'_> {
             };
             serde_json::to_writer(&mut self.unwritten, &change).expect("a change is JSON");
             self.unwritten.push(b'\n');
-            self.changed += 1;
         }
         self.write_changes(PART_BYTES).await?;
         self.stager.store_segments().await

@@ -2,8 +2,10 @@
 
 use std::io::{self, Write};
 
-/// Excel shows a longer whole number as 1.23457E+11, rounds a longer fraction, and saves what it shows.
+/// Excel shows a longer number as 1.23457E+11, and saves what it shows.
 const NUMBER_CHARS_MAX: usize = 11;
+/// Excel turns a number's further digits into zeros.
+const DIGITS_KEPT: usize = 15;
 const FORMULA_STARTS: [char; 8] = ['=', '+', '-', '@', '＝', '＋', '－', '＠'];
 /// Where a cell would start if a spreadsheet took another delimiter than ours.
 const BREAKS: [char; 5] = [',', ';', '\t', '\n', '\r'];
@@ -98,16 +100,11 @@ fn starts_formula(text: &str) -> bool {
         .starts_with(FORMULA_STARTS)
 }
 
-/// A spreadsheet saves it with the same digits, but for zeros that end its fraction.
+/// A spreadsheet saves it unchanged. No fraction is safe: in much of Europe 1.500 is read as 1500,
+/// and 2.5 as a day in May.
 fn is_short_number(text: &str) -> bool {
-    let unsigned = text.strip_prefix('-').unwrap_or(text);
-    let (whole, fraction) = unsigned.split_once('.').unwrap_or((unsigned, "0"));
-    text.len() <= NUMBER_CHARS_MAX
-        && is_digits(whole)
-        && is_digits(fraction)
-        && (whole == "0" || !whole.starts_with('0'))
-        // These come back with an exponent.
-        && !unsigned.starts_with("0.0000")
+    let digits = text.strip_prefix('-').unwrap_or(text);
+    text.len() <= NUMBER_CHARS_MAX && is_digits(digits) && (text == "0" || !digits.starts_with('0'))
 }
 
 fn is_digits(text: &str) -> bool {
@@ -129,7 +126,6 @@ fn reads_as_number_or_date(text: &str) -> bool {
 
 /// Whether `saved` is `original` as a spreadsheet saves it when nobody has touched it.
 pub fn is_resaved(original: &str, saved: &str) -> bool {
-    let has_fraction = is_short_number(original) && original.contains('.');
     let is_truth = ["true", "false"].contains(&&*original.to_lowercase());
     // A code page has a `?` for each character that it lacks.
     let in_code_page = || {
@@ -143,7 +139,6 @@ pub fn is_resaved(original: &str, saved: &str) -> bool {
     };
     let unified = |text: &str| text.replace("\r\n", "\n").replace('\r', "\n");
     saved == original
-        || has_fraction && saved == original.trim_end_matches('0').trim_end_matches('.')
         || is_truth && saved == original.to_uppercase()
         || unified(saved) == unified(original)
         || in_code_page()
@@ -151,19 +146,14 @@ pub fn is_resaved(original: &str, saved: &str) -> bool {
 
 /// Whether a cell without a shield shows that a spreadsheet has taken digits from it.
 pub fn has_lost_digits(original: &str, saved: &str) -> bool {
-    // Excel keeps 15 digits of a number.
-    let zeroed = |kept: usize| {
-        original.len() == saved.len()
-            && original.get(..kept - 1) == saved.get(..kept - 1)
-            && saved
-                .get(kept..)
-                .is_some_and(|rest| is_digits(rest) && rest.bytes().all(|digit| digit == b'0'))
-    };
     let has_exponent = saved.split_once("E+").is_some_and(|(digits, exponent)| {
         is_digits(exponent) && is_digits(&digits.replace(['.', ',', '-'], ""))
     });
-    let is_shortened = || saved == original.trim_start_matches('0') || zeroed(15);
-    has_exponent || is_digits(original) && is_digits(saved) && is_shortened()
+    let is_zeroed = saved.len() > DIGITS_KEPT && saved.trim_end_matches('0').len() <= DIGITS_KEPT;
+    // What replaces a padded id was most likely typed with its zeros too.
+    let is_unpadded =
+        is_digits(original) && original.starts_with('0') && saved.len() < original.len();
+    has_exponent || is_digits(saved) && (is_zeroed || is_unpadded && !saved.starts_with('0'))
 }
 
 #[cfg(test)]
@@ -182,8 +172,8 @@ mod tests {
             "'a",
             "004217",
             "123456789012",
-            "0.1234567891",
-            "0.00001",
+            "1.500",
+            "-2.5",
             "1E5",
             "3-4",
             "MAR1",
@@ -200,8 +190,8 @@ mod tests {
         let plain = [
             "",
             "42",
-            "-1.5",
-            "0.25",
+            "-15",
+            "0",
             "A-00000017",
             "e1",
             "GB",
@@ -231,22 +221,24 @@ mod tests {
 
     #[test]
     fn tells_resaving_and_lost_digits_from_a_fix() {
-        for (original, saved) in [
-            ("2.50", "2.5"),
-            ("3.0", "3"),
-            ("true", "TRUE"),
-            ("東京", "??"),
-        ] {
+        for (original, saved) in [("a\r\nb", "a\nb"), ("true", "TRUE"), ("東京", "??")] {
             assert!(is_resaved(original, saved), "{original}");
         }
         for (original, saved) in [
             ("004217", "4217"),
+            ("004217", "4218"),
             ("1234567890123456", "1234567890123450"),
+            ("none", "9934567890123450"),
             ("7", "1.23457E+11"),
         ] {
             assert!(has_lost_digits(original, saved), "{original}");
         }
-        for (original, saved) in [("100", "1"), ("004217", "4218"), ("2.50", "2.6"), ("0", "")] {
+        for (original, saved) in [
+            ("100", "1"),
+            ("004217", "004218"),
+            ("2.50", "2.6"),
+            ("0", ""),
+        ] {
             assert!(!is_resaved(original, saved) && !has_lost_digits(original, saved));
         }
     }

@@ -51,7 +51,7 @@ pub struct Summary {
     pub tenant: String,
     pub from: Date,
     pub to: Date,
-    /// No difference was found, and the logs are whole.
+    /// No difference was found, the logs are whole, and no run is still sending for these days.
     pub clean: bool,
     pub counts: Counts,
     pub extras: Coverage,
@@ -186,7 +186,9 @@ impl Engine {
             tenant: books.tenant_name.clone(),
             from,
             to,
-            clean: differences.next_key().is_none() && logged.runs_without_logs.is_empty(),
+            clean: differences.next_key().is_none()
+                && logged.runs_without_logs.is_empty()
+                && !is_busy,
             counts,
             extras,
             units,

@@ -1,0 +1,66 @@
+//! The runs that still want a person before a period can be closed.
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+
+use crate::stored::run::{Origin, Phase, Run};
+use crate::{Receipt, RunId};
+
+const LISTED_MAX: usize = 50;
+
+#[derive(Debug, Default, Serialize)]
+pub struct LooseEnds {
+    pub count: u64,
+    /// The first of them: open runs, then the newest.
+    pub runs: Vec<LooseEnd>,
+    /// By the run that they replay.
+    #[serde(skip)]
+    replays: BTreeMap<RunId, Mended>,
+}
+
+/// A run that is unfinished or refused, or has records in doubt or errors left.
+#[derive(Debug, Serialize)]
+pub struct LooseEnd {
+    #[serde(flatten)]
+    pub receipt: Receipt,
+    /// Rejected and failed records that no replay is known to have settled.
+    pub errors_left: u64,
+}
+
+/// Replays may cover the same records, so each term is only a lower bound.
+#[derive(Debug, Clone, Copy, Default)]
+struct Mended {
+    /// No record is delivered twice, so these add up.
+    delivered: u64,
+    /// Also counts duplicates and filtered records.
+    by_best_replay: u64,
+}
+
+impl LooseEnds {
+    /// Replays must come before the runs that they replay.
+    pub(super) fn add(&mut self, run: &Run, receipt: impl FnOnce() -> Receipt) {
+        let (records, mended) = (&run.tally.records, self.replays.remove(&run.id));
+        let mended = mended.unwrap_or_default();
+        let errors = records.rejected + records.failed;
+        let mut errors_left = errors.saturating_sub(mended.delivered.max(mended.by_best_replay));
+        let is_refused = !run.logs_every_row();
+        if let Origin::Replay(parent) = run.origin {
+            let parents = self.replays.entry(parent).or_default();
+            parents.delivered += records.delivered + mended.delivered;
+            let settled = records.read - records.pending - records.in_doubt - errors_left;
+            parents.by_best_replay = parents.by_best_replay.max(settled);
+            // They stand under the run that first read them.
+            errors_left = 0;
+        }
+        if is_refused || run.phase != Phase::Closed || errors_left + records.in_doubt > 0 {
+            self.count += 1;
+            if self.runs.len() < LISTED_MAX {
+                self.runs.push(LooseEnd {
+                    receipt: receipt(),
+                    errors_left,
+                });
+            }
+        }
+    }
+}
