@@ -76,9 +76,11 @@ impl Client {
         match self.rehearse(Mode::Overwrite, items, &places).await? {
             Ok(results) => {
                 for (place, result) in places.into_iter().zip(results) {
-                    if let RowResult::Held(why) = result {
-                        objections[place] = Some(RowResult::Rejected(why));
-                    }
+                    objections[place] = match result {
+                        RowResult::Held(why) => Some(RowResult::Rejected(why)),
+                        RowResult::Unknown(why) => Some(RowResult::Deferred(why)),
+                        _ => None,
+                    };
                 }
                 Ok(Checked::Items(objections))
             }
@@ -127,6 +129,14 @@ impl Client {
         }
     }
 
+    async fn is_key_free(&self, item: &Item<'_>) -> Result<bool, Trouble> {
+        let results = self.rehearse(Mode::Fail, &[*item], &[0]).await?;
+        Ok(matches!(
+            results.as_deref(),
+            Ok([RowResult::Accepted { .. }])
+        ))
+    }
+
     async fn objection(&self, item: &Item<'_>, sent: &Fields) -> Result<Option<String>, Trouble> {
         let open = self.marked(item, Some(("closed", "false"))).await?;
         if let Some(billed) = self.marked(item, Some(("closed", "true"))).await?.first() {
@@ -140,6 +150,14 @@ impl Client {
                 billed.id().unwrap_or_default()
             )));
         }
+        // Look-ups lag and the check of a key does not, so a taken key shows that it replaces one.
+        if item.update && open.is_empty() && self.is_key_free(item).await? {
+            return Ok(Some(
+                "the earlier version is voided, or has another service_resource_identifier or \
+                 sequence_id and does not show yet; once it is voided, send this record under a new key"
+                    .into(),
+            ));
+        }
         let (_, sequence) = key::split(item.marker);
         let is_replaced = |stored: &Fields| {
             same_text(stored.service(), sent.service())
@@ -148,7 +166,7 @@ impl Client {
         let stays = open.iter().find(|event| !is_replaced(&event.fields));
         Ok(stays.map(|event| {
             let id = event.id().unwrap_or_default();
-            format!("the event {id} has another service_resource_identifier or sequence_id, so it might be billed beside this one; void it first")
+            format!("the event {id} has another service_resource_identifier or sequence_id, so it might be billed beside this one; void it, and send this record under a new key")
         }))
     }
 }

@@ -244,7 +244,7 @@ async fn an_update_cannot_move_an_event_to_another_service() {
         rig.send(&[update(&rig, 1, json!({"account": "other", "time": START}))])
             .await
             .answer,
-        "void it first",
+        "might be billed beside",
     );
     assert_eq!(posted(&rig), ["1.5"]);
 }
@@ -254,4 +254,75 @@ async fn new_events_under_overwrite_cost_one_more_call_and_no_look_up() {
     let rig = Api::Overwrite.rig(Options::default());
     rig.send(&rig.rows(50)).await;
     assert_eq!((posted(&rig).len(), rig.requests("").len()), (50, 2));
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_update_is_not_billed_beside_an_event_that_does_not_show_yet() {
+    for (key_scope, changes, expected, quantity) in [
+        ("srid", json!({"account": "other"}), "rejected", "1.5"),
+        ("tenant", json!({"sequence": "2"}), "rejected", "1.5"),
+        ("tenant", json!({"account": "other"}), "accepted", "7"),
+        ("srid", json!({}), "accepted", "7"),
+    ] {
+        for duplicate in ["erred", "conflict"] {
+            let switches = json!({"lag_ms": 170_000, "gotransverse": {"key_scope": key_scope, "duplicate": duplicate}});
+            let stream = Api::Overwrite.stream("sequence_id: {from: sequence, default: 1}");
+            let rig = Rig::new(switched(switches), Vendor::Gotransverse, "", &stream);
+            rig.send(&rig.rows(1)).await;
+            assert_eq!(rig.findings(&rig.rows(1)).await, "absent");
+            let corrected = Row {
+                quantity: "7".parse().unwrap(),
+                ..update(&rig, 1, changes.clone())
+            };
+            assert_eq!(rig.outcome(&[corrected]).await, expected, "{changes}");
+            assert_eq!(posted(&rig), [quantity]);
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_update_that_a_rehearsal_leaves_out_is_kept_back() {
+    let rig = Api::Overwrite.rig(Options::default());
+    rig.send(&rig.rows(2)).await;
+    let rows = [1, 2].map(|id| update(&rig, id, json!({"quantity": id * 10})));
+    let rated = json!({"id": "5", "reference_id": rows[1].marker, "sequence_id": "1"});
+    rig.answer("/simulate/bulk", 200, json!({"rated_events": [rated]}));
+    assert_eq!(rig.outcome(&rows).await, "deferred accepted");
+    assert_eq!(posted(&rig), ["1.5", "20"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn number_fields_work_as_the_tenant_spells_them() {
+    for (number_fields, name) in [("padded", "number01"), ("unpadded", "number1")] {
+        let options =
+            tenant(json!({"number_fields": number_fields, "unknown_field": "bad_request"}));
+        let stream = Api::Overwrite.stream(&format!("{name}: quantity"));
+        let rig = Rig::new(options, Vendor::Gotransverse, "", &stream);
+        assert_eq!(rig.outcome(&rig.rows(1)).await, "accepted");
+        assert_eq!(rig.findings(&[update(&rig, 1, json!({}))]).await, "same");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_update_brings_back_a_voided_event_only_while_its_key_is_taken() {
+    for (voided_key, expected, quantities) in
+        [("free", "rejected", &[][..]), ("taken", "accepted", &["7"])]
+    {
+        let rig = Api::Overwrite.rig(tenant(json!({"voided_key": voided_key})));
+        rig.send(&rig.rows(1)).await;
+        let mut void = rig.requests("/bulk").pop().unwrap();
+        *void.uri_mut() = format!("{}-void", void.uri()).parse().unwrap();
+        let event = json!({"id": rig.simulator.books()[0].id});
+        *void.body_mut() = json!({"mode": "BY_ID", "usage_events": [event]})
+            .to_string()
+            .into();
+        assert_eq!(rig.simulator.exchange(void).await.unwrap().status(), 200);
+        assert_eq!(rig.findings(&rig.rows(1)).await, "absent");
+        assert_eq!(
+            rig.outcome(&[update(&rig, 1, json!({"quantity": 7}))])
+                .await,
+            expected
+        );
+        assert_eq!(posted(&rig), quantities);
+    }
 }
