@@ -98,23 +98,19 @@ impl RatingApi<'_> {
             .unwrap_or(1);
         let mut stored = Vec::new();
         for markers in markers.chunks((FILTER_BYTES_MAX / longest).max(1)) {
-            for number in 0.. {
-                let page = self.page("uniqueKey", markers, number).await?;
-                let is_last = page.len() < PAGE_SIZE;
-                for mut record in page {
-                    // A tenant that ignored the filter would otherwise be read to its end.
-                    let is_sought =
-                        |key: &Text| markers.iter().any(|marker| same_text(marker, &key.0));
-                    if !record.unique_key.as_ref().is_some_and(is_sought) {
-                        return Err(Trouble::Impossible(
-                            "Zuora answered a search by uniqueKey with other records".into(),
-                        ));
-                    }
-                    stored.push((record.tag.take(), Usage::from(record)));
-                }
-                if is_last {
-                    break;
-                }
+            let page = self.page("uniqueKey", markers, 0).await?;
+            let is_sought = |record: &Record| {
+                let key = record.unique_key.as_ref();
+                key.is_some_and(|key| markers.iter().any(|marker| same_text(marker, &key.0)))
+            };
+            // Keys are unique, so a few of them fill no page.
+            if page.len() >= PAGE_SIZE || !page.iter().all(is_sought) {
+                return Err(Trouble::Impossible(
+                    "Zuora answered a search by uniqueKey with other records".into(),
+                ));
+            }
+            for mut record in page {
+                stored.push((record.tag.take(), Usage::from(record)));
             }
         }
         let finding = |(item, sent): (&Item, Members)| {

@@ -14,6 +14,9 @@ use super::{
     zoql::{Selected, literal, starting_within},
 };
 
+/// Only one account's usage within one second can have so many, as other searches are narrowed.
+const PAGES_MAX: usize = 1000;
+
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
 struct Members {
@@ -141,7 +144,7 @@ impl UsageApi<'_> {
                     continue;
                 }
             }
-            loop {
+            for number in 1.. {
                 for &index in &group {
                     sought[index].look_at(&page.usage);
                 }
@@ -149,6 +152,11 @@ impl UsageApi<'_> {
                     matches!(sought[index].finding, Finding::Found { same: true, .. })
                 });
                 match page.next.filter(|_| !all_found) {
+                    Some(_) if number == PAGES_MAX => {
+                        return Err(Trouble::Impossible(format!(
+                            "the search has over {PAGES_MAX} pages"
+                        )));
+                    }
                     Some(locator) => page = self.select_more(&locator).await?,
                     None => break,
                 }
