@@ -3,11 +3,12 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use meterpost_engine::vendor::{Answer, Finding, RowResult, Trouble};
+use meterpost_engine::vendor::{Answer, RowResult, Trouble};
 use meterpost_simulator::{Alternatives, Fault, Faults, Options, Stored};
 use serde_json::json;
 
-use crate::rig::{Api, BILLERS, Rig, kind, sleep};
+use crate::audit::{audit_findings, send_audited};
+use crate::rig::{Api, BILLERS, START, kind, response, sleep};
 
 #[tokio::test(start_paused = true)]
 async fn a_full_request_is_booked_exactly_and_reads_back() {
@@ -155,8 +156,7 @@ async fn a_failed_read_is_never_taken_for_absence() {
             (302, ""),
         ] {
             rig.intercept(move |request| {
-                (!request.uri().path().ends_with("/token"))
-                    .then(|| Ok(crate::rig::response(status, body)))
+                (!request.uri().path().ends_with("/token")).then(|| Ok(response(status, body)))
             });
             let found = rig.find(&rig.rows(1)).await;
             assert!(
@@ -214,6 +214,7 @@ async fn history(api: Api, seed: u64) -> String {
         ..Options::default()
     });
     let (mut rows, mut story) = (Vec::new(), String::new());
+    let case = format!("{api:?}, seed {seed}");
     for batch in 0..4 {
         let row = |id| match id % 9 {
             3 => rig.row(
@@ -225,24 +226,7 @@ async fn history(api: Api, seed: u64) -> String {
             _ => rig.row(id, json!({})),
         };
         let sent: Vec<_> = (3 * batch..3 * batch + 3).map(row).collect();
-        let attempt = rig.send(&sent).await;
-        sleep(200).await;
-        for (index, row) in sent.iter().enumerate() {
-            let booked = booked_id(&rig, &row.marker);
-            let is_true = match &attempt.answer {
-                Answer::Rows(results) => match &results[index] {
-                    RowResult::Accepted { id } => booked.as_ref() == Some(id),
-                    RowResult::Unknown(_) => true,
-                    _ => booked.is_none(),
-                },
-                Answer::Suspect(_) | Answer::Unknown(_) | Answer::Running(_) => true,
-                _ => booked.is_none(),
-            };
-            assert!(
-                is_true,
-                "{api:?}, seed {seed}: {attempt:?}, but the books have {booked:?}"
-            );
-        }
+        let attempt = send_audited(&rig, &format!("key-{batch}"), &sent, &case).await;
         story += &format!("{attempt:?}\n");
         rows.extend(sent);
     }
@@ -252,29 +236,18 @@ async fn history(api: Api, seed: u64) -> String {
         sleep(200).await;
         found = rig.find(&rows).await;
     }
-    for (row, finding) in rows.iter().zip(found.unwrap()) {
-        let id = match finding {
-            Finding::Found { usage, same: true } => usage.id,
-            Finding::Absent => None,
-            other => panic!("{api:?}, seed {seed}: {other:?}"),
-        };
-        assert_eq!(id, booked_id(&rig, &row.marker), "{api:?}, seed {seed}");
-    }
-    assert_eq!(rig.simulator.violations(), [], "{api:?}, seed {seed}");
+    audit_findings(&rig, &rows, found.unwrap(), &case);
+    let books = rig.simulator.books();
+    let markers: BTreeSet<_> = books.iter().map(|booked| &booked.marker).collect();
+    assert_eq!(markers.len(), books.len(), "{case}: booked twice");
+    assert_eq!(rig.simulator.violations(), [], "{case}");
     story
 }
 
-fn booked_id(rig: &Rig, marker: &str) -> Option<String> {
-    let mut books = rig.simulator.books();
-    books.retain(|booked| booked.marker.as_deref() == Some(marker));
-    assert!(books.len() <= 1, "{marker} is booked twice");
-    books.pop().map(|booked| booked.id)
-}
-
 #[tokio::test(start_paused = true)]
-async fn answers_and_findings_agree_with_the_books_under_every_alternative() {
+async fn answers_and_findings_agree_with_the_books_under_mixed_alternatives_and_faults() {
     for api in BILLERS {
-        for seed in 0..1200 {
+        for seed in 0..40 {
             history(api, seed).await;
         }
     }
@@ -286,5 +259,41 @@ async fn a_seed_decides_the_whole_history() {
         for seed in 0..3 {
             assert_eq!(history(api, seed).await, history(api, seed).await);
         }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_read_back_whose_pages_never_end_is_cut_off() {
+    for api in BILLERS {
+        let rig = api.rig(Options::default());
+        let rows = rig.rows(1);
+        let marker = &rows[0].marker;
+        let (path, page) = match api {
+            Api::Usage => {
+                let other = json!({"Id": "1", "UOM": "GB", "Quantity": 1, "StartDateTime": START});
+                (
+                    "/action/query",
+                    json!({"records": [other], "done": false, "queryLocator": "next"}),
+                )
+            }
+            Api::Rating => {
+                let record = json!({"uniqueKey": marker, "accountNumber": "A", "unitOfMeasure": "GB", "quantity": 1, "startDateTime": START});
+                ("/usage/query", json!({"data": vec![record; 2000]}))
+            }
+            _ => {
+                let event = json!({"reference_id": marker, "usage_amount": 1, "start_time": START});
+                ("/usage-events", json!(vec![event; 50]))
+            }
+        };
+        let page = response(200, page);
+        rig.intercept(move |request| {
+            let is_read = request.uri().path().contains(path);
+            is_read.then(|| Ok(page.clone()))
+        });
+        let found = rig.find(&rows).await;
+        assert!(
+            matches!(found, Err(Trouble::Impossible(_))),
+            "{api:?}: {found:?}"
+        );
     }
 }

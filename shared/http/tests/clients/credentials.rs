@@ -293,3 +293,56 @@ async fn credentials_of_another_tenant_block_the_work_of_the_first() {
     assert!(rig.requests("/create").is_empty());
     assert_ne!(rig.call.identify().await.unwrap(), first);
 }
+
+#[tokio::test(start_paused = true)]
+async fn record_text_reaches_no_header() {
+    for api in ALL {
+        let rig = api.rig(Options::default());
+        let rows = [rig.row(1, json!({"account": "7\r\nx-injected: 1"}))];
+        assert!(rig.send(&rows).await.status.is_some(), "{api:?}");
+        if api != Api::Customer {
+            assert_eq!(rig.findings(&rows).await, "same", "{api:?}");
+        }
+        for request in rig.requests("") {
+            let headers = format!("{:?}", request.headers());
+            assert!(!headers.contains("injected"), "{api:?}: {headers}");
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_token_that_cannot_be_a_header_blocks_and_is_not_shown() {
+    for api in WITH_TOKENS {
+        let rig = api.rig(Options::default());
+        rig.answer(
+            "/token",
+            200,
+            json!({"access_token": "hunter2\r\nx-injected: 1"}),
+        );
+        let attempt = format!("{:?}", rig.send(&rig.rows(1)).await);
+        assert!(
+            attempt.contains("Blocked") && !attempt.contains("hunter2"),
+            "{attempt}"
+        );
+        assert_eq!(rig.requests("").len(), 1);
+    }
+}
+
+/// A panic or a trace shows a request by its `Debug`.
+#[tokio::test(start_paused = true)]
+async fn printed_headers_hold_no_credential() {
+    for api in ALL {
+        let rig = api.rig(Options::default());
+        assert!(works(&rig, 1).await);
+        let headers: Vec<_> = rig
+            .requests("")
+            .iter()
+            .map(|request| format!("{:?}", request.headers()))
+            .collect();
+        let shown = headers.concat();
+        assert!(shown.contains("Sensitive"), "{api:?}: {shown}");
+        for start in ["simulated", "Bearer", "Basic"] {
+            assert!(!shown.contains(start), "{api:?}: {shown}");
+        }
+    }
+}

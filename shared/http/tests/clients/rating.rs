@@ -118,3 +118,14 @@ async fn a_search_whose_filter_is_ignored_proves_nothing() {
         Err(Trouble::Impossible(_))
     ));
 }
+
+#[tokio::test(start_paused = true)]
+async fn custom_names_work_as_the_tenant_spells_them() {
+    for (custom_names, name) in [("suffixed", "site__c"), ("bare", "site")] {
+        let options = switched(json!({"zuora": {"custom_names": custom_names}}));
+        let stream = format!("{}, custom: {{{name}: unit}}", Api::Rating.stream(""));
+        let rig = Rig::new(options, Vendor::Zuora, "", &stream);
+        assert_eq!(rig.outcome(&rig.rows(1)).await, "accepted");
+        assert_eq!(rig.simulator.books()[0].fields[name], "MEGABYTE");
+    }
+}

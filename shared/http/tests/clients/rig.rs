@@ -119,6 +119,7 @@ pub fn assert_says(found: impl std::fmt::Debug, part: &str) {
 
 pub type Request = http::Request<Bytes>;
 pub type Response = http::Response<Bytes>;
+pub type Transcript = Vec<(http::StatusCode, http::HeaderMap, Bytes)>;
 type Outcome = Result<Response, TransportError>;
 type Intercept = Box<dyn Fn(&Request) -> Option<Outcome> + Send>;
 
@@ -134,6 +135,7 @@ struct Tap {
     simulator: Simulator,
     vendor: Vendor,
     requests: Mutex<Vec<Request>>,
+    replies: Mutex<Vec<Response>>,
     intercept: Mutex<Option<Intercept>>,
     secret: Mutex<Option<String>>,
 }
@@ -152,7 +154,10 @@ impl Transport for Tap {
             return outcome;
         }
         match tokio::time::timeout(timeout, self.simulator.exchange(request)).await {
-            Ok(Ok(response)) => Ok(response),
+            Ok(Ok(response)) => {
+                self.replies.lock().unwrap().push(response.clone());
+                Ok(response)
+            }
             Ok(Err(Dropped::BeforeSend)) => Err(TransportError::NotSent("refused".into())),
             _ => Err(TransportError::MaybeSent("no reply".into())),
         }
@@ -224,6 +229,7 @@ impl Rig {
             simulator: simulator.clone(),
             vendor,
             requests: Mutex::default(),
+            replies: Mutex::default(),
             intercept: Mutex::default(),
             secret: Mutex::default(),
         });
@@ -275,6 +281,21 @@ impl Rig {
         let mut requests = self.tap.requests.lock().unwrap().clone();
         requests.retain(|request| request.uri().path().ends_with(path));
         requests
+    }
+
+    /// All that the simulator has said so far.
+    pub fn transcript(&self) -> Transcript {
+        let replies = self.tap.replies.lock().unwrap();
+        replies
+            .iter()
+            .map(|reply| {
+                (
+                    reply.status(),
+                    reply.headers().clone(),
+                    reply.body().clone(),
+                )
+            })
+            .collect()
     }
 
     /// Maps and encodes a source record as staging does, or says why it is rejected.

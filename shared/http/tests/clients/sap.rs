@@ -15,7 +15,7 @@ fn rig(options: Options, stream: &str) -> Rig {
     Rig::new(options, Vendor::Sap, "", stream)
 }
 
-fn output(answer: Answer) -> Value {
+pub fn output(answer: Answer) -> Value {
     let Answer::Enriched(members) = answer else {
         panic!("{answer:?}")
     };
@@ -188,7 +188,7 @@ async fn numbers_keep_their_digits() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_list_is_whole_or_deferred_under_every_alternative_and_fault() {
+async fn a_list_is_whole_or_deferred_under_mixed_alternatives_and_faults() {
     let mut whole = 0;
     for seed in 0..40 {
         let (query, id, per_customer) = [

@@ -448,3 +448,42 @@ async fn an_account_stays_text_in_zoql() {
         );
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn every_optional_field_is_booked_and_an_account_id_reads_back() {
+    let fields = [
+        "AccountId",
+        "ChargeId",
+        "ChargeNumber",
+        "Description",
+        "SubscriptionId",
+        "SubscriptionNumber",
+        "UniqueKey",
+    ];
+    let map = fields.map(|field| format!("{field}: {field}")).join(", ");
+    let stream = format!(
+        "map: {{UOM: unit, Quantity: quantity, StartDateTime: time, EndDateTime: end, {map}}}"
+    );
+    let rig = Rig::new(Options::default(), Vendor::Zuora, "", &stream);
+    let mut changes = Value::from_iter(fields.map(|field| (field, format!("my-{field}"))));
+    changes["end"] = "2026-03-04T11:00:00Z".into();
+    let rows = [rig.row(1, changes.clone())];
+    assert_eq!(rig.outcome(&rows).await, "accepted");
+    let booked = &rig.simulator.books()[0];
+    for field in fields {
+        assert_eq!(booked.fields[field], changes[field]);
+    }
+    assert_eq!(booked.fields["EndDateTime"], "2026-03-04T11:00:00+00:00");
+    assert_eq!(rig.findings(&rows).await, "same");
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_last_call_of_a_quota_asks_for_a_wait() {
+    let mut options = Options::default();
+    options.limits.zuora_per_minute = 2;
+    let rig = Api::Usage.rig(options);
+    for (id, wait) in [(1, None), (2, Some(Duration::from_secs(60)))] {
+        let attempt = rig.send(&[rig.row(id, json!({}))]).await;
+        assert_eq!((&*kind(&attempt.answer), attempt.wait), ("accepted", wait));
+    }
+}
