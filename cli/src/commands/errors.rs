@@ -41,6 +41,9 @@ pub struct Arguments {
     /// What parts the cells
     #[arg(long, value_enum, default_value = "comma")]
     delimiter: Delimiter,
+    /// Also those that a replay has since settled
+    #[arg(long)]
+    all: bool,
 }
 
 #[derive(Serialize)]
@@ -56,7 +59,7 @@ struct ErrorLine<'a> {
 
 pub async fn execute(arguments: Arguments, context: &Context) -> Result<Exit> {
     let (home, out) = (context.home().await?, &context.out);
-    let mut errors = home.engine.errors(arguments.run).await?;
+    let mut errors = home.engine.errors(arguments.run, arguments.all).await?;
     let (delimiter, file) = (arguments.delimiter as u8, arguments.output.as_deref());
     match file {
         Some(path) => errors.write_csv(export::create_new(path)?, delimiter)?,
@@ -69,6 +72,7 @@ pub async fn execute(arguments: Arguments, context: &Context) -> Result<Exit> {
             "run": arguments.run,
             "file": path.to_string_lossy(),
             "records": errors.count,
+            "settled": errors.settled,
             "causes": errors.causes,
             "replays": errors.replays,
         })),
@@ -149,12 +153,19 @@ fn advice(context: &Context, errors: &Errors, file: Option<&Path>) -> Vec<String
             number(EXCEL_ROWS_MAX)
         ));
     }
-    if let Some(last) = errors.replays.last() {
+    if errors.settled > 0 {
         lines.push(format!(
-            "They have been replayed. For what the last replay left: {}",
+            "Replays have settled {}, which --all lists too.",
+            count(errors.settled, "other")
+        ));
+    }
+    if let Some(last) = errors.replays.last().filter(|_| errors.count > 0) {
+        lines.push(format!(
+            "These are as this run had them. As the last replay had them: {}",
             context.command(&["errors", &last.to_string()])
         ));
-    } else if !errors.can_replay {
+    }
+    if !errors.can_replay {
         let reason = receipt.reason.as_deref().unwrap_or_default();
         lines.push(format!(
             "The file was refused, so fix it and run it again: {reason}"

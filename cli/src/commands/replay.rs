@@ -74,10 +74,10 @@ fn remarks(run: RunId, replay: &Replay) -> Vec<String> {
             count(replay.left_out, "other record")
         ));
     }
-    if replay.handed_over > 0 {
+    if replay.settled > 0 {
         lines.push(format!(
-            "Left out: {} that an earlier replay has handed over. Fix any that the next stream rejected in its errors.",
-            count(replay.handed_over, "record")
+            "Left out: {} that an earlier replay has settled.",
+            count(replay.settled, "record")
         ));
     }
     lines

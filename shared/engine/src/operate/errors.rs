@@ -5,6 +5,7 @@ use std::io::Write;
 
 use futures::TryStreamExt;
 use meterpost_formats::limits::MAX_COLUMNS;
+use roaring::RoaringBitmap;
 use serde::{Deserialize, Serialize};
 
 use super::causes::{Cause, Causes};
@@ -43,6 +44,8 @@ pub struct Unbilled {
 pub struct Errors {
     pub receipt: Receipt,
     pub count: u64,
+    /// Those that are left out, as a replay has since settled them.
+    pub settled: u64,
     /// The commonest first.
     pub causes: Vec<Cause>,
     /// The runs that have replayed them so far.
@@ -55,18 +58,27 @@ pub struct Errors {
 }
 
 impl Engine {
-    pub async fn errors(&self, id: RunId) -> Result<Errors> {
-        self.errors_of(&self.named_run(id).await?).await
+    pub async fn errors(&self, id: RunId, lists_settled: bool) -> Result<Errors> {
+        let run = self.named_run(id).await?;
+        let settled = match lists_settled {
+            true => RoaringBitmap::new(),
+            false => self.settled_since(&run).await?,
+        };
+        self.errors_of(&run, &settled).await
     }
 
-    pub(super) async fn errors_of(&self, run: &Run) -> Result<Errors> {
+    pub(super) async fn errors_of(&self, run: &Run, left_out: &RoaringBitmap) -> Result<Errors> {
         let (mut pile, mut causes, mut count) = (Pile::default(), Causes::default(), 0);
-        let (mut columns, mut known) = (Vec::new(), BTreeSet::new());
+        let (mut columns, mut known, mut settled) = (Vec::new(), BTreeSet::new(), 0);
         let mut parts = self.read_log(&[run], Log::Error).await?;
         while let Some(part) = parts.try_next().await? {
             for line in part.lines() {
                 for logged in line?.records {
                     if !logged.outcome.is_unbilled() {
+                        continue;
+                    }
+                    if left_out.contains(logged.ordinal) {
+                        settled += 1;
                         continue;
                     }
                     let unbilled = Unbilled {
@@ -94,15 +106,17 @@ impl Engine {
             }
         }
         let expected = run.tally.records.rejected + run.tally.records.failed;
-        if count < expected && run.phase == Phase::Closed && run.logs_every_row() {
+        let logged = count + settled;
+        if logged < expected && run.phase == Phase::Closed && run.logs_every_row() {
             return Err(Error::Unreadable(format!(
-                "run {} has {expected} rejected or failed record(s), and its Error log holds {count}; the rest of that log is gone",
+                "run {} has {expected} rejected or failed record(s), and its Error log holds {logged}; the rest of that log is gone",
                 run.id
             )));
         }
         Ok(Errors {
             receipt: run.receipt(self.now()),
             count,
+            settled,
             causes: causes.commonest(),
             replays: self.replays_of(run.id).await?,
             can_replay: run.logs_every_row(),

@@ -17,6 +17,7 @@ mod pile;
 mod preview;
 mod reconcile;
 mod replay;
+mod settled;
 mod sheet;
 mod status;
 mod trace;

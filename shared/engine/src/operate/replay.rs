@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use futures::TryStreamExt;
 use meterpost_formats::JsonRecords;
 use roaring::RoaringBitmap;
 use serde::{Deserialize, Serialize};
@@ -12,13 +11,12 @@ use super::errors::Unbilled;
 use super::fixes::{Applied, Fix, Fixed};
 use super::history::replay_slot;
 use super::pile::InOrder;
-use crate::deliver::lines::Log;
 use crate::keys::Kind;
 use crate::ports::Expect;
 use crate::setup::Route;
 use crate::stage::{Halt, Stager, id_taken};
 use crate::stored::row::Carried;
-use crate::stored::run::{Origin, Phase, Run};
+use crate::stored::run::{Origin, Run};
 use crate::stored::tenant::Tenant;
 use crate::stored::work::Folder;
 use crate::{Engine, Error, Key, LOG_VERSION, Receipt, Result, RunId};
@@ -34,8 +32,8 @@ pub struct Replay {
     pub changed: BTreeMap<String, u64>,
     /// Records that it has no row for. They are not sent.
     pub left_out: u64,
-    /// Records of a query that an earlier replay has handed over. They are not sent.
-    pub handed_over: u64,
+    /// Records that are not sent, as an earlier replay has settled them or handed them over.
+    pub settled: u64,
 }
 
 /// A line of the files that keep what a fix changed.
@@ -64,11 +62,11 @@ struct Replayer<'a> {
 }
 
 impl Engine {
-    /// Without `fixed`, every such record goes as it was, under the current configuration.
+    /// Without `fixed`, every record that is left goes as it was, under the current configuration.
     pub async fn replay(&self, id: RunId, fixed: Option<Fixed<'_>>) -> Result<Replay> {
         let parent = self.named_run(id).await?;
         let route = self.route_to_replay(&parent)?;
-        let errors = self.errors_of(&parent).await?;
+        let errors = self.errors_of(&parent, &RoaringBitmap::new()).await?;
         let fixes = fixed.map(|fixed| fixed.read(id)).transpose()?;
         match fixes.as_ref().map(InOrder::next_key) {
             None if errors.count == 0 => return Ok(Replay::default()),
@@ -153,7 +151,11 @@ impl Engine {
         mut fixes: Option<InOrder<Fix>>,
         replays: &[RunId],
     ) -> Result<(Option<Run>, Replay)> {
-        let (handed_over, mut last_ordinal) = (self.handed_over_by_replays(parent).await?, None);
+        let (mut settled, mut last_ordinal) = (self.handed_over_by_replays(parent).await?, None);
+        // A file's rows go to the keys, which tell a repeated fix from one that comes too late.
+        if fixes.is_none() {
+            settled |= self.settled_since(parent).await?;
+        }
         for unbilled in errors {
             let unbilled = unbilled?;
             if last_ordinal.replace(unbilled.ordinal) == Some(unbilled.ordinal) {
@@ -172,8 +174,8 @@ impl Engine {
                     }
                 },
             };
-            if handed_over.contains(unbilled.ordinal) {
-                replayer.replay.handed_over += 1;
+            if settled.contains(unbilled.ordinal) {
+                replayer.replay.settled += 1;
                 continue;
             }
             replayer.push(unbilled, after).await?;
@@ -193,35 +195,6 @@ impl Engine {
             _ => Some(replayer.stager.finish().await?),
         };
         Ok((run, replayer.replay))
-    }
-
-    /// A query claims no key, and a biller makes its own from the fields that it is handed. So a
-    /// record that went there twice, fixed in two ways, could be billed twice.
-    async fn handed_over_by_replays(&self, parent: &Run) -> Result<RoaringBitmap> {
-        let (mut first, mut ordinals) = (parent.clone(), RoaringBitmap::new());
-        if parent.plan.then.is_none() {
-            return Ok(ordinals);
-        }
-        while let Origin::Replay(earlier) = first.origin {
-            first = self.named_run(earlier).await?;
-        }
-        let mut replays = self.replays_of(first.id).await?;
-        while let Some(id) = replays.pop() {
-            let run = self.named_run(id).await?;
-            if run.phase != Phase::Closed {
-                return Err(Error::WrongCall(format!(
-                    "run {id}, an earlier replay of these records, is not finished; see `meterpost status`"
-                )));
-            }
-            let mut parts = self.read_log(&[&run], Log::Success).await?;
-            while let Some(part) = parts.try_next().await? {
-                for line in part.lines() {
-                    ordinals.extend(line?.records.iter().map(|record| record.ordinal));
-                }
-            }
-            replays.extend(self.replays_of(id).await?);
-        }
-        Ok(ordinals)
     }
 
     /// Under `overwrite` without `version` the last copy wins, so an old error would undo a correction.

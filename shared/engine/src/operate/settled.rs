@@ -1,0 +1,59 @@
+//! Which of a run's errors its replays have dealt with. A record keeps its ordinal through them all.
+
+use futures::TryStreamExt;
+use roaring::RoaringBitmap;
+
+use crate::deliver::lines::Log;
+use crate::stored::run::{Origin, Phase, Run};
+use crate::{Engine, Error, Result};
+
+impl Engine {
+    /// The ordinals that a later replay has delivered, found to be duplicates or filtered.
+    pub(super) async fn settled_since(&self, run: &Run) -> Result<RoaringBitmap> {
+        let mut replays = self.related_replays(run).await?;
+        replays.retain(|replay| replay.id > run.id);
+        Ok(self.logged_ordinals(&replays, Log::Success).await?
+            | self.logged_ordinals(&replays, Log::Skipped).await?)
+    }
+
+    /// A query claims no key, and a biller makes its own from the fields that it is handed. So a
+    /// record that went there twice, fixed in two ways, could be billed twice.
+    pub(super) async fn handed_over_by_replays(&self, run: &Run) -> Result<RoaringBitmap> {
+        if run.plan.then.is_none() {
+            return Ok(RoaringBitmap::new());
+        }
+        let replays = self.related_replays(run).await?;
+        if let Some(open) = replays.iter().find(|replay| replay.phase != Phase::Closed) {
+            return Err(Error::WrongCall(format!(
+                "run {}, an earlier replay of these records, is not finished; see `meterpost status`",
+                open.id
+            )));
+        }
+        self.logged_ordinals(&replays, Log::Success).await
+    }
+
+    /// Every replay, and replay of a replay, of the run that first read these records.
+    async fn related_replays(&self, run: &Run) -> Result<Vec<Run>> {
+        let (mut first, mut origin) = (run.id, run.origin);
+        while let Origin::Replay(earlier) = origin {
+            (first, origin) = (earlier, self.named_run(earlier).await?.origin);
+        }
+        let (mut unread, mut replays) = (self.replays_of(first).await?, Vec::new());
+        while let Some(id) = unread.pop() {
+            replays.push(self.named_run(id).await?);
+            unread.extend(self.replays_of(id).await?);
+        }
+        Ok(replays)
+    }
+
+    async fn logged_ordinals(&self, runs: &[Run], log: Log) -> Result<RoaringBitmap> {
+        let (runs, mut ordinals) = (Vec::from_iter(runs), RoaringBitmap::new());
+        let mut parts = self.read_log(&runs, log).await?;
+        while let Some(part) = parts.try_next().await? {
+            for line in part.lines() {
+                ordinals.extend(line?.records.iter().map(|record| record.ordinal));
+            }
+        }
+        Ok(ordinals)
+    }
+}
