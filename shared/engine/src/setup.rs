@@ -186,12 +186,20 @@ impl Route {
             Some(Responses::Stream(name)) => (None, target(name)),
             None => (None, None),
         };
+        let first_name = |stream: &Stream| stream.was.as_ref().unwrap_or(&stream.name).clone();
+        let siblings = config.streams.iter().filter(|other| {
+            let vendor = config
+                .connection(&other.connection)
+                .map(|other| &other.vendor);
+            other.name != stream.name && vendor == Some(&connection.vendor)
+        });
         let plan = Plan {
             vendor: connection.vendor.clone(),
             connection: connection.name.clone(),
             address: destination.address().into(),
             dialect: contract.dialect,
-            first_name: stream.was.clone().unwrap_or_else(|| stream.name.clone()),
+            first_name: first_name(stream),
+            siblings: siblings.map(first_name).collect(),
             key: stream.key.clone(),
             retry: stream.retry,
             on_error: stream.on_error,

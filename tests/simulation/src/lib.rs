@@ -20,6 +20,7 @@ use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
 
 pub use check::{Breach, Promise};
 pub use scenario::{Biller, Event, Hazards, Home, Keys, Scenario, Stream};
@@ -27,10 +28,12 @@ pub use usage::{Flaw, Row, Upload};
 pub use world::Counts;
 
 /// What one history left behind.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct History {
     pub breaches: Vec<Breach>,
     pub counts: Counts,
+    /// When each request left, and its path.
+    pub requests: Vec<(Duration, String)>,
     /// The bucket's files that are text, then the ledger and the books.
     pub dump: String,
 }
@@ -45,8 +48,7 @@ pub fn play(scenario: &Scenario, dump: bool) -> History {
     let played = AssertUnwindSafe(|| runtime.block_on(story::tell(scenario.clone(), dump)));
     catch_unwind(played).unwrap_or_else(|_| History {
         breaches: vec![Breach::new(Promise::Finishes, "the simulation panicked")],
-        counts: Counts::default(),
-        dump: String::new(),
+        ..History::default()
     })
 }
 

@@ -130,8 +130,10 @@ impl Machine {
         let upset = {
             let mut state = world.state();
             state.crash_points += 1;
+            let is_chosen = state.hazards.crash_at == Some(state.crash_points);
+            state.counts.add("crashes", is_chosen.into());
             if state.era != self.era
-                || state.hazards.crash_at == Some(state.crash_points)
+                || is_chosen
                 || state.strikes("crashes", |hazards| hazards.crash)
             {
                 Upset::Crash
@@ -299,6 +301,8 @@ impl Transport for Machine {
             "a request went to {host}"
         );
         self.crash_point().await;
+        let sent = (self.world().started.elapsed(), request.uri().path().into());
+        self.world().state().requests.push(sent);
         let vendors = self.world().vendors.clone();
         let request = match self.world().scenario.drops_markers {
             true => request.map(without_unique_keys),

@@ -51,9 +51,11 @@ pub async fn tell(scenario: Scenario, dump: bool) -> History {
         story.world.vendors.books().len() as u64,
     );
     let dump = if dump { story.dump() } else { String::new() };
+    let requests = std::mem::take(&mut story.world.state().requests);
     History {
         breaches,
         counts,
+        requests,
         dump,
     }
 }
@@ -93,7 +95,7 @@ impl Story {
         self.send_everything_again();
         self.finish_open_work().await?;
         let verdict = self.check(true)?;
-        world.state().counts.add("runs", verdict.runs);
+        world.state().counts.merge(&verdict.counts);
         Ok(())
     }
 

@@ -43,6 +43,8 @@ pub struct State {
     pub answered_by_another: BTreeSet<String>,
     /// All that the engine said went wrong.
     pub errors: Vec<String>,
+    /// When each request left, and its path.
+    pub requests: Vec<(Duration, String)>,
     pub panics: usize,
     pub crash_points: u64,
     rng: Option<Rng>,

@@ -186,10 +186,7 @@ impl Holder<'_> {
         }
         let (vetted, mut index) = {
             let state = self.tenure.state();
-            (
-                vet(run, &state, &self.engine.setup),
-                state.tenant().tables.clone(),
-            )
+            (vet(run, &state), state.tenant().tables.clone())
         };
         let mut stream = match vetted {
             Ok(stream) => stream,

@@ -4,13 +4,12 @@ use jiff::Timestamp;
 use meterpost_core::KeyKind;
 
 use super::tenure::State;
-use crate::Setup;
 use crate::safeguard::Safeguard;
 use crate::stored::run::{Phase, Run};
 use crate::stored::tenant::StreamState;
 
 /// The stream's state once this run is admitted, or why it is refused.
-pub fn vet(run: &Run, state: &State, setup: &Setup) -> Result<StreamState, String> {
+pub fn vet(run: &Run, state: &State) -> Result<StreamState, String> {
     let (plan, streams) = (&run.plan, &state.tenant().streams);
     let known = streams.get(&plan.first_name);
     let mut stream = known
@@ -25,23 +24,28 @@ pub fn vet(run: &Run, state: &State, setup: &Setup) -> Result<StreamState, Strin
             .is_some_and(|not_before| not_before > latest)
     };
 
-    if known.is_none() {
-        for (first_name, old) in streams
-            .iter()
-            .filter(|(first_name, _)| setup.route_by_first_name(first_name).is_none())
-        {
-            let Some(latest) = latest(state, first_name) else {
-                continue;
-            };
-            if !is_past(latest) {
-                return Err(format!(
-                    "stream `{}` is new to this tenant, and `{}`, which billed usage up to {latest}, has left the \
-                     configuration. If it was renamed, add `was: {first_name}`. If not, set `not_before` past that time",
-                    run.stream, old.name
-                ));
-            }
-            stream.floor = stream.floor.max(Some(latest));
+    // The run's own plan decides, not the holder's configuration: around a deploy, either may be the older.
+    let strangers = streams
+        .iter()
+        .filter(|(other, _)| **other != plan.first_name && !plan.siblings.contains(other));
+    for (first_name, other) in strangers {
+        if known.is_none() {
+            stream.succeeds.push(first_name.clone());
         }
+        let is_related =
+            stream.succeeds.contains(first_name) || other.succeeds.contains(&plan.first_name);
+        let Some(latest) = latest(state, first_name).filter(|_| is_related) else {
+            continue;
+        };
+        if known.is_none() && !is_past(latest) {
+            return Err(format!(
+                "stream `{}` is new to this tenant, and `{}`, which billed usage up to {latest}, has left the \
+                 configuration. If it was renamed, add `was: {first_name}`. If not, keep both in one configuration, \
+                 or set `not_before` past that time",
+                run.stream, other.name
+            ));
+        }
+        stream.floor = stream.floor.max(Some(latest));
     }
     if !same_key(&stream.key, &plan.key) {
         let latest = latest(state, &plan.first_name);

@@ -35,9 +35,11 @@ impl Holder<'_> {
         before: Option<Span>,
     ) -> Result<Surveyed> {
         let (run, now) = (&loaded.run, self.engine.now());
+        // A vendor that refuses repeated markers still takes the same rows in a sum with other members.
+        let could_repeat = loaded.rules.check_first_run || run.plan.sums;
         let Some(span) = run
             .span
-            .filter(|_| loaded.rules.check_first_run && Safeguard::Survey.is_on())
+            .filter(|_| could_repeat && Safeguard::Survey.is_on())
         else {
             return Ok(Surveyed::Clear(before));
         };
@@ -137,7 +139,8 @@ impl Holder<'_> {
                     }
                 }
                 Err(Trouble::Impossible(_))
-                    if cursor.is_none() && run.plan.not_before.is_some() =>
+                    if cursor.is_none()
+                        && (run.plan.not_before.is_some() || !loaded.rules.check_first_run) =>
                 {
                     return Ok(None);
                 }

@@ -68,11 +68,11 @@ impl Engine {
                  `not_before` past the last usage that was sent, or go on using the old ledger"
             )));
         }
-        let mut first = route.start_of(from, self)?;
+        let books = Books::open(self, route).await?;
+        let mut first = books.start_of(from)?;
         if first > self.now() {
             return Err(Error::WrongCall(format!("{from} is still to come")));
         }
-        let books = Books::open(self, route).await?;
         // What is surveyed is one stretch, so a gap before `from` is listed too.
         let known = books.stored_tenant().await?;
         if let Some(surveyed) =
@@ -171,7 +171,7 @@ impl Engine {
         adoption: &mut Adoption,
     ) -> Result<()> {
         // Adopting must not be a way round the refusal of a renamed stream or a changed key.
-        let mut stream = vet(stand_in, &tenure.state(), &self.setup).map_err(Error::WrongCall)?;
+        let mut stream = vet(stand_in, &tenure.state()).map_err(Error::WrongCall)?;
         self.adopt_rows(tenure, found.rows.sorted()?, adoption)
             .await?;
 

@@ -108,6 +108,9 @@ pub struct Plan {
     pub dialect: String,
     /// The stream's name before any renaming. Keys and markers are made from it.
     pub first_name: String,
+    /// The first names of the vendor's other streams. This one cannot be any of them, renamed.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub siblings: Vec<String>,
     pub key: KeyKind,
     pub retry: Retry,
     pub on_error: OnError,
@@ -146,6 +149,7 @@ impl Plan {
             address: String::new(),
             dialect: String::new(),
             first_name: String::new(),
+            siblings: Vec::new(),
             key: KeyKind::Source,
             retry: Retry::default(),
             on_error: OnError::Ignore,

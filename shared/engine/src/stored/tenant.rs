@@ -46,6 +46,9 @@ pub struct StreamState {
     pub latest: Option<Timestamp>,
     /// Usage up to here may have been billed under other keys.
     pub floor: Option<Timestamp>,
+    /// Streams that had left the configuration when this one began. It may be one of them, renamed.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub succeeds: Vec<String>,
     /// The vendor's books held none of its markers for these times, or they were adopted.
     pub surveyed: Option<Span>,
     /// The shortest `remember` that it has had, and the latest usage sent under any.
@@ -59,6 +62,7 @@ impl StreamState {
             key: key.clone(),
             latest: None,
             floor: None,
+            succeeds: Vec::new(),
             surveyed: None,
             forgets: None,
         }

@@ -14,6 +14,7 @@ use meterpost_simulator::{Booked, Stats, Violation};
 
 use crate::scenario::Scenario;
 use crate::usage::Upload;
+use crate::world::Counts;
 
 /// How every secret and token of the simulators begins.
 const SECRET_STARTS: [&str; 4] = [
@@ -91,7 +92,8 @@ pub struct Evidence<'a> {
 
 pub struct Verdict {
     pub doubts: Vec<Doubt>,
-    pub runs: u64,
+    /// Runs and records, as the receipts have them.
+    pub counts: Counts,
 }
 
 /// A record in doubt, and what a person finds in the books.
@@ -114,7 +116,7 @@ impl Evidence<'_> {
         match breaches.0.is_empty() {
             true => Ok(Verdict {
                 doubts,
-                runs: receipts.len() as u64,
+                counts: receipts::count(&receipts),
             }),
             false => Err(breaches.0),
         }

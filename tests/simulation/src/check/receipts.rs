@@ -7,6 +7,7 @@ use serde::Deserialize;
 use super::logs::{Outcomes, of_run};
 use super::{Breaches, Evidence, Promise, hundredths};
 use crate::usage::{Flaw, Upload};
+use crate::world::Counts;
 
 const OUTCOMES: [&str; 6] = [
     "delivered",
@@ -135,6 +136,18 @@ pub fn check<'a>(
         });
     }
     receipts
+}
+
+pub fn count(receipts: &[Receipt<'_>]) -> Counts {
+    let mut counts = Counts::default();
+    for receipt in receipts {
+        counts.add("runs", 1);
+        counts.add("runs refused", (receipt.status == "refused").into());
+        for name in ["records read", "records delivered", "records failed"] {
+            counts.add(name, receipt.records[&name["records ".len()..]] as u64);
+        }
+    }
+    counts
 }
 
 fn check_balance(receipt: &Receipt<'_>, breaches: &mut Breaches) {

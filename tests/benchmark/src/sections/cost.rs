@@ -1,0 +1,125 @@
+//! AWS calls and their cost, from the template on the emulator, with Zuora answering in 200 ms.
+
+use anyhow::{Context, Result};
+
+use crate::bill::Bill;
+use crate::report::Report;
+use crate::stack::{Arrival, Trial};
+use crate::streams::zuora;
+use crate::usage::Shape;
+
+const LATENCY_MS: u64 = 200;
+
+pub async fn measure(rows: u64, report: &mut Report) -> Result<()> {
+    let trial = async |key, arrival, records| {
+        Trial::run(
+            LATENCY_MS,
+            "zuora",
+            &zuora(key),
+            Shape::Plain,
+            arrival,
+            records,
+        )
+        .await
+    };
+    let first = trial("[id]", Arrival::LoneMessages, 1).await?;
+    let sent = first
+        .vendors
+        .zuora
+        .first_write
+        .context("nothing was sent")?;
+    let calls = first
+        .calls
+        .iter()
+        .filter(|call| call.time_us < sent.as_microsecond())
+        .count();
+    report.target(
+        "One record to an idle function, on a new stack",
+        "under 10 AWS calls before it is sent, with no schedule",
+        format!("{calls} calls"),
+        calls < 10,
+    );
+
+    let mut bills = Vec::new();
+    for (what, key, arrival, records, target) in [
+        (
+            "in one file, `key: source`",
+            "source",
+            Arrival::File,
+            rows,
+            Some(0.01),
+        ),
+        (
+            "in one file, `key: [id]`",
+            "[id]",
+            Arrival::File,
+            rows,
+            Some(0.10),
+        ),
+        (
+            "as single-record messages in a burst",
+            "[id]",
+            Arrival::BurstOfMessages,
+            rows / 500,
+            None,
+        ),
+        (
+            "as single-record messages, each alone",
+            "[id]",
+            Arrival::LoneMessages,
+            20,
+            None,
+        ),
+    ] {
+        let Trial {
+            calls,
+            invocations,
+            messages,
+            ..
+        } = trial(key, arrival, records).await?;
+        let (bill, scale) = (
+            Bill::new(&calls, &invocations, messages),
+            1e6 / records as f64,
+        );
+        if let Some(target) = target {
+            let total = bill.total() * scale;
+            let what = format!("AWS cost of a million records {what}");
+            report.target(
+                &what,
+                &format!("${target:.2}"),
+                dollars(total),
+                total <= target,
+            );
+        }
+        bills.push((
+            what,
+            [
+                bill.total(),
+                bill.lambda,
+                bill.s3,
+                bill.dynamodb,
+                bill.other,
+            ]
+            .map(|part| dollars(part * scale)),
+        ));
+    }
+    for (what, [total, lambda, s3, dynamodb, other]) in &bills {
+        report.row(
+            &[
+                "A million records",
+                "Total",
+                "Lambda",
+                "S3",
+                "DynamoDB",
+                "Other",
+            ],
+            &[what, total, lambda, s3, dynamodb, other],
+        );
+    }
+    Ok(())
+}
+
+fn dollars(amount: f64) -> String {
+    let places = if amount < 0.1 { 4 } else { 2 };
+    format!("${amount:.places$}")
+}

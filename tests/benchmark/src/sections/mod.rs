@@ -1,0 +1,58 @@
+mod cold_start;
+mod cost;
+mod cpu;
+mod formats;
+mod interfaces;
+mod limits;
+mod memory;
+mod wide;
+
+use anyhow::Result;
+
+use crate::report::Report;
+
+#[derive(Debug, Clone, Copy, clap::ValueEnum)]
+pub enum Section {
+    /// Records per CPU-second, beside the Python peer
+    Cpu,
+    /// How much of what slow vendors allow is used
+    Limits,
+    /// Peak memory and time at ten times the rows
+    Memory,
+    /// From exec to the first AWS call, beside boto3
+    ColdStart,
+    /// AWS calls and their cost, on the emulator
+    Cost,
+    /// Each format, beside its crate alone
+    Formats,
+    /// Other mappings, vendors, inputs and commands
+    Wide,
+    /// A small and a large run on a ledger of fifty times the rows
+    FullLedger,
+    /// Each vendor through an S3 drop and SQS, on the emulator
+    Interfaces,
+}
+
+impl Section {
+    pub const WITH_TARGETS: &[Self] = &[
+        Self::Cpu,
+        Self::Limits,
+        Self::Memory,
+        Self::ColdStart,
+        Self::Cost,
+    ];
+
+    pub async fn measure(self, rows: u64, report: &mut Report) -> Result<()> {
+        match self {
+            Self::Cpu => cpu::measure(rows, report).await,
+            Self::Limits => limits::measure(rows, report).await,
+            Self::Memory => memory::measure(rows, report).await,
+            Self::ColdStart => cold_start::measure(report).await,
+            Self::Cost => cost::measure(rows, report).await,
+            Self::Formats => formats::measure(rows / 5, report).await,
+            Self::Wide => wide::measure(rows / 5, report).await,
+            Self::FullLedger => wide::measure_full_ledger(rows, report).await,
+            Self::Interfaces => interfaces::measure(rows / 10, report).await,
+        }
+    }
+}

@@ -1,0 +1,41 @@
+//! Each of these histories once lost or doubled a record, or never finished.
+
+use std::time::Duration;
+
+use meterpost_simulation::{Biller, Event, Keys, Row, Scenario, Stream, Upload};
+
+use crate::holds;
+
+const SECOND: Duration = Duration::from_secs(1);
+
+fn rows(numbers: std::ops::Range<u32>) -> Vec<Row> {
+    numbers.map(|number| Row::numbered(0, number)).collect()
+}
+
+#[test]
+fn a_holder_from_before_a_rename_refuses_the_renamed_streams_run() {
+    let mut scenario = Scenario::calm(1, Stream::plain(Biller::Usage, Keys::Fields), 500);
+    (scenario.concurrency, scenario.latency_ms) = (1, 2000);
+    scenario.events = vec![(10 * SECOND, Event::Rename { with_was: false })];
+    scenario
+        .uploads
+        .push(Upload::file("copy", 0, rows(0..500), 11 * SECOND));
+    assert_eq!(holds(&scenario).counts.get("records delivered"), 500);
+}
+
+#[test]
+fn active_rating_sums_are_not_billed_again_after_a_lost_ledger() {
+    let stream = Stream {
+        sums: true,
+        ..Stream::plain(Biller::ActiveRating, Keys::Fields)
+    };
+    let mut scenario = Scenario::calm(1, stream, 20);
+    scenario.events = vec![(100 * SECOND, Event::LoseLedger)];
+    scenario
+        .uploads
+        .push(Upload::file("more", 0, rows(0..21), 500 * SECOND));
+    assert_eq!(
+        holds(&scenario).counts.get("entries in the vendors' books"),
+        1
+    );
+}

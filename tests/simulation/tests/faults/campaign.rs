@@ -1,0 +1,35 @@
+use meterpost_simulation::{Scenario, campaign, play};
+
+#[test]
+fn three_hundred_seeds_lose_and_double_nothing() {
+    let campaign = campaign(0..300, 2);
+    assert!(campaign.failures.is_empty(), "{campaign}");
+    for fault in [
+        "crashes",
+        "stalls",
+        "invocations cut off at their deadline",
+        "store calls throttled",
+        "store calls that failed after succeeding",
+        "notifications late",
+        "notifications repeated",
+        "vendor faults",
+        "outages of over a day",
+        "secrets rotated",
+        "configurations changed",
+        "streams renamed",
+        "keys changed",
+        "ledgers lost",
+    ] {
+        assert!(campaign.counts.get(fault) > 0, "no {fault}:\n{campaign}");
+    }
+}
+
+#[test]
+fn a_seed_gives_the_same_history_each_time() {
+    for seed in 0..6 {
+        let [first, second] = [(); 2].map(|()| play(&Scenario::random(seed), true));
+        assert!(first.dump.contains("BOOKS"), "seed {seed} billed nothing");
+        assert!(first.dump == second.dump, "seed {seed}");
+        assert_eq!(first.requests, second.requests, "seed {seed}");
+    }
+}

@@ -1,0 +1,19 @@
+mod bugs;
+mod campaign;
+mod crash_points;
+mod retries;
+mod safeguards;
+
+use meterpost_simulation::{History, Scenario, play};
+
+#[track_caller]
+fn holds(scenario: &Scenario) -> History {
+    let history = play(scenario, false);
+    let breaches: Vec<_> = history.breaches.iter().map(ToString::to_string).collect();
+    assert!(
+        breaches.is_empty(),
+        "{}\nin {scenario}",
+        breaches.join("\n")
+    );
+    history
+}

@@ -1,0 +1,139 @@
+//! The checker can fail: with any one safeguard off, it catches a history that otherwise holds.
+
+use std::time::Duration;
+
+use meterpost_engine::safeguard::Safeguard;
+use meterpost_simulation::{Biller, Event, Keys, Promise, Scenario, Stream, Upload, play};
+
+use crate::holds;
+
+const SEEDS_MAX: u64 = 60;
+
+#[track_caller]
+fn catches(safeguard: Safeguard, broken: Promise, arrange: impl Fn(&mut Scenario)) {
+    let scenarios = (0..SEEDS_MAX).map(|seed| {
+        let mut scenario = Scenario::calm(seed, Stream::plain(Biller::Usage, Keys::Fields), 120);
+        // A tenant that takes a repeated marker, so that nothing but the engine stands in the way.
+        scenario.custom_marker = true;
+        arrange(&mut scenario);
+        scenario
+    });
+    Safeguard::switch_off(Some(safeguard));
+    let caught = scenarios.into_iter().find(|scenario| {
+        let breaches = play(scenario, false).breaches;
+        breaches.iter().any(|breach| breach.promise == broken)
+    });
+    Safeguard::switch_off(None);
+    holds(&caught.expect("the checker should have caught it"));
+}
+
+fn upload_a_copy(scenario: &mut Scenario, at: Duration) {
+    let rows = scenario.uploads[0].rows.clone();
+    scenario.uploads.push(Upload::file("copy", 0, rows, at));
+}
+
+fn later(event: Event) -> impl Fn(&mut Scenario) {
+    move |scenario| scenario.events.push((Duration::from_secs(100), event))
+}
+
+#[test]
+fn key_index() {
+    catches(Safeguard::KeyIndex, Promise::NothingTwice, |_| {});
+}
+
+#[test]
+fn active_claims() {
+    catches(Safeguard::ActiveClaims, Promise::NothingTwice, |scenario| {
+        upload_a_copy(scenario, Duration::ZERO);
+    });
+}
+
+#[test]
+fn commit_before_sending() {
+    catches(
+        Safeguard::CommitBeforeSending,
+        Promise::NothingTwice,
+        |scenario| {
+            scenario.hazards.crash = 0.03;
+        },
+    );
+}
+
+#[test]
+fn read_back() {
+    catches(Safeguard::ReadBack, Promise::NothingTwice, |scenario| {
+        scenario.faults.error_stored = 0.5;
+    });
+}
+
+#[test]
+fn settle() {
+    catches(Safeguard::Settle, Promise::NothingTwice, |scenario| {
+        scenario.faults.error_stored = 0.5;
+        scenario.alternatives =
+            meterpost_simulator::Alternatives::random(scenario.seed, Duration::from_secs(100));
+    });
+}
+
+#[test]
+fn look_alikes() {
+    catches(Safeguard::LookAlikes, Promise::NothingTwice, |scenario| {
+        (scenario.custom_marker, scenario.drops_markers) = (false, true);
+        scenario.faults.error_stored = 0.5;
+    });
+}
+
+#[test]
+fn lease() {
+    catches(Safeguard::Lease, Promise::LimitsAreKept, |scenario| {
+        (scenario.concurrency, scenario.latency_ms) = (1, 2000);
+        scenario.hazards.disorder = 0.5;
+        upload_a_copy(scenario, Duration::from_secs(4));
+    });
+}
+
+#[test]
+fn holds_on_slow_requests() {
+    catches(Safeguard::Holds, Promise::LimitsAreKept, |scenario| {
+        (scenario.concurrency, scenario.timeout) = (1, Duration::from_secs(10));
+        (scenario.faults.slow, scenario.faults.slow_ms) = (0.5, 60_000);
+    });
+}
+
+#[test]
+fn republish() {
+    catches(
+        Safeguard::Republish,
+        Promise::LogsHoldEachOutcomeOnce,
+        |scenario| {
+            scenario.hazards.crash = 0.03;
+        },
+    );
+}
+
+#[test]
+fn stream_guard_on_a_rename() {
+    catches(
+        Safeguard::StreamGuard,
+        Promise::NothingTwice,
+        later(Event::Rename { with_was: false }),
+    );
+}
+
+#[test]
+fn stream_guard_on_a_changed_key() {
+    catches(
+        Safeguard::StreamGuard,
+        Promise::NothingTwice,
+        later(Event::ChangeKey),
+    );
+}
+
+#[test]
+fn survey() {
+    catches(
+        Safeguard::Survey,
+        Promise::NothingTwice,
+        later(Event::LoseLedger),
+    );
+}
