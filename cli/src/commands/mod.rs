@@ -7,6 +7,7 @@ mod completions;
 mod demo;
 mod errors;
 mod init;
+mod layer;
 mod preview;
 mod reconcile;
 mod replay;
@@ -44,6 +45,7 @@ pub enum Command {
     Simulator(simulator::Arguments),
     Schema(schema::Arguments),
     Completions(completions::Arguments),
+    Layer(layer::Arguments),
 }
 
 impl Command {
@@ -67,6 +69,7 @@ impl Command {
             Self::Simulator(arguments) => simulator::execute(arguments, context).await,
             Self::Schema(arguments) => schema::execute(arguments, context),
             Self::Completions(arguments) => completions::execute(arguments, context),
+            Self::Layer(arguments) => layer::execute(arguments, context),
         }
     }
 }
