@@ -75,7 +75,9 @@ class Deployer:
                 return {output["OutputKey"]: output["OutputValue"] for output in found["Outputs"]}
             if not found["StackStatus"].endswith("IN_PROGRESS"):
                 events = self.cloudformation.describe_stack_events(StackName=stack)["StackEvents"]
-                reasons = [event.get("ResourceStatusReason", "") for event in events if "FAILED" in event["ResourceStatus"]]
+                reasons = [
+                    event.get("ResourceStatusReason", "") for event in events if "FAILED" in event["ResourceStatus"]
+                ]
                 sys.exit("\n".join([found["StackStatus"], *reasons]))
             time.sleep(0.1)
 

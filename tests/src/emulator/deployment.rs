@@ -8,10 +8,10 @@ use aws_sdk_lambda::types::InvocationType;
 use meterpost_aws::Stack;
 use meterpost_engine::Receipt;
 use meterpost_engine::ports::{Document, Scan};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::site::capitalised;
-use super::{STACK, Site, eventually};
+use super::{Activity, STACK, Site, eventually};
 
 pub struct Deployment<'a> {
     pub site: &'a Site,
@@ -56,7 +56,7 @@ impl Deployment<'_> {
         Ok(receipts)
     }
 
-    /// Waits until every queue is empty and every run is finished, and gives all receipts.
+    /// Waits until every queue is empty and every run and invocation has ended, and gives all receipts.
     pub async fn settled(&self) -> Result<Vec<Receipt>> {
         let waited = eventually("the stack to finish its work", async || {
             // Twice, as work moves from one function to another.
@@ -70,7 +70,8 @@ impl Deployment<'_> {
                 .take(10)
                 .map(|ended| &ended.log[..])
                 .collect();
-            return Err(error.context(format!("the last logs:\n{}", logs.join("\n"))));
+            let (logs, own) = (logs.join("\n"), self.site.aws.own_log());
+            return Err(error.context(format!("the last logs:\n{logs}\nthe emulator's:\n{own}")));
         }
         self.receipts().await
     }
@@ -99,7 +100,28 @@ impl Deployment<'_> {
                 return Ok(false);
             }
         }
-        Ok(true)
+        self.site.aws.is_quiet().await
+    }
+
+    /// What the functions do about `work`, such as a drop or a message, until all is settled.
+    /// It turns the schedule off, whose ticks would be counted too.
+    pub async fn activity<T>(&self, work: impl Future<Output = Result<T>>) -> Result<Activity> {
+        let aws = &self.site.aws;
+        let listed = aws.call("events", "list_rules", json!({})).await?;
+        for rule in listed["Rules"].as_array().context("no rules")? {
+            if rule["State"] == "ENABLED" && rule["ScheduleExpression"].is_string() {
+                let name = json!({"Name": rule["Name"]});
+                aws.call("events", "disable_rule", name).await?;
+            }
+        }
+        self.settled().await?;
+        let before = (aws.calls().await?.len(), aws.invocations().await?.len());
+        work.await?;
+        self.settled().await?;
+        Ok(Activity {
+            calls: aws.calls().await?.split_off(before.0),
+            invocations: aws.invocations().await?.split_off(before.1),
+        })
     }
 
     /// The start of a vendor's open work in the ledger.

@@ -4,6 +4,7 @@
 //! [`Deployment`]. Everything listens on loopback and ends with the value that owns it.
 
 mod account;
+mod activity;
 mod deployment;
 mod process;
 mod site;
@@ -12,12 +13,13 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 
+pub use self::activity::{Activity, Call, Invocation};
 pub use self::deployment::Deployment;
-pub use self::process::{Call, Emulator, Invocation};
+pub use self::process::Emulator;
 pub use self::site::{STACK, Site};
 
 /// Only a failing test waits this long.
-const PATIENCE: Duration = Duration::from_secs(240);
+const PATIENCE: Duration = Duration::from_secs(180);
 
 /// Asks until there is an answer.
 pub async fn eventually<T>(

@@ -7,12 +7,11 @@ use std::process::{Child, Command, Stdio};
 use anyhow::{Context, Result, bail, ensure};
 use aws_config::{BehaviorVersion, Region, SdkConfig};
 use aws_sdk_s3::config::{Credentials, SharedCredentialsProvider};
-use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tempfile::NamedTempFile;
 
-use super::eventually;
+use super::{Call, Invocation, eventually};
 
 const REGION: &str = "us-east-1";
 /// The emulator's name and password for the account's owner.
@@ -28,29 +27,6 @@ pub struct Emulator {
     process: Child,
     log: NamedTempFile,
     http: reqwest::Client,
-}
-
-/// A request to AWS that a function made.
-#[derive(Debug, Clone, Deserialize)]
-pub struct Call {
-    /// When it arrived, since 1970.
-    pub time_us: i64,
-    /// Such as `s3` and `PutObject`.
-    pub service: String,
-    pub action: String,
-    pub path: String,
-    pub request_bytes: u64,
-    pub reply_bytes: u64,
-    pub status: u16,
-}
-
-/// One that has ended.
-#[derive(Debug, Clone, Deserialize)]
-pub struct Invocation {
-    pub function: String,
-    pub log: String,
-    pub failed: bool,
-    pub duration_ms: u64,
 }
 
 /// Runs one of the scripts beside this file.
@@ -162,13 +138,17 @@ impl Emulator {
         ]
     }
 
-    /// Oldest first. Lambda's own polling of the queues is not among them.
     pub async fn calls(&self) -> Result<Vec<Call>> {
         self.ask("calls").await
     }
 
     pub async fn invocations(&self) -> Result<Vec<Invocation>> {
         self.ask("invocations").await
+    }
+
+    /// No invocation is under way.
+    pub async fn is_quiet(&self) -> Result<bool> {
+        Ok(self.ask::<usize>("running").await? == 0)
     }
 
     /// What the functions logged. A line that is not JSON is an error.
@@ -198,7 +178,7 @@ impl Emulator {
         )?)
     }
 
-    fn own_log(&self) -> String {
+    pub(super) fn own_log(&self) -> String {
         std::fs::read_to_string(self.log.path()).unwrap_or_default()
     }
 }

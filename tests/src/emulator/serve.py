@@ -1,106 +1,22 @@
-"""MiniStack on loopback with IAM enforced, and what meterpost needs beyond it.
+"""MiniStack on loopback with IAM enforced, and with its gaps filled.
 
-It fills two gaps: MiniStack gives a custom runtime no layers, and knows no saved Athena queries.
-Under /_harness/ it lists the functions' AWS calls and log lines, lends their emulated roles, and
-kills their processes.
+MiniStack gives a custom runtime no layers, knows no saved Athena queries, and leaves a queue
+mapping's concurrency as the text that a template parameter gave it.
 """
 
 import argparse
 import io
-import json
 import os
-import re
 import signal
 import sys
 import tempfile
 import threading
-import time
 import zipfile
-from collections.abc import Awaitable, Callable
 from typing import Any
-from urllib.parse import parse_qs
 
-Message = dict[str, Any]
-Receive = Callable[[], Awaitable[Message]]
-Send = Callable[[Message], Awaitable[None]]
-App = Callable[[Message, Receive, Send], Awaitable[None]]
+from harness import ROOT_KEY, Harness, Message
 
-ROOT_KEY = "test"
 ROLE_VARIABLES = ["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"]
-SIGNER = re.compile(r"Credential=(?P<key>[^/]+)/[^/]+/[^/]+/(?P<service>[^/]+)/")
-
-
-class Harness:
-    """Stands in front of MiniStack's application."""
-
-    def __init__(self, app: App) -> None:
-        self.app = app
-        self.calls: list[Message] = []
-        self.invocations: list[Message] = []
-        self.workers: set[Any] = set()
-        self.roles: dict[str, list[str]] = {}
-
-    async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
-        if scope["type"] != "http":
-            await self.app(scope, receive, send)
-        elif scope["path"].startswith("/_harness/"):
-            body = json.dumps(self.answer(scope["path"].removeprefix("/_harness/")))
-            await send({"type": "http.response.start", "status": 200, "headers": []})
-            await send({"type": "http.response.body", "body": body.encode()})
-        else:
-            await self.pass_on(scope, receive, send)
-
-    def answer(self, name: str) -> object:
-        if name == "kill":
-            return self.kill()
-        if name.startswith("roles/"):
-            return self.roles[name.removeprefix("roles/")]
-        return {"calls": self.calls, "invocations": self.invocations}[name]
-
-    def kill(self) -> int:
-        """Kills every function's process, and counts those that were in an invocation."""
-        running = [(worker._proc, worker._current_request_id) for worker in list(self.workers)]
-        running = [(process, busy) for process, busy in running if process and process.poll() is None]
-        for process, _ in running:
-            process.kill()
-        for process, _ in running:
-            process.wait()
-        return sum(busy is not None for _, busy in running)
-
-    async def pass_on(self, scope: Message, receive: Receive, send: Send) -> None:
-        headers = {name.decode(): value.decode("latin-1") for name, value in scope["headers"]}
-        signer = SIGNER.search(headers.get("authorization", ""))
-        if signer is None or signer["key"] == ROOT_KEY:
-            await self.app(scope, receive, send)
-            return
-        call = {
-            "time_us": time.time_ns() // 1000,
-            "service": signer["service"],
-            "action": action(signer["service"], scope, headers),
-            "path": scope["path"],
-            "request_bytes": int(headers.get("content-length", 0)),
-            "reply_bytes": 0,
-            "status": 0,
-        }
-        self.calls.append(call)
-
-        async def note(message: Message) -> None:
-            call["status"] = message.get("status", call["status"])
-            call["reply_bytes"] += len(message.get("body", b""))
-            await send(message)
-
-        await self.app(scope, receive, note)
-
-
-def action(service: str, scope: Message, headers: dict[str, str]) -> str:
-    if "x-amz-target" in headers:
-        return headers["x-amz-target"].rpartition(".")[2]
-    if service != "s3":
-        return {"lambda": "Invoke", "sts": "AssumeRole"}[service]
-    query = parse_qs(scope["query_string"].decode(), keep_blank_values=True)
-    if "list-type" in query:
-        return "ListObjectsV2"
-    return "DeleteObjects" if "delete" in query else f"{scope['method'].title()}Object"
 
 
 def extend_ministack(scratch: str) -> None:
@@ -112,7 +28,7 @@ def extend_ministack(scratch: str) -> None:
 
     harness = app.app = Harness(app.app)
     environment, spawn = lambda_svc._provided_worker_env, ProvidedWorker._spawn
-    emit_logs = lambda_svc._emit_lambda_logs
+    emit_logs, execute = lambda_svc._emit_lambda_logs, lambda_svc._execute_function
 
     def environment_with_layers(config: Message, code: str, port: int) -> dict[str, str]:
         folder = tempfile.mkdtemp(dir=scratch)
@@ -131,6 +47,15 @@ def extend_ministack(scratch: str) -> None:
         harness.invocations.append({"function": name, "log": log, "failed": failed, "duration_ms": ms})
         emit_logs(function, request, log, failed, ms, **more)
 
+    def execute_counted(function: Message, event: Message) -> Any:
+        harness.running.append(event)
+        try:
+            return execute(function, event)
+        finally:
+            harness.running.remove(event)
+
+    lambda_svc._execute_function = execute_counted
+    lambda_svc._sqs_esm_concurrency = lambda mapping, *_: int(mapping["ScalingConfig"]["MaximumConcurrency"])
     lambda_svc._provided_worker_env = environment_with_layers
     lambda_svc._emit_lambda_logs = keep_logs
     ProvidedWorker._spawn = spawn_known

@@ -18,7 +18,8 @@ pub(super) const VENDORS: [&str; 3] = ["zuora", "gotransverse", "sap"];
 pub struct Site {
     pub aws: Emulator,
     pub vendors: Simulator,
-    /// Holds `meterpost` and `meterpost-zuora`, for example. At first, this program's own profile.
+    /// Holds `meterpost` and `meterpost-zuora`, for example. At first, this program's own profile;
+    /// set it before a deploy to run other builds.
     pub binaries: PathBuf,
     pub folder: TempDir,
     server: Server,

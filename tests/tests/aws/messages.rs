@@ -3,7 +3,7 @@
 use anyhow::Result;
 use aws_sdk_sqs::types::SendMessageBatchRequestEntry as Entry;
 use meterpost_simulator::Options;
-use meterpost_tests::emulator::{Site, eventually};
+use meterpost_tests::emulator::Site;
 use serde_json::json;
 
 use crate::usage::{assert_billed_once, logged, record, totals, zuora};
@@ -74,44 +74,24 @@ async fn one_record_is_sent_after_fewer_than_ten_aws_calls() -> Result<()> {
     let deployed = site
         .deploy(&site.configuration(&zuora("calls", &[])), &[])
         .await?;
-    // A tick would add its calls, and would hide a missing wake.
-    let rules = site.aws.call("events", "list_rules", json!({})).await?;
-    site.aws
-        .call(
-            "events",
-            "disable_rule",
-            json!({"Name": rules["Rules"][0]["Name"]}),
-        )
-        .await?;
 
     // The first finds an empty ledger, and the others a tenant with keys.
     for number in 1..4 {
         // Every process is new, so nothing is cached.
         site.aws.kill_functions().await?;
-        let before = site.aws.calls().await?.len();
-        deployed
-            .send("zuora", None, &record(number).to_string())
+        let body = record(number).to_string();
+        let activity = deployed
+            .activity(deployed.send("zuora", None, &body))
             .await?;
-        deployed.settled().await?;
         let booked = site.vendors.books().pop().expect("it is billed");
-        let calls = site.aws.calls().await?.split_off(before);
-        let early = calls
-            .iter()
-            .filter(|call| call.time_us < booked.stored_at.as_microsecond());
+        let early =
+            (activity.calls.iter()).filter(|call| call.time_us < booked.stored_at.as_microsecond());
         let early: Vec<_> = early.map(|call| call.action.as_str()).collect();
-        println!(
-            "record {number}: {} calls in all; before it was sent: {early:?}",
-            calls.len()
-        );
+        let counts = activity.call_counts();
+        println!("record {number}: {counts:?}; before it was sent: {early:?}");
         assert!((1..10).contains(&early.len()), "{early:?}");
-        eventually("the lease's release", async || {
-            let open = deployed.open_documents("zuora").await?;
-            Ok(open
-                .iter()
-                .all(|document| document.body.contains(r#""lease":null"#))
-                .then_some(()))
-        })
-        .await?;
+        assert_eq!(counts[&("lambda", "Invoke")], 1);
+        assert!(activity.calls.iter().any(|call| call.write_units > 0));
     }
     assert_billed_once(&site, 1..4);
     Ok(())

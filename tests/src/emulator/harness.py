@@ -1,0 +1,111 @@
+"""Under /_harness/, lists the functions' AWS calls and logs, lends their roles, and kills their processes."""
+
+import json
+import math
+import re
+import time
+from collections.abc import Awaitable, Callable
+from typing import Any
+from urllib.parse import parse_qs
+
+Message = dict[str, Any]
+Receive = Callable[[], Awaitable[Message]]
+Send = Callable[[Message], Awaitable[None]]
+App = Callable[[Message, Receive, Send], Awaitable[None]]
+
+ROOT_KEY = "test"
+SIGNER = re.compile(r"Credential=(?P<key>[^/]+)/[^/]+/[^/]+/(?P<service>[^/]+)/")
+
+
+class Harness:
+    """Stands in front of MiniStack's application."""
+
+    def __init__(self, app: App) -> None:
+        self.app = app
+        self.calls: list[Message] = []
+        self.invocations: list[Message] = []
+        self.running: list[Message] = []
+        self.workers: set[Any] = set()
+        self.roles: dict[str, list[str]] = {}
+
+    async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            await self.app(scope, receive, send)
+        elif scope["path"].startswith("/_harness/"):
+            body = json.dumps(self.answer(scope["path"].removeprefix("/_harness/")))
+            await send({"type": "http.response.start", "status": 200, "headers": []})
+            await send({"type": "http.response.body", "body": body.encode()})
+        else:
+            await self.pass_on(scope, receive, send)
+
+    def answer(self, name: str) -> object:
+        if name == "kill":
+            return self.kill()
+        if name.startswith("roles/"):
+            return self.roles[name.removeprefix("roles/")]
+        return {"calls": self.calls, "invocations": self.invocations, "running": len(self.running)}[name]
+
+    def kill(self) -> int:
+        """Kills every function's process, and counts those that were in an invocation."""
+        running = [(worker._proc, worker._current_request_id) for worker in list(self.workers)]
+        running = [(process, busy) for process, busy in running if process and process.poll() is None]
+        for process, _ in running:
+            process.kill()
+        for process, _ in running:
+            process.wait()
+        return sum(busy is not None for _, busy in running)
+
+    async def pass_on(self, scope: Message, receive: Receive, send: Send) -> None:
+        headers = {name.decode(): value.decode("latin-1") for name, value in scope["headers"]}
+        signer = SIGNER.search(headers.get("authorization", ""))
+        if signer is None or signer["key"] == ROOT_KEY:
+            await self.app(scope, receive, send)
+            return
+        call = {
+            "time_us": time.time_ns() // 1000,
+            "service": signer["service"],
+            "action": action(signer["service"], scope, headers),
+            "path": scope["path"],
+            "request_bytes": int(headers.get("content-length", 0)),
+            "reply_bytes": 0,
+            "write_units": 0,
+            "status": 0,
+        }
+        self.calls.append(call)
+
+        body = bytearray()
+
+        async def note_request() -> Message:
+            message = await receive()
+            if call["action"] == "TransactWriteItems" and message["type"] == "http.request":
+                body.extend(message["body"])
+                if not message.get("more_body"):
+                    call["write_units"] = write_units(bytes(body))
+            return message
+
+        async def note_reply(message: Message) -> None:
+            call["status"] = message.get("status", call["status"])
+            call["reply_bytes"] += len(message.get("body", b""))
+            await send(message)
+
+        await self.app(scope, note_request, note_reply)
+
+
+def action(service: str, scope: Message, headers: dict[str, str]) -> str:
+    if "x-amz-target" in headers:
+        return headers["x-amz-target"].rpartition(".")[2]
+    if service != "s3":
+        return {"lambda": "Invoke", "sts": "AssumeRole"}[service]
+    query = parse_qs(scope["query_string"].decode(), keep_blank_values=True)
+    if "list-type" in query:
+        return "ListObjectsV2"
+    return "DeleteObjects" if "delete" in query else f"{scope['method'].title()}Object"
+
+
+def write_units(transaction: bytes) -> int:
+    """Two for each KB of each item. A delete counts as one KB, as the request does not hold the item."""
+    items = (write.get("Put", {}).get("Item", {}) for write in json.loads(transaction)["TransactItems"])
+    sizes = (
+        sum(len(name) + len(text.encode()) for name, value in item.items() for text in value.values()) for item in items
+    )
+    return sum(2 * max(1, math.ceil(size / 1024)) for size in sizes)
