@@ -53,10 +53,12 @@ fn date(text: &str) -> Option<Timestamp> {
 mod tests {
     use super::*;
 
+    type Header = (&'static str, &'static str);
+
     #[test]
     fn reads_each_way_of_asking() {
         let soon = ("retry-after", "Wed, 04 Mar 2026 10:01:30 GMT");
-        let cases: [(&[(&str, &str)], Option<u64>); 10] = [
+        let cases: [(&[Header], Option<u64>); 10] = [
             (&[], None),
             (&[("retry-after", "120")], Some(120)),
             (&[("retry-after", "-1")], None),
