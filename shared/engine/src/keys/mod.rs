@@ -5,6 +5,8 @@ mod entry;
 mod judge;
 mod merge;
 mod table;
+#[cfg(test)]
+mod tests;
 
 pub use entry::{Entry, Fingerprint, Kind};
 pub use judge::Judge;

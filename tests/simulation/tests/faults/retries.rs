@@ -13,7 +13,7 @@ fn twelve_retries_fill_most_of_68_minutes_and_then_the_records_fail() {
             span,
             ..Scenario::calm(1, Stream::plain(Biller::Usage, Keys::Fields), 10)
         };
-        scenario.faults.throttled_without_retry_after = 1.0;
+        (scenario.faults.throttled, scenario.faults.retry_after_s) = (1.0, 1);
         scenario.faults.on_reads = false;
         scenario.faults.on_tokens = false;
         let history = holds(&scenario);

@@ -52,8 +52,10 @@ fn active_claims() {
 fn commit_before_sending() {
     catches(
         Safeguard::CommitBeforeSending,
-        Promise::NothingTwice,
+        Promise::NothingUnlisted,
         |scenario| {
+        // It has no idempotency keys to cover for a forgotten request.
+        scenario.streams[0].biller = Biller::Gotransverse;
             scenario.hazards.crash = 0.03;
         },
     );
