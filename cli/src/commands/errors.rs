@@ -119,9 +119,10 @@ fn print_first(context: &Context, errors: &mut Errors) -> Result<()> {
 fn summary(errors: &Errors, file: Option<&Path>) -> Vec<String> {
     let written = file.map(|path| format!(", written to {}", path.display()));
     let mut lines = vec![format!(
-        "Run {} has {}{}.",
+        "Run {} has {}{}{}.",
         errors.receipt.run,
         count(errors.count, "rejected or failed record"),
+        if errors.settled > 0 { " left" } else { "" },
         written.unwrap_or_default()
     )];
     if errors.count > 0 {

@@ -153,17 +153,11 @@ fn print_summary(out: &Output, summary: &Summary) {
     ];
     let mut table = Table::new(header).numeric(1..usize::MAX);
     for (unit, total) in &summary.units {
-        let sums = [
-            total.delivered,
-            total.vendor,
-            total.difference,
-            total.unbilled,
-        ];
-        table.row(
-            [unit.clone()]
-                .into_iter()
-                .chain(sums.map(|sum| sum.to_string())),
-        );
+        let sums = [total.delivered, total.vendor, total.difference].map(|sum| sum.to_string());
+        let unbilled = total
+            .unbilled
+            .map_or("not known".into(), |sum| sum.to_string());
+        table.row([unit.clone()].into_iter().chain(sums).chain([unbilled]));
     }
     out.line("");
     out.lines(table.lines());
@@ -245,6 +239,12 @@ fn remarks(summary: &Summary) -> Vec<String> {
         Coverage::None { reason } => lines.push(format!(
             "Extras were not checked: {reason}. Name accounts with --account."
         )),
+    }
+    if counts.matched_by_content > 0 {
+        lines.push(format!(
+            "Matched without a marker, by account, unit, quantity and time: {}.",
+            count(counts.matched_by_content, "record")
+        ));
     }
     if counts.unbilled > 0 {
         lines.push(format!(

@@ -77,7 +77,7 @@ fn print(out: &Output, trace: &Trace) -> Result<()> {
     if trace.is_adopted {
         out.line("`adopt` found its marker at the vendor, so it was sent under another ledger.");
     } else if trace.records.is_empty() {
-        out.line("No such record was found.");
+        out.line("No such record was found. --run and --line find one by its place in a file.");
     }
     if trace.is_cut_short {
         out.line("More records match than are shown.");

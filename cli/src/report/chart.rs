@@ -5,7 +5,7 @@ use std::fmt::{self, Display, Formatter};
 use super::html::{Text, grouped};
 
 /// More labels would touch on a phone.
-const LABELS_MAX: usize = 6;
+const LABELS_MAX: usize = 5;
 const STEPS_WANTED: f64 = 3.0;
 
 pub struct Column {

@@ -62,16 +62,32 @@ impl Display for Page<'_> {
                 "<p>There are none. <code>--since</code> goes further back.</p>"
             )?;
         } else {
+            contents(streams, out)?;
             loose_ends::write(loose_ends, self.context, out)?;
         }
-        for stream in streams {
-            section(stream, out)?;
+        for (place, stream) in streams.iter().enumerate() {
+            section(place, stream, out)?;
         }
         out.write_str("</body>\n</html>\n")
     }
 }
 
-fn section(stream: &StreamFigures, out: &mut Formatter<'_>) -> fmt::Result {
+fn contents(streams: &[StreamFigures], out: &mut Formatter<'_>) -> fmt::Result {
+    if streams.len() < 2 {
+        return Ok(());
+    }
+    out.write_str("<nav>")?;
+    for (place, figures) in streams.iter().enumerate() {
+        write!(
+            out,
+            r##"<a href="#stream-{place}">{}</a>"##,
+            Text(&figures.stream)
+        )?;
+    }
+    out.write_str("</nav>\n")
+}
+
+fn section(place: usize, stream: &StreamFigures, out: &mut Formatter<'_>) -> fmt::Result {
     let mut runs = vec![count(stream.runs, "run")];
     for (some, state) in [
         (stream.unfinished_runs, "not finished"),
@@ -81,7 +97,7 @@ fn section(stream: &StreamFigures, out: &mut Formatter<'_>) -> fmt::Result {
     }
     writeln!(
         out,
-        "<section><h2>{} <small>{} · {}</small></h2>",
+        r#"<section id="stream-{place}"><h2>{} <small>{} · {}</small></h2>"#,
         Text(&stream.stream),
         Text(&stream.vendor),
         runs.join(", ")
@@ -180,7 +196,7 @@ fn latency(latency: &Latency, out: &mut Formatter<'_>) -> fmt::Result {
     let requests = count(latency.requests, "successful request");
     write!(
         out,
-        r#"<h3>Vendor latency, over the latest {requests}</h3><div class="grid"><dl class="figures">"#
+        r#"<h3>Vendor latency, over the latest {requests}</h3><div class="latency"><dl class="figures">"#
     )?;
     for (name, time_ms) in [
         ("median", latency.median_ms),
@@ -193,13 +209,18 @@ fn latency(latency: &Latency, out: &mut Formatter<'_>) -> fmt::Result {
             duration(time_ms)
         )?;
     }
-    let columns = latency.histogram.iter().map(|bar| Column {
-        label: bar
-            .up_to_ms
-            .map_or("slower".into(), |bound| format!("≤ {}", duration(bound))),
-        value: count(bar.requests, "request"),
-        size: bar.requests as f64,
-    });
+    let bars = &latency.histogram;
+    let first = bars.iter().position(|bar| bar.requests > 0);
+    let last = bars.iter().rposition(|bar| bar.requests > 0);
+    let columns = bars[first.unwrap_or(0)..=last.unwrap_or(0)]
+        .iter()
+        .map(|bar| Column {
+            label: bar
+                .up_to_ms
+                .map_or("slower".into(), |bound| format!("≤ {}", duration(bound))),
+            value: count(bar.requests, "request"),
+            size: bar.requests as f64,
+        });
     let (name, columns) = ("Requests by latency", columns.collect());
     writeln!(out, "</dl>{}</div>", Chart { name, columns })
 }

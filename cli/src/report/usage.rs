@@ -18,11 +18,16 @@ pub fn write(stream: &StreamFigures, out: &mut Formatter<'_>) -> fmt::Result {
     if stream.usage.is_empty() {
         return Ok(());
     }
+    let days = charted_days(stream);
     writeln!(
         out,
-        "<h3>Usage delivered, by day in {}</h3>",
+        "<h3>Usage delivered, by day in {}",
         Text(&stream.timezone)
     )?;
+    if let [first, .., last] = days[..] {
+        write!(out, "<small>{first} to {last}</small>")?;
+    }
+    out.write_str("</h3>")?;
     if stream.records.updated > 0 {
         writeln!(
             out,
@@ -30,7 +35,6 @@ pub fn write(stream: &StreamFigures, out: &mut Formatter<'_>) -> fmt::Result {
             count(stream.records.updated, "update")
         )?;
     }
-    let days = charted_days(stream);
     out.write_str(r#"<div class="grid">"#)?;
     for (unit, usage) in &stream.usage {
         write_unit(unit, usage, &days, out)?;

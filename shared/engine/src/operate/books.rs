@@ -41,22 +41,6 @@ pub struct Books<'a> {
     quiet_until: Mutex<Timestamp>,
 }
 
-impl Route {
-    /// When a day starts in the tenant's time zone.
-    pub(super) fn start_of(&self, day: Date, engine: &Engine) -> Result<Timestamp> {
-        let connection = &engine.setup.endpoints[&self.stream.connection].connection;
-        let zone = connection.timezone.as_ref().ok_or_else(|| {
-            Error::WrongCall(format!(
-                "a date needs the tenant's time zone; add `timezone` to the connection `{}`",
-                connection.name
-            ))
-        })?;
-        (zone.to_timestamp(day.into()).ok())
-            .filter(|_| (1970..9000).contains(&day.year()))
-            .ok_or_else(|| Error::WrongCall(format!("no usage is from {day}")))
-    }
-}
-
 impl<'a> Books<'a> {
     pub async fn open(engine: &'a Engine, route: &'a Route) -> Result<Self> {
         let (name, connection) = (&route.stream.name, &route.stream.connection);
@@ -82,6 +66,20 @@ impl<'a> Books<'a> {
             books.quiet_until = stored.data.quiet_until.into();
         }
         Ok(books)
+    }
+
+    /// When a day starts in the tenant's time zone.
+    pub fn start_of(&self, day: Date) -> Result<Timestamp> {
+        let connection = &self.endpoint.connection;
+        let zone = connection.timezone.as_ref().ok_or_else(|| {
+            Error::WrongCall(format!(
+                "a date needs the tenant's time zone; add `timezone` to the connection `{}`",
+                connection.name
+            ))
+        })?;
+        (zone.to_timestamp(day.into()).ok())
+            .filter(|_| (1970..9000).contains(&day.year()))
+            .ok_or_else(|| Error::WrongCall(format!("no usage is from {day}")))
     }
 
     pub async fn stored_tenant(&self) -> Result<Option<Revised<Tenant>>> {

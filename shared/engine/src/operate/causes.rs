@@ -42,7 +42,7 @@ impl Causes {
 }
 
 /// A value is a word with a digit in it, or what stands in backticks and is no field's or setting's name.
-fn without_values(reason: &str) -> String {
+pub fn without_values(reason: &str) -> String {
     let parts: Vec<&str> = reason.split('`').collect();
     let shown = parts.iter().enumerate().map(|(index, part)| {
         if index % 2 == 0 {
@@ -64,15 +64,15 @@ fn without_values(reason: &str) -> String {
 
 fn without_numbers(text: &str) -> String {
     let mut after_http = false;
-    let words = text.split(' ').map(|word| {
-        let is_status = std::mem::replace(&mut after_http, word == "HTTP");
+    let words = text.split_inclusive([' ', '"']).map(|word| {
+        let is_status = std::mem::replace(&mut after_http, word == "HTTP ");
         let core = word.trim_matches(|char: char| !char.is_alphanumeric());
         if is_status || !core.contains(|char: char| char.is_ascii_digit()) {
             return word.to_owned();
         }
         word.replacen(core, VALUE, 1)
     });
-    words.collect::<Vec<_>>().join(" ")
+    words.collect()
 }
 
 #[cfg(test)]
@@ -83,6 +83,7 @@ mod tests {
     fn values_do_not_part_causes_but_fields_and_statuses_do() {
         let mut causes = Causes::default();
         for reason in [
+            r#"HTTP 404: {"message":"no A-1","code":"GONE"}"#,
             "HTTP 503: busy",
             "Quantity (from `gb`): `lots` is not a number",
             "HTTP 400: no account A-17.",
@@ -105,6 +106,7 @@ mod tests {
                 (3, "HTTP 400: no account …."),
                 (2, "Quantity (from `gb`): `…` is not a number"),
                 (1, "HTTP 400: no account '…'."),
+                (1, r#"HTTP 404: {"message":"no …","code":"GONE"}"#),
                 (1, "HTTP 503: busy"),
                 (1, "UOM needs a value, and `unit2` is empty"),
             ]

@@ -24,7 +24,7 @@ mod trace;
 
 pub use adopt::Adoption;
 pub use books::Coverage;
-pub use causes::{Cause, Causes};
+pub use causes::{Cause, Causes, without_values};
 pub use doubts::Doubt;
 pub use errors::{Errors, Unbilled};
 pub use figures::{Figures, Latency, StreamFigures, UnitUsage};

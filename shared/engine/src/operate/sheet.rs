@@ -9,20 +9,14 @@ const DIGITS_KEPT: usize = 15;
 const FORMULA_STARTS: [char; 8] = ['=', '+', '-', '@', '＝', '＋', '－', '＠'];
 /// Where a cell would start if a spreadsheet took another delimiter than ours.
 const BREAKS: [char; 5] = [',', ';', '\t', '\n', '\r'];
-const MONTHS: [&str; 12] = [
-    "january",
-    "february",
-    "march",
-    "april",
-    "may",
-    "june",
-    "july",
-    "august",
-    "september",
-    "october",
-    "november",
-    "december",
-];
+/// A spreadsheet reads them, and their abbreviations, in its user's language.
+const MONTHS: &str = "\
+    january february march april may june july august september october november december \
+    märz mrz mai juni juli oktober dezember januari februari maart mrt mei augustus maj \
+    janvier février mars avril juin juillet août septembre octobre novembre décembre \
+    enero febrero marzo abril mayo junio julio agosto septiembre octubre noviembre diciembre \
+    gennaio febbraio aprile maggio giugno luglio settembre ottobre dicembre \
+    janeiro fevereiro março maio junho julho setembro outubro novembro dezembro";
 
 pub struct Sheet<W: Write> {
     writer: csv::Writer<W>,
@@ -114,7 +108,7 @@ fn is_digits(text: &str) -> bool {
 /// Such as `004217`, `1E5`, `3-4`, `MAR1`, `10:00 PM` and `50%`.
 fn reads_as_number_or_date(text: &str) -> bool {
     let is_part = |word: &str| {
-        let is_month = word.len() >= 3 && MONTHS.iter().any(|month| month.starts_with(word));
+        let is_month = word.len() >= 3 && MONTHS.split(' ').any(|month| month.starts_with(word));
         let is_suffix = ["e", "t", "a", "p", "am", "pm"].contains(&word);
         is_month || is_suffix && !text.starts_with(char::is_alphabetic)
     };
@@ -177,6 +171,7 @@ mod tests {
             "1E5",
             "3-4",
             "MAR1",
+            "OKT-12",
             "1 Sept",
             "10:00 PM",
             "50%",

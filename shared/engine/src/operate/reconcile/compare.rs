@@ -6,6 +6,7 @@ use std::ops::Range;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::content::{changes, content_key};
 use super::sent::{Ours, Standing};
 use super::totals::Totals;
 use super::{Counts, Difference, DifferenceKind, Period};
@@ -36,6 +37,11 @@ pub struct Comparer<'a> {
     leftovers: Pile<Side>,
     /// What no list showed, by time.
     unseen: Pile<Ours>,
+    /// What the vendor does not hold under its marker or id, with a note, by content.
+    absent: Pile<(Side, Option<String>)>,
+    /// Those name their accounts by id.
+    has_account_ids: bool,
+    unmarked: Pile<Usage>,
     counts: Counts,
     differences: Pile<Difference>,
     totals: Totals,
@@ -56,6 +62,9 @@ impl<'a> Comparer<'a> {
             accounts_with_extras: BTreeSet::new(),
             leftovers: Pile::default(),
             unseen: Pile::default(),
+            absent: Pile::default(),
+            has_account_ids: false,
+            unmarked: Pile::default(),
             counts: Counts::default(),
             differences: Pile::default(),
             totals: Totals::default(),
@@ -141,6 +150,7 @@ impl<'a> Comparer<'a> {
                     });
                     match key {
                         Some(key) => marked.push(key.value(), &(key, usage))?,
+                        None if usage.marker.is_none() => self.unmarked.push(0, &usage)?,
                         None => self.extra(usage, None)?,
                     }
                 }
@@ -241,6 +251,39 @@ impl<'a> Comparer<'a> {
         Ok(())
     }
 
+    /// An unmarked record that agrees with a missing one bills it: a person has entered it again,
+    /// or the tenant has dropped its marker.
+    pub fn join_by_content(&mut self) -> Result<()> {
+        let mut sides = std::mem::take(&mut self.absent);
+        for usage in std::mem::take(&mut self.unmarked).sorted()? {
+            let usage = usage?;
+            sides.push(
+                content_key(&usage, self.has_account_ids),
+                &(Side::Theirs(usage), None),
+            )?;
+        }
+        let mut sides = sides.sorted()?;
+        while let Some(key) = sides.next_key() {
+            let mut missing = Vec::new();
+            while let Some((side, note)) = sides.next_with(key)? {
+                match side {
+                    Side::Ours(ours) => missing.push((*ours, note)),
+                    Side::Theirs(usage) => match missing.pop() {
+                        Some((ours, _)) => {
+                            self.counts.matched_by_content += 1;
+                            self.pair(ours, usage)?;
+                        }
+                        None => self.extra(usage, None)?,
+                    },
+                }
+            }
+            for (ours, note) in missing {
+                self.lacking(ours, DifferenceKind::Missing, note)?;
+            }
+        }
+        Ok(())
+    }
+
     fn pair(&mut self, ours: Ours, theirs: Usage) -> Result<()> {
         let sent = &ours.sent.usage;
         let changes = changes(sent, &theirs);
@@ -286,6 +329,16 @@ impl<'a> Comparer<'a> {
             let note = format!("{seen}; `meterpost resolve {}` settles it", ours.sent.run);
             return self.differ(DifferenceKind::InDoubt, Some(&ours), None, Some(note));
         }
+        let usage = &ours.sent.usage;
+        if kind == DifferenceKind::Missing {
+            self.has_account_ids |= usage.account.is_none();
+            let key = content_key(usage, usage.account.is_none());
+            return self.absent.push(key, &(Side::Ours(Box::new(ours)), note));
+        }
+        self.lacking(ours, kind, note)
+    }
+
+    fn lacking(&mut self, ours: Ours, kind: DifferenceKind, note: Option<String>) -> Result<()> {
         self.totals.add_ours(&ours.sent.usage)?;
         let is_recent = self.engine.now() < ours.sent.time + self.books.endpoint.connection.settle;
         let recent = || "it was sent less than `settle` ago, so it may yet show".into();
@@ -407,35 +460,4 @@ fn split(group: Vec<Side>) -> (Option<Ours>, Vec<Usage>) {
     theirs.sort_by(|one, other| one.id.cmp(&other.id));
     theirs.dedup_by(|one, other| one.id.is_some() && one.id == other.id);
     (latest, theirs)
-}
-
-fn changes(sent: &Usage, held: &Usage) -> Vec<String> {
-    let same = |one: &str, other: &str| one == other || one.to_lowercase() == other.to_lowercase();
-    let mut changes = Vec::new();
-    let accounts = [
-        (&sent.account, &held.account),
-        (&sent.account_id, &held.account_id),
-    ];
-    let accounts = accounts.map(|(sent, held)| sent.as_ref().zip(held.as_ref()));
-    if let Some((sent, held)) = accounts.iter().flatten().next()
-        && !accounts
-            .iter()
-            .flatten()
-            .any(|(sent, held)| same(sent, held))
-    {
-        changes.push(format!("account {sent} is now {held}"));
-    }
-    if !same(&sent.unit, &held.unit) {
-        changes.push(format!("unit {} is now {}", sent.unit, held.unit));
-    }
-    if sent.quantity != held.quantity {
-        changes.push(format!(
-            "quantity {} is now {}",
-            sent.quantity, held.quantity
-        ));
-    }
-    if sent.start.duration_since(held.start).unsigned_abs() >= super::MARGIN {
-        changes.push(format!("start {} is now {}", sent.start, held.start));
-    }
-    changes
 }

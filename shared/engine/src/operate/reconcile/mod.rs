@@ -2,8 +2,10 @@
 //!
 //! Both sides are sorted on disk and joined by marker. What is left over is joined by vendor id,
 //! and what is still ours alone is looked up, so that nothing is called missing on a list's word.
+//! Last, a missing record is paired with an unmarked one that says the same.
 
 mod compare;
+mod content;
 mod sent;
 mod totals;
 
@@ -67,6 +69,8 @@ pub struct Summary {
 #[derive(Debug, Default, Serialize)]
 pub struct Counts {
     pub matched: u64,
+    /// Those of `matched` that the vendor holds without their markers.
+    pub matched_by_content: u64,
     pub missing: u64,
     pub changed: u64,
     pub extra: u64,
@@ -139,13 +143,12 @@ impl Engine {
                 "the period ends on {to}, before it starts on {from}"
             )));
         }
-        let first = route.start_of(from, self)?;
-        let days = first..route.start_of(to.tomorrow().unwrap_or(to), self)?;
+        let books = Books::open(self, route).await?;
+        let days = books.start_of(from)?..books.start_of(to.tomorrow().unwrap_or(to))?;
         let span = Span {
             first: days.start - MARGIN,
             last: days.end + MARGIN,
         };
-        let books = Books::open(self, route).await?;
         let mut comparer = Comparer::new(self, &books, days, period);
 
         // The books come first: what is delivered meanwhile is then in the logs, and is looked up.
@@ -178,6 +181,7 @@ impl Engine {
         let is_busy = !logged.unfinished_runs.is_empty();
         comparer.join_by_id(is_busy).await?;
         comparer.look_up_the_rest(is_listed).await?;
+        comparer.join_by_content()?;
 
         let (counts, differences, totals) = comparer.finish()?;
         let (units, totals) = totals.finish()?;

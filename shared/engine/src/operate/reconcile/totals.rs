@@ -13,7 +13,7 @@ use crate::{Error, Result};
 
 const TOTALS_IN_MEMORY: usize = 20_000;
 
-#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 pub struct Total {
     pub delivered_records: u64,
     pub delivered: Sum,
@@ -21,8 +21,8 @@ pub struct Total {
     pub vendor: Sum,
     /// `vendor` less `delivered`.
     pub difference: Sum,
-    /// The part of `vendor` that the vendor says is on no invoice yet.
-    pub unbilled: Sum,
+    /// The part of `vendor` that is on no invoice yet. `None`: of some records the vendor does not say.
+    pub unbilled: Option<Sum>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -33,6 +33,19 @@ pub struct AccountTotal {
     pub total: Total,
 }
 
+impl Default for Total {
+    fn default() -> Self {
+        Self {
+            delivered_records: 0,
+            delivered: Sum::ZERO,
+            vendor_records: 0,
+            vendor: Sum::ZERO,
+            difference: Sum::ZERO,
+            unbilled: Some(Sum::ZERO),
+        }
+    }
+}
+
 impl Total {
     fn add(&mut self, other: &Self) {
         self.delivered_records += other.delivered_records;
@@ -40,7 +53,7 @@ impl Total {
         self.vendor_records += other.vendor_records;
         self.vendor += other.vendor;
         self.difference += other.difference;
-        self.unbilled += other.unbilled;
+        self.unbilled = (self.unbilled.zip(other.unbilled)).map(|(one, other)| one + other);
     }
 }
 
@@ -69,11 +82,7 @@ impl Totals {
             vendor_records: 1,
             vendor: quantity,
             difference: quantity,
-            unbilled: if usage.billed == Some(false) {
-                quantity
-            } else {
-                Sum::ZERO
-            },
+            unbilled: (usage.billed).map(|is_billed| if is_billed { Sum::ZERO } else { quantity }),
             ..Total::default()
         };
         self.add(names, &total)
@@ -170,7 +179,7 @@ impl AccountTotal {
         sheet.number(total.vendor_records)?;
         sheet.number(total.vendor)?;
         sheet.number(total.difference)?;
-        sheet.number(total.unbilled)?;
+        sheet.number(total.unbilled.map_or(String::new(), |sum| sum.to_string()))?;
         sheet.end_row()
     }
 }
