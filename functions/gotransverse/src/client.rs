@@ -1,6 +1,6 @@
 //! One connection's calls, and the key that they carry.
 
-use std::sync::atomic::AtomicBool;
+use std::{sync::atomic::AtomicBool, time::Duration};
 
 use async_trait::async_trait;
 use bytes::Bytes;
@@ -16,6 +16,7 @@ pub struct Client {
     pub session: Session,
     /// The address of the usage events.
     pub events: String,
+    pub timeout: Duration,
     /// A reply has shown that `events` is right, so a 404 means that nothing matched.
     pub is_there: AtomicBool,
     /// A reply has shown a key cut short, so a look-up by the whole key proves nothing.
@@ -32,6 +33,7 @@ impl Client {
         Self {
             session: Session::new(connection, wire, ApiKey { tenant }),
             events: format!("{base}/usage-events"),
+            timeout: connection.timeout,
             is_there: false.into(),
             cuts_keys: false.into(),
         }

@@ -4,6 +4,7 @@
 use bytes::Bytes;
 use meterpost_engine::vendor::{Answer, Attempt, Item, RowResult, Trouble};
 use meterpost_http::{Request, books::same_text, json::read_members, unanswered};
+use tokio::time::Instant;
 
 use crate::{client::Client, encode::Mode, event::Fields, key};
 
@@ -32,11 +33,7 @@ impl Client {
             answer,
             wait: None,
         };
-        let objections = match self
-            .session
-            .within_timeout(self.check_replacements(items))
-            .await
-        {
+        let objections = match self.check_replacements(items).await {
             Ok(Checked::Items(objections)) => objections,
             Ok(Checked::Whole(answer)) => return unsent(answer),
             Err(trouble) => return unanswered(trouble),
@@ -63,7 +60,16 @@ impl Client {
         let mut objections: Objections = vec![None; items.len()];
         let sent = read_members::<Fields>(items)?;
         let mut places = self.perhaps_replacing(items).await?;
-        for &place in &places {
+        let started = Instant::now();
+        for (done, &place) in (0..).zip(&places) {
+            // A retry would be as slow, while a refusal makes the engine halve the request.
+            if done > 0 && started.elapsed() * places.len() as u32 > self.timeout * done {
+                return Ok(Checked::Whole(Answer::Refused(format!(
+                    "looking up {} events would take longer than `timeout` ({:?})",
+                    places.len(),
+                    self.timeout
+                ))));
+            }
             let objection = match self.objection(&items[place], &sent[place]).await {
                 Err(Trouble::Impossible(why)) => Some(format!(
                     "the stored event cannot be checked before it is replaced: {why}"

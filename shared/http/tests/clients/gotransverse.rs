@@ -1,7 +1,7 @@
 //! Gotransverse's events, keys and overwrites.
 
 use meterpost_engine::vendor::Shape;
-use meterpost_simulator::{Options, Vendor};
+use meterpost_simulator::{Latency, Options, Vendor};
 use serde_json::{Value, json};
 
 use crate::rig::{Api, Rig, Row, START, address, assert_says, mistakes, record, switched};
@@ -325,4 +325,26 @@ async fn an_update_brings_back_a_voided_event_only_while_its_key_is_taken() {
         );
         assert_eq!(posted(&rig), quantities);
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn updates_at_a_slow_tenant_are_halved_until_their_checks_fit() {
+    let options = Options {
+        latency: Latency::all(4000),
+        ..Options::default()
+    };
+    let rig = Rig::new(
+        options,
+        Vendor::Gotransverse,
+        "timeout: 10s",
+        &Api::Overwrite.stream(""),
+    );
+    rig.send(&rig.rows(2)).await;
+    let rows = [1, 2].map(|id| update(&rig, id, json!({"quantity": id * 10})));
+    assert_eq!(rig.outcome(&rows).await, "Refused");
+    assert_eq!(posted(&rig), ["1.5", "2.5"]);
+    for row in rows.chunks(1) {
+        assert_eq!(rig.outcome(row).await, "accepted");
+    }
+    assert_eq!(posted(&rig), ["10", "20"]);
 }
