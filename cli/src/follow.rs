@@ -13,7 +13,7 @@ use meterpost_local::StateFolder;
 use crate::context::Context;
 use crate::exit::Exit;
 use crate::home::{Home, Place};
-use crate::print::{self, time};
+use crate::print::{self, count, time};
 
 /// While another command delivers.
 const POLL_FOLDER: Duration = Duration::from_millis(50);
@@ -40,6 +40,7 @@ pub async fn to_end(context: &Context, home: &Home, runs: &[RunId]) -> Result<Ve
         home,
         began: Timestamp::now(),
         order: Vec::new(),
+        followed: BTreeSet::new(),
         latest: BTreeMap::new(),
         explained: BTreeSet::new(),
     };
@@ -68,6 +69,7 @@ struct Follower<'a> {
     home: &'a Home,
     began: Timestamp,
     order: Vec<RunId>,
+    followed: BTreeSet<RunId>,
     /// A hand-over has no entry until it is staged.
     latest: BTreeMap<RunId, Standing>,
     explained: BTreeSet<String>,
@@ -84,6 +86,9 @@ impl Follower<'_> {
                 self.look().await?;
                 continue;
             };
+            if probe_now {
+                self.explain_others().await?;
+            }
             let known = self.order.len();
             let delivery = self.deliver_once(std::mem::take(&mut probe_now)).await?;
             // Under the lock, so that what is seen is this delivery's result.
@@ -175,7 +180,7 @@ impl Follower<'_> {
 
     fn add(&mut self, runs: &[RunId]) {
         for id in runs {
-            if !self.order.contains(id) {
+            if self.followed.insert(*id) {
                 self.order.push(*id);
             }
         }
@@ -194,6 +199,23 @@ impl Follower<'_> {
         unfinished
             .iter()
             .all(|id| obstacle(id).is_some_and(&is_final))
+    }
+
+    /// A delivery covers the whole state folder.
+    async fn explain_others(&mut self) -> Result<()> {
+        let open = self.home.overview().await?.open.into_iter();
+        let mut others = open.filter(|run| {
+            let is_held = matches!(run.obstacle, Some(Obstacle::Stopped | Obstacle::Stranded));
+            !is_held && !self.followed.contains(&run.receipt.run)
+        });
+        if let Some(Standing { receipt, .. }) = others.next() {
+            let runs = count(1 + others.count(), "other open run");
+            self.explain(format!(
+                "Also delivering {runs}, starting with {} (run {}).",
+                receipt.source, receipt.run
+            ));
+        }
+        Ok(())
     }
 
     fn explain_waits(&mut self) {

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use anyhow::{Context as _, Result};
 use meterpost_aws::{Aws, Stack};
+use meterpost_engine::operate::Overview;
 use meterpost_engine::ports::{Ledger, Objects, Ports, Secrets, SystemClock};
 use meterpost_engine::vendor::Wire;
 use meterpost_engine::{Engine, Setup};
@@ -34,6 +35,19 @@ impl Home {
         Self::with_secrets(setup, &aws, secrets(&aws)).await
     }
 
+    /// Fails, with nothing stored, if this command would have to send a stream's records and has
+    /// no credentials. A run that was left behind would go with whichever command came next.
+    pub async fn open_to_send(setup: Setup, stream: &str) -> Result<Self> {
+        let aws = Aws::new();
+        let secrets = secrets(&aws);
+        if let meterpost_core::Home::State(_) = setup.config.home {
+            let connection = &setup.endpoints[&setup.route(stream)?.stream.connection].connection;
+            let name = connection.secret.as_deref();
+            secrets.get(&connection.name, name).await?;
+        }
+        Self::with_secrets(setup, &aws, secrets).await
+    }
+
     pub async fn with_secrets(setup: Setup, aws: &Aws, secrets: Arc<dyn Secrets>) -> Result<Self> {
         let progress = Arc::new(Progress::default());
         let (ports, place) = match &setup.config.home {
@@ -54,6 +68,22 @@ impl Home {
             place,
             progress,
         })
+    }
+
+    /// Over all vendors.
+    pub async fn overview(&self) -> Result<Overview> {
+        let vendors = self.engine.setup().vendors.iter();
+        let parts = vendors.map(|vendor| self.engine.overview(vendor));
+        let mut whole = Overview::default();
+        for part in futures::future::try_join_all(parts).await? {
+            whole.open.extend(part.open);
+            whole.handovers.extend(part.handovers);
+            whole.stops.extend(part.stops);
+            whole.pauses.extend(part.pauses);
+            whole.in_doubt.extend(part.in_doubt);
+        }
+        whole.open.sort_by_key(|run| run.receipt.run);
+        Ok(whole)
     }
 
     /// Says, until it is dropped, that a command is seeing to this state folder's runs. The

@@ -1,6 +1,5 @@
 //! The meterpost command. It parses and prints; the engine decides.
 
-mod cause;
 mod commands;
 mod context;
 mod exit;
@@ -20,7 +19,7 @@ use clap::Parser;
 
 use crate::commands::Command;
 use crate::context::{CONFIG_DEFAULT, Context};
-use crate::exit::Exit;
+use crate::exit::{Exit, wrong_call};
 use crate::print::Output;
 
 const EXAMPLES: &str = "\
@@ -54,7 +53,15 @@ struct Arguments {
 // Commands run on the main thread. The workers only move bytes on sockets.
 #[tokio::main(worker_threads = 2)]
 async fn main() -> ExitCode {
-    let arguments = Arguments::parse();
+    let arguments = match Arguments::try_parse() {
+        Ok(arguments) => arguments,
+        Err(error) if error.use_stderr() && std::env::args_os().any(|word| word == "--json") => {
+            let text = error.to_string();
+            let error = wrong_call(text.trim().trim_start_matches("error: "));
+            return Exit::report(&error, &Output::new(true)).into();
+        }
+        Err(error) => error.exit(),
+    };
     let context = Context {
         config: arguments.config,
         out: Output::new(arguments.json),

@@ -22,6 +22,9 @@ struct State {
     bar: Option<ProgressBar>,
     /// The runs that the bar covers. A delivery moves other commands' runs too.
     runs: BTreeMap<RunId, Records>,
+    /// Over all of `runs`, which may be too many to sum at each step.
+    read: u64,
+    pending: u64,
 }
 
 impl Progress {
@@ -34,11 +37,12 @@ impl Progress {
     /// Adds runs to the bar, or brings them up to date.
     pub fn show<'a>(&self, receipts: impl IntoIterator<Item = &'a Receipt>) {
         let mut state = self.state();
-        let runs = receipts.into_iter().map(|run| (run.run, run.records));
-        state.runs.extend(runs);
-        let (read, pending) = (state.runs.values()).fold((0, 0), |(read, pending), records| {
-            (read + records.read, pending + records.pending)
-        });
+        for Receipt { run, records, .. } in receipts {
+            let before = state.runs.insert(*run, *records).unwrap_or_default();
+            state.read = state.read + records.read - before.read;
+            state.pending = state.pending + records.pending - before.pending;
+        }
+        let (read, pending) = (state.read, state.pending);
         let bar = state.bar(BAR);
         bar.set_message("");
         bar.set_length(read);

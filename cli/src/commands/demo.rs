@@ -9,12 +9,12 @@ use anyhow::{Context as _, Result};
 use async_trait::async_trait;
 use meterpost_aws::Aws;
 use meterpost_core::Sum;
-use meterpost_engine::ports::{Objects, Secrets};
+use meterpost_engine::operate::Unbilled;
+use meterpost_engine::ports::Secrets;
 use meterpost_engine::{Receipt, Scope, Setup};
-use meterpost_local::Folder;
 use meterpost_simulator::{Booked, Fault, Simulator, Vendor};
 use secrecy::SecretString;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::run::stage;
 use super::simulator::{PORT_DEFAULT, secrets};
@@ -126,14 +126,14 @@ pub async fn execute(_: Arguments, context: &Context) -> Result<Exit> {
                 simulator.script(vendor, [Fault::LostReply]);
             }
             let file = InputFile::find(&folder.join(step.file))?;
-            let runs = stage(&home, example.stream, &[file]).await?;
+            let runs = stage(context, &home, example.stream, &[file]).await?;
             let runs = follow::to_end(context, &home, &runs).await?;
             if !out.is_json() {
                 out.line(format_args!("examples/{}: {}", example.folder, step.story));
             }
             for run in &runs {
                 finished &= run.receipt.records.pending + run.receipt.records.in_doubt == 0;
-                print_receipt(out, &run.receipt, &folder).await?;
+                print_receipt(out, &home, &run.receipt).await?;
             }
         }
     }
@@ -172,7 +172,7 @@ impl Secrets for SimulatorSecrets {
     }
 }
 
-async fn print_receipt(out: &Output, receipt: &Receipt, folder: &Path) -> Result<()> {
+async fn print_receipt(out: &Output, home: &Home, receipt: &Receipt) -> Result<()> {
     if out.is_json() {
         out.json(receipt);
         return Ok(());
@@ -183,19 +183,9 @@ async fn print_receipt(out: &Output, receipt: &Receipt, folder: &Path) -> Result
             .iter()
             .map(|line| format!("  {line}")),
     );
-    let state = Folder::open(&folder.join(".meterpost"))?;
-    let Receipt { stream, run, .. } = receipt;
-    for key in state
-        .list(&format!("logs/{stream}/Error/{}/{run}", run.date()))
-        .await?
-    {
-        let log = state.get(&key).await?.unwrap_or_default();
-        for line in serde_json::Deserializer::from_slice(&log).into_iter::<Value>() {
-            for record in line?["records"].as_array().into_iter().flatten() {
-                let reason = record["reason"].as_str().unwrap_or_default();
-                out.line(format_args!("    Line {}: {reason}", record["line"]));
-            }
-        }
+    for unbilled in home.engine.errors(receipt.run, true).await?.records {
+        let Unbilled { line, reason, .. } = unbilled?;
+        out.line(format_args!("    Line {line}: {reason}"));
     }
     out.line("");
     Ok(())

@@ -3,19 +3,21 @@
 use std::collections::BTreeMap;
 use std::io;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use anyhow::{Result, bail};
-use meterpost_engine::operate::Previewed;
+use meterpost_engine::operate::{Previewed, without_values};
+use meterpost_engine::ports::Ports;
 use meterpost_engine::{Engine, Receipt, Status};
 use serde::Serialize;
 use serde_json::json;
 
-use crate::cause::cause_of;
 use crate::context::Context;
 use crate::exit::Exit;
 use crate::home::scratch_ports;
 use crate::input::InputFile;
 use crate::print::{Output, count, harmless_json, totals};
+use crate::progress::Progress;
 
 const FLUSH_BYTES: usize = 64 << 10;
 /// Later causes are counted together.
@@ -54,7 +56,9 @@ pub async fn execute(Arguments { stream, file }: Arguments, context: &Context) -
     setup.route(&stream)?;
     let file = InputFile::find(&file)?;
     let (ports, _scratch) = scratch_ports()?;
-    let engine = Engine::new(setup, ports);
+    let progress = Arc::new(Progress::default());
+    let observer = progress.clone();
+    let engine = Engine::new(setup, Ports { observer, ..ports });
 
     let (mut records, mut groups) = (String::new(), BTreeMap::new());
     let mut show = |shown: Previewed<'_>| {
@@ -69,6 +73,7 @@ pub async fn execute(Arguments { stream, file }: Arguments, context: &Context) -
             } => add(&mut groups, line, member, reason),
         }
         if records.len() >= FLUSH_BYTES {
+            progress.hide();
             out.raw(records.as_bytes());
             records.clear();
         }
@@ -81,6 +86,7 @@ pub async fn execute(Arguments { stream, file }: Arguments, context: &Context) -
         // Returning deletes the scratch folder, which holds a copy of the records.
         Ok(()) = tokio::signal::ctrl_c() => bail!("interrupted"),
     };
+    progress.hide();
     out.raw(records.as_bytes());
     if !out.is_open() {
         return Ok(Exit::Well);
@@ -92,7 +98,7 @@ pub async fn execute(Arguments { stream, file }: Arguments, context: &Context) -
 }
 
 fn add(groups: &mut BTreeMap<String, Group>, line: u64, member: Option<&str>, reason: &str) {
-    let (mut cause, mut reason) = (cause_of(reason), reason);
+    let (mut cause, mut reason) = (without_values(reason), reason);
     if groups.len() >= CAUSES_MAX && !groups.contains_key(&cause) {
         (cause, reason) = (String::new(), "other causes");
     }
@@ -126,36 +132,19 @@ fn print_summary(out: &Output, receipt: &Receipt, groups: &[Group]) {
         "{} → {}: a preview; nothing was sent",
         receipt.source, receipt.stream
     ));
-    for line in totals(
-        receipt,
-        if refusal.is_some() {
-            "usable"
-        } else {
-            "to send"
-        },
-    ) {
+    let sendable = refusal.map_or("to send", |_| "usable");
+    for line in totals(receipt, sendable) {
         out.aside(line);
     }
-    for Group {
-        records,
-        reason,
-        places,
-    } in groups
-    {
-        let more = if *records > places.len() as u64 {
-            ", …"
-        } else {
-            ""
+    for group in groups {
+        let (records, places) = (count(group.records, "record"), group.places.join(", "));
+        let (more, first) = match group.records as usize {
+            1 => ("", ""),
+            ..=PLACES_SHOWN => ("", "The first: "),
+            _ => (", …", "The first: "),
         };
-        out.aside(format_args!(
-            "{} rejected ({}{more})",
-            count(*records, "record"),
-            places.join(", ")
-        ));
-        out.aside(format_args!(
-            "  {}{reason}",
-            if *records > 1 { "The first: " } else { "" }
-        ));
+        out.aside(format_args!("{records} rejected ({places}{more})"));
+        out.aside(format_args!("  {first}{}", group.reason));
     }
     if let Some(refusal) = refusal {
         out.aside(format_args!("The file would be refused: {refusal}"));

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context as _, Result};
 use jiff::Timestamp;
 use meterpost_aws::Stack;
-use meterpost_engine::{Arrival, RunId};
+use meterpost_engine::{Arrival, Error, RunId, Setup, Unfinished};
 
 use crate::context::Context;
 use crate::exit::Exit;
@@ -40,35 +40,88 @@ pub async fn execute(arguments: Arguments, context: &Context) -> Result<Exit> {
     setup.route(stream)?;
     let files = arguments.files.iter().map(|path| InputFile::find(path));
     let files = files.collect::<Result<Vec<_>>>()?;
-    let home = Home::open(setup).await?;
+    let home = Home::open_to_send(setup, stream).await?;
     let _attending = home.attend()?;
     let runs = match &home.place {
-        Place::Folder(_) => stage(&home, stream, &files).await?,
+        Place::Folder(_) => stage(context, &home, stream, &files).await?,
         Place::Stack(stack) => upload(context, &home, stack, stream, &files).await?,
     };
     follow::and_print(context, &home, &runs).await
 }
 
 /// A file that an earlier command left unfinished goes on as the same run.
-pub async fn stage(home: &Home, stream: &str, files: &[InputFile]) -> Result<Vec<RunId>> {
-    let (unfinished, mut runs) = (home.engine.unfinished(stream).await?, Vec::<RunId>::new());
+pub async fn stage(
+    context: &Context,
+    home: &Home,
+    stream: &str,
+    files: &[InputFile],
+) -> Result<Vec<RunId>> {
+    let (mut unfinished, mut runs) = (home.engine.unfinished(stream).await?, Vec::<RunId>::new());
+    let (began, configured) = (Timestamp::now(), last_change(home.engine.setup()));
     for file in files {
         // Runs go in the order of their ids, which count milliseconds, and corrections need order.
         let this_millisecond = Timestamp::now().as_millisecond();
         if runs.last().map(|run| run.time().as_millisecond()) == Some(this_millisecond) {
             tokio::time::sleep(Duration::from_millis(1)).await;
         }
-        home.progress.busy(&format!("Reading {}", file.name));
-        let arrival = Arrival {
-            name: &file.name,
-            place: &file.place,
-            upload: None,
-        };
-        let staged = (home.engine).stage_file(stream, arrival, file.open()?, &unfinished);
-        let failed = || format!("cannot stage {}", file.path.display());
-        runs.push(staged.await.with_context(failed)?.run);
+        let mut run = stage_one(home, stream, file, &unfinished).await?;
+        let is_earlier = run.time().as_millisecond() < began.as_millisecond();
+        if is_earlier && Some(run.time()) < configured {
+            home.progress.hide();
+            if withdraw(home, run).await? {
+                context.out.note(format_args!(
+                    "Run {run} had sent nothing of {}, and is cancelled, as the configuration has changed.",
+                    file.name
+                ));
+                unfinished = home.engine.unfinished(stream).await?;
+                run = stage_one(home, stream, file, &unfinished).await?;
+            } else {
+                context.out.note(format_args!(
+                    "{} goes on as run {run}, under the configuration that it began with.",
+                    file.name
+                ));
+            }
+        }
+        runs.push(run);
     }
     Ok(runs)
+}
+
+async fn stage_one(
+    home: &Home,
+    stream: &str,
+    file: &InputFile,
+    unfinished: &Unfinished,
+) -> Result<RunId> {
+    home.progress.busy(&format!("Reading {}", file.name));
+    let arrival = Arrival {
+        name: &file.name,
+        place: &file.place,
+        upload: None,
+    };
+    let staged = (home.engine).stage_file(stream, arrival, file.open()?, unfinished);
+    let failed = || format!("cannot stage {}", file.path.display());
+    Ok(staged.await.with_context(failed)?.run)
+}
+
+/// Of the configuration, its includes and its tables.
+fn last_change(setup: &Setup) -> Option<Timestamp> {
+    let changed = |file: &PathBuf| file.metadata().ok()?.modified().ok()?.try_into().ok();
+    setup.config.files().iter().filter_map(changed).max()
+}
+
+/// `false`: the run has begun, or another command is delivering it.
+async fn withdraw(home: &Home, run: RunId) -> Result<bool> {
+    let Place::Folder(state) = &home.place else {
+        return Ok(false);
+    };
+    let Some(_lock) = state.try_lock()? else {
+        return Ok(false);
+    };
+    match home.engine.cancel(run).await {
+        Err(Error::WrongCall(_)) => Ok(false),
+        cancelled => Ok(cancelled.map(|_| true)?),
+    }
 }
 
 async fn upload(

@@ -59,7 +59,7 @@ pub async fn execute(Arguments { run, last }: Arguments, context: &Context) -> R
     }
     // Asked first, or a command that ends meanwhile would seem to have left its runs behind.
     let is_attended = home.is_attended()?;
-    let overview = whole_overview(&home).await?;
+    let overview = home.overview().await?;
     let status = Status {
         attention: concerns(context, home.engine.setup(), &overview, is_attended),
         overview,
@@ -84,21 +84,6 @@ async fn one_run(context: &Context, home: &Home, id: RunId) -> Result<Exit> {
     print::receipts(context, &standings.runs);
     let is_on_its_way = !receipt.is_finished() && obstacle.is_none();
     Ok(Exit::well_if(receipt.is_clean() || is_on_its_way))
-}
-
-async fn whole_overview(home: &Home) -> Result<Overview> {
-    let vendors = home.engine.setup().vendors.iter();
-    let parts = vendors.map(|vendor| home.engine.overview(vendor));
-    let mut whole = Overview::default();
-    for part in futures::future::try_join_all(parts).await? {
-        whole.open.extend(part.open);
-        whole.handovers.extend(part.handovers);
-        whole.stops.extend(part.stops);
-        whole.pauses.extend(part.pauses);
-        whole.in_doubt.extend(part.in_doubt);
-    }
-    whole.open.sort_by_key(|run| run.receipt.run);
-    Ok(whole)
 }
 
 fn concerns(

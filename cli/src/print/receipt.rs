@@ -3,7 +3,7 @@
 use meterpost_engine::operate::{Obstacle, Standing};
 use meterpost_engine::{Outcome, Receipt, Status};
 
-use super::{Table, number};
+use super::{Table, count, number};
 use crate::context::Context;
 
 /// With `--json`, one a line.
@@ -50,43 +50,48 @@ pub fn outcome_word(outcome: Option<Outcome>) -> &'static str {
     }
 }
 
-/// A line for each term that is in use, and a column for each unit.
+/// A column for each term that is in use, and a line for each unit, of which there may be many.
 pub fn totals(receipt: &Receipt, delivered: &str) -> Vec<String> {
     if receipt.status == Status::Refused && receipt.records.read == 0 {
         return Vec::new();
     }
-    let (mut records, mut units) = (receipt.records, receipt.quantity.clone());
-    let header = ["", "records"].into_iter();
-    let header = header.chain(receipt.quantity.keys().map(String::as_str));
-    let mut table = Table::new(header).numeric(1..usize::MAX);
-    let mut row = |name: &str, records: Option<u64>, quantities: Vec<String>| {
-        let records = records.map(|records| number(records).to_string());
-        let cells = [name.into(), records.unwrap_or_default()];
-        table.row(cells.into_iter().chain(quantities));
-    };
-    let read = units.values().map(|unit| unit.read.to_string());
-    row("read", Some(records.read), read.collect());
-    for outcome in Outcome::ALL.map(Some).into_iter().chain([None]) {
-        let name = match outcome {
-            Some(Outcome::Delivered) => delivered,
-            _ => outcome_word(outcome),
-        };
-        let count = *records.term(outcome);
-        if count > 0 || outcome == Some(Outcome::Delivered) {
-            let terms = units
-                .values_mut()
-                .map(|unit| unit.term(outcome).to_string());
-            row(name, Some(count), terms.collect());
-        }
-        if outcome == Some(Outcome::Delivered) && records.updated > 0 {
-            row("  as updates", Some(records.updated), Vec::new());
-        }
+    let mut records = receipt.records;
+    let terms = Outcome::ALL.map(Some).into_iter().chain([None]);
+    let terms: Vec<_> = terms
+        .filter(|term| *records.term(*term) > 0 || *term == Some(Outcome::Delivered))
+        .collect();
+    let mut units = receipt.quantity.values();
+    let is_rounded = units.any(|unit| !unit.rounding.is_zero());
+
+    let names = terms.iter().map(|term| match term {
+        Some(Outcome::Delivered) => delivered,
+        _ => outcome_word(*term),
+    });
+    let header = ["", "read"].into_iter().chain(names);
+    let mut table =
+        Table::new(header.chain(is_rounded.then_some("rounding"))).numeric(1..usize::MAX);
+    let counts = [records.read].into_iter();
+    let counts = counts.chain(terms.iter().map(|term| *records.term(*term)));
+    table.labelled_row("records", counts.map(number));
+    for (unit, mut sums) in receipt.quantity.clone() {
+        let (read, rounding) = (sums.read, is_rounded.then_some(sums.rounding));
+        let outcomes = terms.iter().map(|term| *sums.term(*term));
+        table.labelled_row(&unit, [read].into_iter().chain(outcomes).chain(rounding));
     }
-    if units.values().any(|unit| !unit.rounding.is_zero()) {
-        let rounding = units.values().map(|unit| unit.rounding.to_string());
-        row("rounding", None, rounding.collect());
-    }
-    table.lines()
+    let updates = (records.updated > 0).then(|| {
+        format!(
+            "  {} replaced an earlier version.",
+            count(records.updated, "record")
+        )
+    });
+    let skipped = (receipt.skipped_files > 0).then(|| {
+        format!(
+            "  Skipped: {} with no usage.",
+            count(receipt.skipped_files, "file")
+        )
+    });
+    let lines = table.lines().into_iter();
+    lines.chain(updates).chain(skipped).collect()
 }
 
 pub fn next_steps(context: &Context, receipt: &Receipt, obstacle: Option<Obstacle>) -> Vec<String> {

@@ -33,6 +33,11 @@ impl Table {
         self.rows.push(cells.collect());
     }
 
+    pub fn labelled_row(&mut self, label: &str, cells: impl IntoIterator<Item = impl Display>) {
+        let cells = cells.into_iter().map(|cell| cell.to_string());
+        self.row([label.to_owned()].into_iter().chain(cells));
+    }
+
     /// Each indented by two spaces.
     pub fn lines(&self) -> Vec<String> {
         let width = |column: usize| {

@@ -182,9 +182,7 @@ impl Proposal {
             .flat_map(|field| &field.null_markers)
             .map(|marker| scalar(marker))
             .collect();
-        if !nulls.is_empty() {
-            block.line(3, format!("nulls: [{}]", Vec::from_iter(nulls).join(", ")));
-        }
+        let has_nulls = !nulls.is_empty();
         if target != Target::Sap {
             guess.start.first().inspect(|start| block.times(start));
             guess
@@ -192,8 +190,11 @@ impl Proposal {
                 .first()
                 .inspect(|quantity| block.decimal(quantity));
         }
-        if !block.lines.is_empty() {
+        if has_nulls || !block.lines.is_empty() {
             self.line(2, "input:");
+            // Even if empty: the other lines may all be comments, and `input` needs a setting.
+            let nulls = Vec::from_iter(nulls).join(", ");
+            self.line(3, format!("nulls: [{nulls}] # texts that mean no value"));
             self.lines.extend(block.lines);
             self.todo.extend(block.todo);
         }

@@ -44,7 +44,8 @@ fn kill_and_repeat(destination: Destination, seed: u64) -> u32 {
             lost_reply: 0.04,
             lost_request: 0.04,
             error_partly_stored: 0.04,
-            throttled_without_retry_after: 0.04,
+            throttled: 0.04,
+            retry_after_s: 0,
             passing_rows: 0.04,
             ..Faults::default()
         },
@@ -131,6 +132,28 @@ fn commands_that_share_a_state_folder_all_finish(destination: Destination) {
     assert_eq!(bench.billed(), once_each(1..=500));
     assert_eq!(bench.logged("usage/Success").len(), 500);
     assert_eq!(bench.simulator.violations(), []);
+}
+
+#[test]
+fn a_ledger_that_refuses_writes_lets_nothing_be_sent() {
+    let bench = Destination::Usage.bench(&[]);
+    bench.write("usage.csv", usage(1..=3));
+    bench.run("status").exits(0);
+    let ledger = rusqlite::Connection::open(bench.path(".meterpost/ledger.sqlite")).unwrap();
+    // First the commit of the run fails, then only the writes that would let it go.
+    for refused in ["1", "NEW.id LIKE 'lease/%'"] {
+        let trigger = format!(
+            "CREATE TRIGGER refuse BEFORE INSERT ON documents WHEN {refused}
+             BEGIN SELECT RAISE(FAIL, 'no writes today'); END"
+        );
+        ledger.execute_batch(&trigger).unwrap();
+        let ran = bench.run("run usage usage.csv").exits(1);
+        ran.says("cannot write the ledger: no writes today");
+        assert_eq!(bench.writes(), 0);
+        ledger.execute_batch("DROP TRIGGER refuse").unwrap();
+    }
+    assert_eq!(bench.deliver("usage.csv", 0), "3 delivered");
+    assert_eq!(bench.billed(), once_each(1..=3));
 }
 
 /// A limit on the size of files stands in for a full disk. Each step moves the failure further in.

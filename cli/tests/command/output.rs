@@ -24,6 +24,17 @@ fn a_wrong_call_exits_with_2_and_leaves_no_trace() {
         .exits(2)
         .stderr;
     assert_eq!(json_lines(&error)[0]["mistakes"][0]["file"], "other.yaml");
+    let error = bench.run("run usage --json").exits(2).stderr;
+    assert!(
+        json_lines(&error)[0]["error"]
+            .to_string()
+            .contains("<FILE>")
+    );
+    let mut without_secret = bench.command("run usage usage.csv");
+    let output = without_secret.env_remove("METERPOST_SECRET_ZUORA").output();
+    Ran::from(output.unwrap())
+        .exits(2)
+        .says("set METERPOST_SECRET_ZUORA");
     assert!(!bench.path(".meterpost").exists());
 }
 
@@ -38,10 +49,10 @@ fn a_receipt_reads_as_a_table() {
     let id = bench.state_lines("receipts")[0]["run"].take();
     let expected = "\
 usage.csv → usage: complete (run ID)
-             records   GB  MEGABYTE
-  read             3  0.5      1020
-  delivered        2    0      1020
-  rejected         1  0.5         0
+            read  delivered  rejected
+  records      3          2         1
+  GB         0.5          0       0.5
+  MEGABYTE  1020       1020         0
   Next: meterpost errors ID
 ";
     assert_eq!(shown.replace(id.as_str().unwrap(), "ID"), expected);

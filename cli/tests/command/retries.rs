@@ -21,7 +21,7 @@ fn each_passing_fault_ends_in_one_bill(destination: Destination) {
     };
     let faults = [
         Fault::Throttled {
-            retry_after_s: None,
+            retry_after_s: Some(0),
         },
         error(Stored::Nothing),
         error(Stored::Part),
@@ -53,7 +53,7 @@ fn spent_retries_fail_records_that_can_go_again(destination: Destination) {
     let bench = destination.bench(&[]);
     bench.write("usage.csv", usage([1]));
     let throttled = Fault::Throttled {
-        retry_after_s: None,
+        retry_after_s: Some(0),
     };
     bench
         .simulator
@@ -92,16 +92,19 @@ fn a_refusal_by_the_vendor_stops_the_stream_until_resume(destination: Destinatio
             .read("meterpost.yaml")
             .replace("settle:", "concurrency: 1, settle:"),
     );
-    // The first request holds it, whether requests go by line or by the longest lane.
-    let unknown = (1000..1200).map(|number| row(number * 3).replace("A-0", "UNKNOWN"));
-    bench.write(
-        "first.csv",
-        usage([]) + &unknown.collect::<String>() + &row(1),
-    );
-    bench.write("second.csv", usage(2..=5));
+    bench.simulator.set_unknown(["KILOBYTE"]);
+    let refused = "bad,A-1,KILOBYTE,999,2026-03-04T10:00:00Z\n";
+    let good = (1..=120).map(row).collect::<String>();
+    let good = good.replace("A-0", "A-1").replace("A-2", "A-1");
+    bench.write("first.csv", usage([]) + refused + &good);
+    bench.write("second.csv", usage(121..=124));
     let first = bench.run("run usage first.csv --json").exits(1).receipt();
-    assert_eq!(first["status"], "stopped");
-    assert_eq!(bench.billed().len(), 0);
+    assert_eq!(first["records"]["rejected"], 1);
+    // Active Rating refuses a whole request, and others go while it is halved to find the row.
+    if destination != Destination::ActiveRating {
+        assert_eq!(outcomes(&first), "49 delivered, 1 rejected, 71 pending");
+        assert_eq!(first["status"], "stopped");
+    }
     let writes = bench.writes();
 
     let second = bench.run("run usage second.csv --json").exits(1).receipt();
@@ -116,18 +119,9 @@ fn a_refusal_by_the_vendor_stops_the_stream_until_resume(destination: Destinatio
         .says("Stream `usage` is stopped")
         .says("Next: meterpost resume usage");
 
-    // Each later refusal stops it again.
-    for _ in 0..200 {
-        if !bench
-            .run("resume usage --json")
-            .stdout
-            .contains(r#""status":"stopped""#)
-        {
-            break;
-        }
-    }
-    assert_eq!(bench.billed(), once_each(1..=5));
-    assert_eq!(bench.logged("usage/Error").len(), 200);
+    bench.run("resume usage").says("no longer stopped");
+    assert_eq!(bench.billed(), once_each(1..=124));
+    assert_eq!(bench.logged("usage/Error").len(), 1);
 }
 
 fn a_bad_row_stops_the_stream_before_anything_is_sent(destination: Destination) {

@@ -41,8 +41,8 @@ fn the_demo_bills_every_example() {
             "Zuora A-00000002 4.1 GB",
             "Zuora A-00000003 9040 Each",
             "Zuora A-00000003 0.375 GB",
-            "Zuora A-00000011 1.7778 Hour",
-            "Zuora A-00000012 3.5167 Hour",
+            "Zuora A-00000011 1.78 Hour",
+            "Zuora A-00000012 3.52 Hour",
             "Zuora A-00000017 79.5 kWh",
             "Zuora A-00000023 19.375 kWh",
             "Zuora A-00000042 1204.8 kWh",
@@ -140,7 +140,7 @@ fn a_proposal_guesses_nothing_that_would_change_a_bill() {
         .run("init usage.csv --to zuora")
         .exits(0)
         .says("key: content");
-    for setting in ["decimal", "date_format", "timezone"] {
+    for setting in ["date_format", "timezone", "decimal"] {
         bench
             .run("preview usage usage.csv")
             .exits(1)

@@ -4,6 +4,7 @@ use std::thread::sleep;
 use std::time::Duration;
 
 use meterpost_simulator::{Fault, Vendor};
+use serde_json::Value;
 
 use crate::bench::{Bench, Ran, outcomes};
 use crate::destination::{Destination, once_each, usage};
@@ -54,7 +55,7 @@ fn a_waiting_run_needs_attention_only_once_its_command_has_gone() {
     bench.simulator.script(
         Vendor::Zuora,
         [Fault::Throttled {
-            retry_after_s: None,
+            retry_after_s: Some(0),
         }],
     );
     let mut command = bench.spawn("run usage usage.csv");
@@ -80,18 +81,49 @@ fn a_waiting_run_needs_attention_only_once_its_command_has_gone() {
         .says("it has begun");
 }
 
+/// Leaves a run of `usage.csv` that has sent nothing, and gives its receipt.
+fn run_with_old_secrets(bench: &Bench) -> Value {
+    let mut command = bench.command("run usage usage.csv --json");
+    command.env(
+        "METERPOST_SECRET_ZUORA",
+        r#"{"client_id":"old","client_secret":"old-secret"}"#,
+    );
+    Ran::from(command.output().unwrap()).exits(1).receipt()
+}
+
+#[test]
+fn a_run_that_has_sent_nothing_takes_up_a_changed_mapping() {
+    let bench = Destination::Usage.bench(&[]);
+    bench.write("usage.csv", usage([1000]));
+    let first = run_with_old_secrets(&bench);
+    assert_eq!(run_with_old_secrets(&bench)["run"], first["run"]);
+
+    let divided = ": { from: quantity, divide: 1000 },";
+    bench.config(&bench.read("meterpost.yaml").replace(": quantity,", divided));
+    bench
+        .run("run usage usage.csv")
+        .exits(0)
+        .says("is cancelled");
+    assert_eq!(bench.billed(), ["1"]);
+    bench.run("status").exits(0);
+}
+
+#[test]
+fn a_command_names_the_other_runs_that_it_delivers() {
+    let bench = Destination::Usage.bench(&[]);
+    bench.write("usage.csv", usage([1]));
+    bench.write("next.csv", usage([2]));
+    run_with_old_secrets(&bench);
+    let ran = bench.run("run usage next.csv").exits(0);
+    ran.says("Also delivering 1 other open run, starting with usage.csv");
+    assert_eq!(bench.billed(), ["1", "2"]);
+}
+
 #[test]
 fn a_run_whose_connection_has_moved_can_be_cancelled_and_run_again() {
     let (bench, elsewhere) = (Destination::Usage.bench(&[]), Bench::new());
     bench.write("usage.csv", usage(1..=3));
-    let without_secret = bench
-        .command("run usage usage.csv --json")
-        .env_remove("METERPOST_SECRET_ZUORA")
-        .output();
-    let queued = Ran::from(without_secret.unwrap())
-        .exits(1)
-        .says("METERPOST_SECRET_ZUORA")
-        .receipt();
+    let queued = run_with_old_secrets(&bench);
     let id = queued["run"].as_str().unwrap();
 
     bench.config(
