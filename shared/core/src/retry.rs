@@ -24,6 +24,8 @@ impl Default for Retry {
 impl Retry {
     /// No retry starts later than this after the first failure.
     pub const WINDOW: Duration = Duration::from_secs(68 * 60);
+    /// The schedule that starts a retry runs once a minute, so the last one is due this much sooner.
+    const LATENESS_MAX: Duration = Duration::from_secs(90);
 
     /// The time of the attempt that follows failure number `failures` (from 1), or `None` when the
     /// retries are used up. The wait doubles, and `random` takes up to a quarter off it.
@@ -37,7 +39,9 @@ impl Retry {
         at_least: Option<Duration>,
         random: u64,
     ) -> Option<Timestamp> {
-        let deadline = first_failure.checked_add(Retry::WINDOW).ok()?;
+        let deadline = first_failure
+            .checked_add(Retry::WINDOW - Retry::LATENESS_MAX)
+            .ok()?;
         let left = Duration::try_from(deadline.duration_since(now)).ok()?;
         let at_least = at_least.unwrap_or_default();
         if failures > self.times || left.is_zero() || at_least > left {

@@ -40,12 +40,27 @@ pub struct History {
 
 /// Plays a scenario on this thread. Only with `dump` does the history have one.
 pub fn play(scenario: &Scenario, dump: bool) -> History {
+    on_virtual_time(story::tell(scenario.clone(), dump))
+}
+
+/// Plays the first act. The history's `dump` is all that is stored by then, for [`take_over`].
+pub fn leave_behind(scenario: &Scenario) -> History {
+    on_virtual_time(story::tell_first_act(scenario.clone()))
+}
+
+/// Plays the other two acts, on what any release left behind. The vendors' books start empty, so
+/// they hold only what this release sends.
+pub fn take_over(scenario: &Scenario, stored: &str) -> History {
+    on_virtual_time(story::tell_rest(scenario.clone(), stored))
+}
+
+fn on_virtual_time(story: impl Future<Output = History>) -> History {
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_time()
         .start_paused(true)
         .build()
         .expect("a runtime without I/O always starts");
-    let played = AssertUnwindSafe(|| runtime.block_on(story::tell(scenario.clone(), dump)));
+    let played = AssertUnwindSafe(|| runtime.block_on(story));
     catch_unwind(played).unwrap_or_else(|_| History {
         breaches: vec![Breach::new(Promise::Finishes, "the simulation panicked")],
         ..History::default()

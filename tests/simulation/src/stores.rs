@@ -3,8 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
 use meterpost_engine::ports::{Action, Change, Document, Expect};
+use serde::{Deserialize, Serialize};
 
 /// DynamoDB's.
 const TRANSACTION_ITEMS_MAX: usize = 100;
@@ -19,7 +21,49 @@ pub struct Stores {
     pub responses: Vec<String>,
 }
 
+/// Objects as base64, and documents with their revisions.
+#[derive(Serialize, Deserialize)]
+struct Saved {
+    objects: BTreeMap<String, String>,
+    ledger: Vec<(String, String, u64, String)>,
+}
+
 impl Stores {
+    pub fn save(&self) -> String {
+        let objects = self
+            .objects
+            .iter()
+            .map(|(key, bytes)| (key.clone(), BASE64_STANDARD.encode(bytes)));
+        let documents = self.ledger.iter().flat_map(|(partition, documents)| {
+            (documents.values().cloned())
+                .map(|Document { id, revision, body }| (partition.clone(), id, revision, body))
+        });
+        let saved = Saved {
+            objects: objects.collect(),
+            ledger: documents.collect(),
+        };
+        serde_json::to_string_pretty(&saved).expect("its keys are text")
+    }
+
+    pub fn load(saved: &str) -> Self {
+        let Saved { objects, ledger } = serde_json::from_str(saved).expect("`save` wrote it");
+        let mut stores = Self::default();
+        for (key, text) in objects {
+            stores.put(
+                key,
+                BASE64_STANDARD
+                    .decode(text)
+                    .expect("`save` wrote it")
+                    .into(),
+            );
+        }
+        for (partition, id, revision, body) in ledger {
+            let documents = stores.ledger.entry(partition).or_default();
+            documents.insert(id.clone(), Document { id, revision, body });
+        }
+        stores
+    }
+
     pub fn put(&mut self, key: String, bytes: Bytes) {
         let before = self.objects.insert(key.clone(), bytes.clone());
         if key.starts_with("logs/") && before.is_some_and(|before| before != bytes) {

@@ -11,6 +11,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 use crate::check::{Breach, Evidence, Promise, Verdict};
 use crate::configuration::Edition;
 use crate::scenario::{Event, Scenario};
+use crate::stores::Stores;
 use crate::usage::Upload;
 use crate::world::World;
 use crate::{History, hosts, operator};
@@ -23,6 +24,7 @@ struct Story {
     uploads: Vec<Upload>,
     /// What the books hold from before this time, no log knows of.
     ledger_since: Timestamp,
+    has_all_books: bool,
 }
 
 enum Step {
@@ -32,37 +34,30 @@ enum Step {
 }
 
 pub async fn tell(scenario: Scenario, dump: bool) -> History {
-    let mut story = Story {
-        uploads: scenario.uploads.clone(),
-        world: World::new(scenario),
-        ledger_since: Timestamp::MIN,
-    };
-    let breaches = story.play().await.err().unwrap_or_default();
-    let stats = story.world.vendors.stats();
-    let mut counts = story.world.state().counts.clone();
-    counts.add("histories", 1);
-    counts.add("crash points", story.world.state().crash_points);
-    counts.add(
-        "vendor faults",
-        stats.zuora.faults + stats.gotransverse.faults + stats.sap.faults,
-    );
-    counts.add(
-        "entries in the vendors' books",
-        story.world.vendors.books().len() as u64,
-    );
-    let dump = if dump { story.dump() } else { String::new() };
-    let requests = std::mem::take(&mut story.world.state().requests);
-    History {
-        breaches,
-        counts,
-        requests,
-        dump,
-    }
+    let mut story = Story::new(scenario);
+    story.endure_faults().await;
+    let ended = story.recover().await;
+    story.history(ended, if dump { story.dump() } else { String::new() })
+}
+
+pub async fn tell_first_act(scenario: Scenario) -> History {
+    let mut story = Story::new(scenario);
+    story.endure_faults().await;
+    let stored = story.world.state().stores.save();
+    story.history(Ok(()), stored)
+}
+
+pub async fn tell_rest(scenario: Scenario, stored: &str) -> History {
+    let mut story = Story::new(scenario);
+    sleep(story.world.scenario.span).await;
+    (story.world.state().stores, story.has_all_books) = (Stores::load(stored), false);
+    let ended = story.recover().await;
+    story.history(ended, String::new())
 }
 
 impl Story {
-    async fn play(&mut self) -> Result<(), Vec<Breach>> {
-        let world = self.world.clone();
+    fn new(scenario: Scenario) -> Self {
+        let world = World::new(scenario);
         for row in &world.scenario.look_alikes {
             let record = NewRecord::new(
                 Api::Usage,
@@ -77,8 +72,37 @@ impl Story {
                 .expect("a row is fit for the books");
         }
         world.spawn(hosts::schedule(world.clone()));
-        self.endure_faults().await;
+        Self {
+            uploads: world.scenario.uploads.clone(),
+            world,
+            ledger_since: Timestamp::MIN,
+            has_all_books: true,
+        }
+    }
 
+    fn history(&self, ended: Result<(), Vec<Breach>>, dump: String) -> History {
+        let (vendors, mut state) = (&self.world.vendors, self.world.state());
+        let (stats, mut counts) = (vendors.stats(), state.counts.clone());
+        counts.add("histories", 1);
+        counts.add("crash points", state.crash_points);
+        counts.add(
+            "vendor faults",
+            stats.zuora.faults + stats.gotransverse.faults + stats.sap.faults,
+        );
+        counts.add(
+            "entries in the vendors' books",
+            vendors.books().len() as u64,
+        );
+        History {
+            breaches: ended.err().unwrap_or_default(),
+            counts,
+            requests: std::mem::take(&mut state.requests),
+            dump,
+        }
+    }
+
+    async fn recover(&mut self) -> Result<(), Vec<Breach>> {
+        let world = self.world.clone();
         world.calm_down();
         operator::mend_marker(&world);
         self.finish_open_work().await?;
@@ -250,7 +274,7 @@ impl Story {
             .map(|document| document.body.as_str())
             .chain(state.errors.iter().map(String::as_str))
             .collect(),
-            books: vendors.books(),
+            books: self.has_all_books.then(|| vendors.books()),
             violations: vendors.violations(),
             stats: vendors.stats(),
             ledger_since: self.ledger_since,

@@ -28,7 +28,7 @@ fn waits_double_within_68_minutes() {
     let default = Retry::default();
     assert_eq!(
         schedule(default, None, || 0),
-        [1, 3, 7, 15, 31, 63, 127, 255, 511, 1023, 2047, 4080]
+        [1, 3, 7, 15, 31, 63, 127, 255, 511, 1023, 2047, 3990]
     );
     assert_eq!(
         schedule(
@@ -50,7 +50,7 @@ fn waits_double_within_68_minutes() {
             None,
             || 0
         ),
-        [3000, 4080]
+        [3000, 3990]
     );
     let mut random = fastrand::Rng::with_seed(1);
     let runs: Vec<_> = (0..200)
@@ -58,7 +58,7 @@ fn waits_double_within_68_minutes() {
         .collect();
     assert!(
         runs.iter()
-            .all(|run| run.len() == 12 && (3000..=4080).contains(&run[11]))
+            .all(|run| run.len() == 12 && (3000..=3990).contains(&run[11]))
     );
     assert_ne!(runs[0], runs[1]);
 }

@@ -22,14 +22,14 @@ struct Audit<'a> {
 
 pub fn check(
     evidence: &Evidence<'_>,
+    books: &[Booked],
     outcomes: &Outcomes<'_>,
     receipts: &[Receipt<'_>],
     breaches: &mut Breaches,
 ) -> Vec<Doubt> {
     let mut audit = Audit {
         evidence,
-        books: evidence
-            .books
+        books: books
             .iter()
             .filter(|booked| description(booked).is_some())
             .collect(),

@@ -82,7 +82,8 @@ pub struct Evidence<'a> {
     pub responses: &'a [String],
     /// The ledger and all errors, which are only searched for secrets.
     pub other_texts: Vec<&'a str>,
-    pub books: Vec<Booked>,
+    /// `None`: the story began elsewhere, so the logs name entries that these books lack.
+    pub books: Option<Vec<Booked>>,
     pub violations: Vec<Violation>,
     pub stats: Stats,
     pub ledger_since: Timestamp,
@@ -109,7 +110,9 @@ impl Evidence<'_> {
         let mut breaches = Breaches::default();
         let outcomes = logs::read(self, &mut breaches);
         let receipts = receipts::check(self, &outcomes, &mut breaches);
-        let doubts = books::check(self, &outcomes, &receipts, &mut breaches);
+        let doubts = self.books.as_ref().map_or(Vec::new(), |books| {
+            books::check(self, books, &outcomes, &receipts, &mut breaches)
+        });
         self.check_limits(&mut breaches);
         self.check_secrets(&mut breaches);
         breaches.0.sort_by_key(|breach| breach.promise);

@@ -1,6 +1,7 @@
 mod bugs;
 mod campaign;
 mod crash_points;
+mod released;
 mod retries;
 mod safeguards;
 

@@ -54,8 +54,8 @@ fn commit_before_sending() {
         Safeguard::CommitBeforeSending,
         Promise::NothingUnlisted,
         |scenario| {
-        // It has no idempotency keys to cover for a forgotten request.
-        scenario.streams[0].biller = Biller::Gotransverse;
+            // It has no idempotency keys to cover for a forgotten request.
+            scenario.streams[0].biller = Biller::Gotransverse;
             scenario.hazards.crash = 0.03;
         },
     );
