@@ -127,6 +127,8 @@ impl Encode for Mode {
         Rules {
             shape: Shape::Lanes,
             request_records_max: 50,
+            // Each event takes a request of its own.
+            look_up_records_max: 1,
             refuses_repeats: *self == Self::Fail,
             check_first_run: false,
             stop_at_held: *self == Self::Fail,

@@ -82,6 +82,7 @@ impl Encode for Encoder {
         Rules {
             shape: Shape::Queries,
             request_records_max: 1,
+            look_up_records_max: 1,
             refuses_repeats: false,
             check_first_run: false,
             stop_at_held: false,

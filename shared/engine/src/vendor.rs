@@ -68,6 +68,8 @@ pub trait Encode: Send + Sync {
 pub struct Rules {
     pub shape: Shape,
     pub request_records_max: usize,
+    /// A read-back asks for this many records at a time, and can be interrupted in between.
+    pub look_up_records_max: usize,
     /// The vendor refuses a marker that it holds, so a repeat of an ended request bills nothing.
     pub refuses_repeats: bool,
     /// The books can be listed by time, and must be searched for a stream's markers before its

@@ -69,6 +69,7 @@ impl Encode for Encoder {
             shape: Shape::Batches,
             // Zuora states no maximum, and this is that of its other calls.
             request_records_max: 50,
+            look_up_records_max: 50,
             refuses_repeats: true,
             check_first_run: false,
             stop_at_held: false,

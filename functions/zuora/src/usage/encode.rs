@@ -96,6 +96,7 @@ impl Encode for Encoder {
         Rules {
             shape: Shape::Batches,
             request_records_max: 50,
+            look_up_records_max: 50,
             refuses_repeats: false,
             check_first_run: true,
             stop_at_held: false,

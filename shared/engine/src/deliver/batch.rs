@@ -101,6 +101,13 @@ impl Batch {
         }
     }
 
+    /// Its first `count` entries and the others, where there are any.
+    pub fn split(self, count: usize) -> (Option<Self>, Option<Self>) {
+        let (first, others) = self.entries.split_at(count);
+        let part = |entries: &[u32]| (!entries.is_empty()).then(|| self.part(entries.to_vec()));
+        (part(first), part(others))
+    }
+
     fn then(self, step: Step, due: Timestamp) -> Self {
         Self { step, due, ..self }
     }

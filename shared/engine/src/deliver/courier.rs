@@ -17,7 +17,7 @@ use super::window::Window;
 use crate::Outcome;
 use crate::stored::journal::{Batch, Event, EventKind, Failures, Step};
 use crate::stored::run::{Hold, Sending};
-use crate::vendor::{Answer, Attempt, Parcel, Trouble};
+use crate::vendor::{Answer, Attempt, Finding, Parcel, Trouble};
 
 /// Past this many bytes of replies a round starts no more requests, which bounds its journal.
 const REPLY_BYTES_MAX: usize = 8 << 20;
@@ -369,45 +369,67 @@ impl<'a> Courier<'a> {
         paused.unwrap_or_else(|error| tracing::warn!(%error, "cannot store a pause"));
     }
 
-    async fn check_if_due(&self, mut batch: Batch) -> Vec<Batch> {
-        let engine = self.holder.engine;
-        if !matches!(batch.step, Step::Check(_)) || batch.due > engine.now() {
+    async fn check_if_due(&self, batch: Batch) -> Vec<Batch> {
+        let asked = self.holder.engine.now();
+        if !matches!(batch.step, Step::Check(_)) || batch.due > asked {
             return vec![batch];
         }
-        let permit = self.holder.gate.enter(Ticket::READ, None).await;
-        if permit.is_none() || self.holder.links.is_paused(&self.link) {
-            return vec![batch];
-        }
-        let (items, asked) = (self.window.items(&batch.entries), engine.now());
-        let parcel = Parcel {
-            dialect: &self.window.loaded.run.plan.dialect,
-            marker_field: &batch.marker_field,
-            items: &items,
-        };
-        let found = match self.link.call.read_back() {
-            Some(books) => books.find(parcel).await,
-            None => Err(Trouble::Impossible("this vendor keeps no books".into())),
-        };
-        drop(permit);
-        let event = Event::of(EventKind::ReadBack, &batch, asked);
-        let decided = match found {
-            Ok(findings) if findings.len() == items.len() => {
-                self.policy.after_read_back(batch, findings, asked)
+        let mut findings = Vec::new();
+        let trouble = self.look_up(&batch, &mut findings).await.err();
+        let (read, unread) = batch.split(findings.len());
+        let event = |batch: &Batch| Event::of(EventKind::ReadBack, batch, asked);
+        let mut next = read.map_or(Vec::new(), |read| {
+            self.record(
+                event(&read),
+                self.policy.after_read_back(read, findings, asked),
+            )
+        });
+        match (unread, trouble) {
+            (Some(unread), Some(Trouble::Impossible(reason))) => {
+                next.extend(self.record(
+                    event(&unread),
+                    self.policy.without_read_back(unread, &reason),
+                ));
             }
-            Ok(_) => self
-                .policy
-                .without_read_back(batch, "the look-up gave the wrong number of results"),
-            Err(Trouble::Impossible(reason)) => self.policy.without_read_back(batch, &reason),
-            Err(trouble) => {
+            (Some(mut unread), Some(trouble)) => {
                 let (id, retry) = (self.window.loaded.run.id, self.policy.retry);
-                batch.due = self
+                unread.due = self
                     .holder
-                    .after_failed_read(id, &self.link, &trouble, retry, &mut batch.read_failures)
+                    .after_failed_read(id, &self.link, &trouble, retry, &mut unread.read_failures)
                     .await;
-                return vec![batch];
+                next.push(unread);
             }
-        };
-        self.record(event, decided)
+            (unread, _) => next.extend(unread),
+        }
+        next
+    }
+
+    /// Adds a finding for each entry in turn, until time runs out or the connection is paused.
+    async fn look_up(&self, batch: &Batch, findings: &mut Vec<Finding>) -> Result<(), Trouble> {
+        let impossible = |reason: &str| Trouble::Impossible(reason.into());
+        let books = self
+            .link
+            .call
+            .read_back()
+            .ok_or_else(|| impossible("this vendor keeps no books"))?;
+        let items = self.window.items(&batch.entries);
+        for items in items.chunks(self.policy.rules.look_up_records_max) {
+            let permit = self.holder.gate.enter(Ticket::READ, None).await;
+            if permit.is_none() || self.holder.links.is_paused(&self.link) {
+                break;
+            }
+            let parcel = Parcel {
+                dialect: &self.window.loaded.run.plan.dialect,
+                marker_field: &batch.marker_field,
+                items,
+            };
+            let found = books.find(parcel).await?;
+            if found.len() != items.len() {
+                return Err(impossible("the look-up gave the wrong number of results"));
+            }
+            findings.extend(found);
+        }
+        Ok(())
     }
 
     fn record(

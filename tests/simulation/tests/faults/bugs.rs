@@ -39,3 +39,30 @@ fn active_rating_sums_are_not_billed_again_after_a_lost_ledger() {
         1
     );
 }
+
+#[test]
+fn a_read_back_that_outlasts_an_invocation_goes_on_in_the_next() {
+    let mut scenario = Scenario::calm(1, Stream::plain(Biller::Gotransverse, Keys::Fields), 50);
+    (scenario.latency_ms, scenario.function_timeout) = (2000, 90 * SECOND);
+    scenario.faults.lost_reply = 1.0;
+    (scenario.faults.on_reads, scenario.faults.on_tokens) = (false, false);
+    assert_eq!(holds(&scenario).counts.get("records delivered"), 50);
+}
+
+#[test]
+fn the_checks_of_fifty_updates_at_a_slow_tenant_fit_the_timeout() {
+    let mut scenario = Scenario::calm(1, Stream::plain(Biller::Overwriting, Keys::Fields), 50);
+    (scenario.latency_ms, scenario.timeout) = (2000, 10 * SECOND);
+    let corrected = rows(0..50).into_iter().map(|row| Row {
+        revision: 2,
+        hundredths: 1,
+        ..row
+    });
+    scenario.uploads.push(Upload::file(
+        "corrections",
+        0,
+        corrected.collect(),
+        100 * SECOND,
+    ));
+    assert_eq!(holds(&scenario).counts.get("records delivered"), 100);
+}
