@@ -363,6 +363,7 @@ Resources:
       Parameters:
         Vendor: zuora
         SecretArns: !Ref ZuoraSecretArns
+        Functions: !Join [",", [!If [HasZuora, zuora, ""], !If [HasGotransverse, gotransverse, ""], !If [HasSap, sap, ""]]]
         Stack: !Ref AWS::StackName
         Bucket: !If [HasBucketName, !Ref BucketName, !Sub "${AWS::StackName}-${AWS::AccountId}-${AWS::Region}"]
         LayerArn: !Ref Configuration
@@ -391,6 +392,7 @@ Resources:
       Parameters:
         Vendor: gotransverse
         SecretArns: !Ref GotransverseSecretArns
+        Functions: !Join [",", [!If [HasZuora, zuora, ""], !If [HasGotransverse, gotransverse, ""], !If [HasSap, sap, ""]]]
         Stack: !Ref AWS::StackName
         Bucket: !If [HasBucketName, !Ref BucketName, !Sub "${AWS::StackName}-${AWS::AccountId}-${AWS::Region}"]
         LayerArn: !Ref Configuration
@@ -419,6 +421,7 @@ Resources:
       Parameters:
         Vendor: sap
         SecretArns: !Ref SapSecretArns
+        Functions: !Join [",", [!If [HasZuora, zuora, ""], !If [HasGotransverse, gotransverse, ""], !If [HasSap, sap, ""]]]
         Stack: !Ref AWS::StackName
         Bucket: !If [HasBucketName, !Ref BucketName, !Sub "${AWS::StackName}-${AWS::AccountId}-${AWS::Region}"]
         LayerArn: !Ref Configuration

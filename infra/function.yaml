@@ -5,6 +5,7 @@ Description: One of meterpost's functions, with its role, queues, schedule and a
 Parameters:
   Vendor: {Type: String}
   SecretArns: {Type: String}
+  Functions: {Type: String}
   Stack: {Type: String}
   Bucket: {Type: String}
   LayerArn: {Type: String}
@@ -74,6 +75,7 @@ Resources:
       ServiceToken: !GetAtt Function.Arn
       ServiceTimeout: 180
       Layer: !Ref LayerArn
+      Functions: !Ref Functions
 
   LogGroup:
     Type: AWS::Logs::LogGroup

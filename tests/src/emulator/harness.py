@@ -14,6 +14,7 @@ Send = Callable[[Message], Awaitable[None]]
 App = Callable[[Message, Receive, Send], Awaitable[None]]
 
 ROOT_KEY = "test"
+ROLE_VARIABLES = ["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"]
 SIGNER = re.compile(r"Credential=(?P<key>[^/]+)/[^/]+/[^/]+/(?P<service>[^/]+)/")
 
 
@@ -27,6 +28,38 @@ class Harness:
         self.running: list[Message] = []
         self.workers: set[Any] = set()
         self.roles: dict[str, list[str]] = {}
+        self.watch_functions()
+
+    def watch_functions(self) -> None:
+        from ministack.core.lambda_runtime import ProvidedWorker
+        from ministack.services import lambda_svc
+
+        environment, spawn = lambda_svc._provided_worker_env, ProvidedWorker._spawn
+        emit_logs, execute = lambda_svc._emit_lambda_logs, lambda_svc._execute_function
+
+        def note_role(config: Message, code: str, port: int) -> Any:
+            variables = environment(config, code, port)
+            self.roles[config["FunctionName"]] = [variables[name] for name in ROLE_VARIABLES]
+            return variables
+
+        def note_worker(worker: Any, *arguments: Any, **options: Any) -> None:
+            self.workers.add(worker)
+            spawn(worker, *arguments, **options)
+
+        def note_logs(function: Message, request: str, log: str, failed: bool, ms: int, **more: Any) -> None:
+            name = function.get("config", function)["FunctionName"]
+            self.invocations.append({"function": name, "log": log, "failed": failed, "duration_ms": ms})
+            emit_logs(function, request, log, failed, ms, **more)
+
+        def note_running(function: Message, event: Message) -> Any:
+            self.running.append(event)
+            try:
+                return execute(function, event)
+            finally:
+                self.running.remove(event)
+
+        lambda_svc._provided_worker_env, ProvidedWorker._spawn = note_role, note_worker
+        lambda_svc._emit_lambda_logs, lambda_svc._execute_function = note_logs, note_running
 
     async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":

@@ -1,7 +1,6 @@
 """MiniStack on loopback with IAM enforced, and with its gaps filled.
 
-MiniStack gives a custom runtime no layers, knows no saved Athena queries, and leaves a queue
-mapping's concurrency as the text that a template parameter gave it.
+`fill_gaps` lists where it differs from AWS in what meterpost uses.
 """
 
 import argparse
@@ -16,51 +15,39 @@ from typing import Any
 
 from harness import ROOT_KEY, Harness, Message
 
-ROLE_VARIABLES = ["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"]
 
-
-def extend_ministack(scratch: str) -> None:
-    # MiniStack reads its settings on import.
-    from ministack import app
-    from ministack.core.lambda_runtime import ProvidedWorker
-    from ministack.services import lambda_svc
+def fill_gaps() -> None:
+    from ministack.core import iam_actions
+    from ministack.services import cloudformation, lambda_svc
     from ministack.services.cloudformation import provisioners
 
-    harness = app.app = Harness(app.app)
-    environment, spawn = lambda_svc._provided_worker_env, ProvidedWorker._spawn
-    emit_logs, execute = lambda_svc._emit_lambda_logs, lambda_svc._execute_function
+    environment, iam_action = lambda_svc._provided_worker_env, iam_actions.extract_iam_action
+    update = provisioners._update_resource
 
     def environment_with_layers(config: Message, code: str, port: int) -> dict[str, str]:
-        folder = tempfile.mkdtemp(dir=scratch)
+        """A custom runtime gets no layers."""
+        folder = tempfile.mkdtemp()
         for layer in config["Layers"]:
             zipfile.ZipFile(io.BytesIO(lambda_svc._resolve_layer_zip(layer))).extractall(folder)
-        variables = {**environment(config, code, port), "METERPOST_LAYER": folder}
-        harness.roles[config["FunctionName"]] = [variables[name] for name in ROLE_VARIABLES]
-        return variables
+        return {**environment(config, code, port), "METERPOST_LAYER": folder}
 
-    def spawn_known(worker: Any, *arguments: Any, **options: Any) -> None:
-        harness.workers.add(worker)
-        spawn(worker, *arguments, **options)
+    def iam_action_of_batch(service: str, *request: Any) -> Any:
+        """SQS has no permissions for batches: each takes that of the single action."""
+        action = iam_action(service, *request)
+        return action.removesuffix("Batch") if action and service == "sqs" else action
 
-    def keep_logs(function: Message, request: str, log: str, failed: bool, ms: int, **more: Any) -> None:
-        name = function.get("config", function)["FunctionName"]
-        harness.invocations.append({"function": name, "log": log, "failed": failed, "duration_ms": ms})
-        emit_logs(function, request, log, failed, ms, **more)
+    def update_keeping_attributes(kind: str, physical: str, old: Message, new: Message, stack: str, name: str) -> Any:
+        """An unchanged resource of a nested stack loses its attributes."""
+        attributes = cloudformation._stacks[stack]["_resources"][name]["Attributes"]
+        return update(kind, physical, old, new, stack, name, attributes)
 
-    def execute_counted(function: Message, event: Message) -> Any:
-        harness.running.append(event)
-        try:
-            return execute(function, event)
-        finally:
-            harness.running.remove(event)
-
-    lambda_svc._execute_function = execute_counted
-    lambda_svc._sqs_esm_concurrency = lambda mapping, *_: int(mapping["ScalingConfig"]["MaximumConcurrency"])
     lambda_svc._provided_worker_env = environment_with_layers
-    lambda_svc._emit_lambda_logs = keep_logs
-    ProvidedWorker._spawn = spawn_known
+    iam_actions.extract_iam_action = iam_action_of_batch
+    provisioners._update_resource = update_keeping_attributes
+    # A number from a template's parameter stays text.
+    lambda_svc._sqs_esm_concurrency = lambda mapping, *_: int(mapping["ScalingConfig"]["MaximumConcurrency"])
     provisioners._RESOURCE_HANDLERS["AWS::Athena::NamedQuery"] = {
-        "create": lambda logical_id, *_: (logical_id, {}),
+        "create": lambda name, *_: (name, {}),
         "delete": lambda *_: None,
     }
 
@@ -95,9 +82,11 @@ def main() -> None:
         threading.Thread(target=stop_when_input_ends, daemon=True).start()
     with tempfile.TemporaryDirectory(prefix="meterpost-emulator-") as scratch:
         tempfile.tempdir = scratch
-        extend_ministack(scratch)
+        # MiniStack reads its settings on import.
         from ministack import app
 
+        fill_gaps()
+        app.app = Harness(app.app)
         del sys.argv[1:]
         app.main()
 

@@ -33,12 +33,15 @@ async fn a_dropped_file_is_billed_once_however_often_it_comes() -> Result<()> {
     let file = csv(1..121) + &row(121, "UNKNOWN-1") + "r122,A1,many,2026-03-04T10:00:00Z\n";
 
     deployed
-        .drop_file("zuora/calls/May/usage a+é%41.csv", file.clone())
+        .drop_file("zuora/calls/dt=05/May use+é%41.csv", file.clone())
         .await?;
-    deployed.drop_file("zuora/calls/May/_SUCCESS", "").await?;
+    for skipped in ["", "_SUCCESS", ".part-0.csv.crc", "_temporary/0/part-0.csv"] {
+        let path = format!("zuora/calls/dt=05/{skipped}");
+        deployed.drop_file(&path, csv(200..203)).await?;
+    }
     let receipts = deployed.settled().await?;
     assert_eq!((receipts.len(), totals(&receipts)), (1, [120, 0, 2]));
-    assert_eq!(receipts[0].source, "May/usage a+é%41.csv");
+    assert_eq!(receipts[0].source, "dt=05/May use+é%41.csv");
     assert_eq!(
         logged(&deployed.json_lines("logs/calls/Success/").await?).len(),
         120

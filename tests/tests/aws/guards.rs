@@ -125,7 +125,10 @@ async fn a_wrong_configuration_rolls_back_and_data_outlives_the_stack() -> Resul
     let good = site.configuration(&zuora("calls", &[]));
     let deployed = site.deploy(&good, &[]).await?;
 
+    let handing_over = site.configuration(&zuora("calls", &["responses: { stream: events }"]))
+        + &gotransverse("events");
     for (wrong, reason) in [
+        (handing_over, "the gotransverse function must be deployed"),
         (
             good.replace("stack: meterpost", "stack: production"),
             "belongs to the stack `production`",
@@ -136,7 +139,7 @@ async fn a_wrong_configuration_rolls_back_and_data_outlives_the_stack() -> Resul
         ),
     ] {
         let error = site
-            .deploy(&wrong, &[])
+            .deploy(&wrong, &[("DeployGotransverse", "false")])
             .await
             .err()
             .expect("it is refused")

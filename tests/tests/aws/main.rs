@@ -5,6 +5,7 @@ mod files;
 mod guards;
 mod interruptions;
 mod messages;
+mod parameters;
 mod places;
 mod ports;
 mod usage;

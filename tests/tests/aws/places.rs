@@ -36,7 +36,8 @@ async fn an_existing_bucket_is_read_however_it_announces_its_files() -> Result<(
     let deployed = deploy(TOPIC).await?;
     let queue = deployed.output("zuora", "QueueArn");
     notify(json!({"QueueConfigurations": [{"QueueArn": queue, "Events": events}]})).await?;
-    aws.put("exports", "usage/a b+.csv", csv(1..11)).await?;
+    aws.put("exports", "usage/dt=05/May use+1.csv", csv(1..11))
+        .await?;
     assert_eq!(totals(&deployed.settled().await?), [10, 0, 0]);
 
     let policy = json!({"Statement": [{"Effect": "Allow", "Principal": {"Service": "s3.amazonaws.com"},
@@ -54,7 +55,8 @@ async fn an_existing_bucket_is_read_however_it_announces_its_files() -> Result<(
     )
     .await?;
     notify(json!({"TopicConfigurations": [{"TopicArn": TOPIC, "Events": events}]})).await?;
-    aws.put("exports", "usage/c d+.csv", csv(11..21)).await?;
+    aws.put("exports", "usage/dt=05/May use+2.csv", csv(11..21))
+        .await?;
     assert_eq!(totals(&deployed.finished(2).await?), [20, 0, 0]);
 
     let deployed = deploy(RULE).await?;
@@ -72,7 +74,8 @@ async fn an_existing_bucket_is_read_however_it_announces_its_files() -> Result<(
     )
     .await?;
     notify(json!({"EventBridgeConfiguration": {}})).await?;
-    aws.put("exports", "usage/e f+.csv", csv(21..31)).await?;
+    aws.put("exports", "usage/dt=05/May use+3.csv", csv(21..31))
+        .await?;
 
     let sources: Vec<_> = deployed
         .finished(3)
@@ -80,7 +83,10 @@ async fn an_existing_bucket_is_read_however_it_announces_its_files() -> Result<(
         .into_iter()
         .map(|receipt| receipt.source)
         .collect();
-    assert_eq!(sources, ["a b+.csv", "c d+.csv", "e f+.csv"]);
+    assert_eq!(
+        sources,
+        [1, 2, 3].map(|number| format!("dt=05/May use+{number}.csv"))
+    );
     assert_billed_once(&site, 1..31);
     Ok(())
 }

@@ -30,8 +30,8 @@ pub fn zuora(name: &str, more: &[&str]) -> String {
 }
 
 pub fn active_rating(name: &str, more: &[&str]) -> String {
-    let map = "map: { accountNumber: account, tag: { value: calls }, unitOfMeasure: { value: Each }, \
-        quantity: amount, startDateTime: time }";
+    let map = "map: { accountNumber: account, tag: { template: 'AccountNumber:{account}' }, \
+        unitOfMeasure: { value: Each }, quantity: amount, startDateTime: time }";
     stream(
         name,
         &["connection: zuora", "api: active-rating", map],

@@ -4,6 +4,8 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use bytes::Bytes;
+use meterpost_core::Responses;
+use meterpost_engine::Setup;
 use meterpost_engine::ports::Transport;
 use serde::Deserialize;
 
@@ -21,13 +23,26 @@ pub struct DeployCheck {
     stack_id: String,
     request_id: String,
     logical_resource_id: String,
+    resource_properties: Properties,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct Properties {
+    /// The vendors whose functions the stack has, comma-separated.
+    functions: String,
 }
 
 impl DeployCheck {
-    pub async fn answer(&self, fault: Option<&str>, transport: &dyn Transport) -> Result<()> {
+    pub async fn answer(
+        &self,
+        setup: Result<&Setup, &String>,
+        transport: &dyn Transport,
+    ) -> Result<()> {
+        let fault = setup.map_or_else(|fault| Some(fault.clone()), |setup| self.dead_end(setup));
         // A broken configuration must not keep its stack from being deleted.
         let fault = fault.filter(|_| self.request_type != "Delete");
-        let reason = fault.unwrap_or_default();
+        let reason = fault.as_deref().unwrap_or_default();
         let body = serde_json::json!({
             "Status": if fault.is_some() { "FAILED" } else { "SUCCESS" },
             "Reason": reason[..reason.floor_char_boundary(REASON_BYTES_MAX)],
@@ -50,5 +65,22 @@ impl DeployCheck {
             tokio::time::sleep(Duration::from_secs(1)).await;
             attempt += 1;
         }
+    }
+
+    /// Records that are handed to a missing function would wait with no alarm to watch them.
+    fn dead_end(&self, Setup { config, routes, .. }: &Setup) -> Option<String> {
+        routes.iter().find_map(|(name, route)| {
+            let responses = match &route.stream.responses {
+                Some(Responses::Stream(target)) => Some(target),
+                _ => None,
+            };
+            route.stream.then.iter().chain(responses).find_map(|target| {
+                let vendor = &config.connection(&config.stream(target)?.connection)?.vendor;
+                let mut deployed = self.resource_properties.functions.split(',');
+                deployed.all(|function| function != vendor).then(|| {
+                    format!("stream `{name}` hands records to `{target}`, so the {vendor} function must be deployed too")
+                })
+            })
+        })
     }
 }

@@ -100,8 +100,8 @@ async fn invoke(
     let deadline = Timestamp::try_from(context.deadline())?;
     let (function, answer) = match (payload, function) {
         (Event::DeployCheck(check), _) => {
-            let fault = function.err().map(String::as_str);
-            return check.answer(fault, transport).await.map(|()| Value::Null);
+            let setup = function.map(|function| function.engine.setup());
+            return check.answer(setup, transport).await.map(|()| Value::Null);
         }
         (_, Err(fault)) => bail!("{fault}"),
         (Event::Queue { messages }, Ok(function)) => {
