@@ -52,6 +52,10 @@ fn read_marked(text: &str, mark: Option<DecimalMark>) -> Result<Decimal, Fault> 
     }
     match as_own {
         Some(number) => Ok(number),
+        None if mark.is_none() && as_other().is_some() => Err(Fault::Source(format!(
+            "{} has points between thousands; set `input.decimal` to \",\"",
+            quoted(text)
+        ))),
         None if as_other().is_some() => Err(Fault::Source(format!(
             "{} contradicts `input.decimal: \"{}\"`",
             quoted(text),
