@@ -3,6 +3,9 @@
 //! [`Aws`] reaches an account, and [`Stack`] finds one deployment in it. Adapters hold no rules.
 //! [`run`] is all of a function but its vendor.
 
+#[cfg(panic = "abort")]
+compile_error!("a damaged Parquet file would kill a function, where it should be refused");
+
 mod account;
 mod bucket;
 mod failure;
