@@ -40,7 +40,7 @@ pub struct Arguments {
 pub fn execute(arguments: Arguments, context: &Context) -> Result<Exit> {
     let (out, file) = (&context.out, InputFile::find(&arguments.file)?);
     let sample = Sample::read(&file, &arguments.reading)?;
-    let proposal = Proposal::new(&sample, arguments.to, &arguments.stream, &arguments.reading);
+    let proposal = Proposal::new(&sample, arguments.to, &arguments.stream, &arguments.reading)?;
     let (text, config) = (proposal.text(), context.config.display());
     let saved = match File::create_new(&context.config) {
         Err(cause) if cause.kind() == ErrorKind::AlreadyExists => Ok(false),

@@ -8,14 +8,14 @@ use super::sample::{Field, Sample};
 type Hints = &'static [(i32, &'static str)];
 
 const KEY: Hints = &[
-    (4, "id uuid guid key"),
+    (4, "id identifier uuid guid key"),
     (
         3,
         "event record transaction usage session request reference reading job cdr",
     ),
     (
         -8,
-        "account customer subscription resource sku product user plan",
+        "account customer subscription charge resource sku product user plan name type",
     ),
 ];
 const ACCOUNT: Hints = &[
@@ -23,7 +23,7 @@ const ACCOUNT: Hints = &[
     (5, "customer cust msisdn imsi iccid sim"),
     (
         4,
-        "client tenant subscriber org organization organisation device",
+        "client tenant subscriber org organization organisation device subject user",
     ),
     (1, "id number no num identifier"),
     (-3, "name type"),
@@ -44,15 +44,26 @@ const UNIT: Hints = &[
     (-8, "price cost id"),
 ];
 const START: Hints = &[
-    (6, "start started begin from opened"),
+    (
+        6,
+        "start started begin from opened startdate starttime startdatetime",
+    ),
     (4, "time timestamp ts date datetime day occurred at"),
     (-2, "billing invoice updated modified"),
-    (-12, "end ended until to closed finished stop"),
+    (
+        -12,
+        "end ended until to closed finished stop enddate endtime enddatetime",
+    ),
 ];
 const END: Hints = &[
-    (6, "end ended until closed finished stop"),
+    (
+        6,
+        "end ended until closed finished stop enddate endtime enddatetime",
+    ),
     (-2, "billing invoice"),
 ];
+const SUBSCRIPTION: Hints = &[(3, "subscription"), (1, "id number no"), (-3, "name type")];
+const CHARGE: Hints = &[(2, "charge"), (1, "id number no")];
 const DESCRIPTION: Hints = &[(6, "description"), (4, "desc")];
 /// Supporting words alone make no candidate.
 const SCORE_MIN: i32 = 3;
@@ -66,6 +77,8 @@ pub struct Guess<'a> {
     pub start: Vec<&'a Field>,
     pub end: Vec<&'a Field>,
     pub description: Vec<&'a Field>,
+    pub subscription: Vec<&'a Field>,
+    pub charge: Vec<&'a Field>,
 }
 
 impl<'a> Guess<'a> {
@@ -92,15 +105,29 @@ impl<'a> Guess<'a> {
         let is_key = |field: &Field| {
             field.distinct() * 5 >= sample.records * 4 && (field.is_number() || !field.is_time())
         };
-        Self {
+        let mut guess = Self {
             start: take(START, &Field::is_time),
             end: take(END, &Field::is_time),
             account: take(ACCOUNT, &|_| true),
             quantity: take(QUANTITY, &Field::is_number),
             unit: take(UNIT, &|field| !field.is_number()),
             description: take(DESCRIPTION, &|_| true),
+            subscription: take(SUBSCRIPTION, &|_| true),
+            charge: take(CHARGE, &|_| true),
             key: take(KEY, &is_key),
+        };
+        if guess.start.is_empty() {
+            // A written date shows what it is, in whatever language its field is named.
+            free.retain(|field| field.is_time() && !field.is_number());
+            guess.start = free;
         }
+        guess
+    }
+
+    /// The list that holds the quantity, of whose items a mapping would bill only the first.
+    pub fn list_of_records(&self) -> Option<&str> {
+        let (list, _) = self.quantity.first()?.path.split_once("[0]")?;
+        Some(list)
     }
 }
 

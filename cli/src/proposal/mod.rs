@@ -6,6 +6,7 @@ mod sample;
 
 use std::collections::BTreeSet;
 
+use anyhow::{Result, bail};
 use meterpost_core::{DecimalMark, quoted};
 use meterpost_local::secret_variable;
 
@@ -32,8 +33,15 @@ pub struct Proposal {
 }
 
 impl Proposal {
-    pub fn new(sample: &Sample, target: Target, stream: &str, reading: &Reading) -> Self {
+    pub fn new(sample: &Sample, target: Target, stream: &str, reading: &Reading) -> Result<Self> {
         let (mut proposal, guess) = (Self::default(), Guess::new(sample));
+        if let Some(list) = guess.list_of_records() {
+            let outer = reading.records.iter().map(|outer| format!("{outer}."));
+            let (name, outer) = (&sample.name, outer.collect::<String>());
+            bail!(
+                "the quantities in {name} are in a list; set `--records` to `{outer}{list}`, so that each item is a record"
+            );
+        }
         proposal.line(
             0,
             format!(
@@ -64,7 +72,7 @@ impl Proposal {
                 .map_or("none".into(), |value| quoted(value));
             proposal.line(0, format!("#   {}: {first}", scalar(&field.path)));
         }
-        proposal
+        Ok(proposal)
     }
 
     pub fn text(&self) -> String {
@@ -182,7 +190,6 @@ impl Proposal {
             .flat_map(|field| &field.null_markers)
             .map(|marker| scalar(marker))
             .collect();
-        let has_nulls = !nulls.is_empty();
         if target != Target::Sap {
             guess.start.first().inspect(|start| block.times(start));
             guess
@@ -190,11 +197,14 @@ impl Proposal {
                 .first()
                 .inspect(|quantity| block.decimal(quantity));
         }
-        if has_nulls || !block.lines.is_empty() {
+        if !nulls.is_empty() || !block.lines.is_empty() {
             self.line(2, "input:");
-            // Even if empty: the other lines may all be comments, and `input` needs a setting.
-            let nulls = Vec::from_iter(nulls).join(", ");
-            self.line(3, format!("nulls: [{nulls}] # texts that mean no value"));
+            // `input` needs one line that is no comment.
+            let mut lines = block.lines.iter().map(|line| line.trim_start());
+            if !nulls.is_empty() || lines.all(|line| line.starts_with('#')) {
+                let nulls = Vec::from_iter(nulls).join(", ");
+                self.line(3, format!("nulls: [{nulls}] # texts that mean no value"));
+            }
             self.lines.extend(block.lines);
             self.todo.extend(block.todo);
         }
@@ -329,6 +339,10 @@ impl Proposal {
         if let Some(field) = guess.end.first().filter(|_| !end.is_empty()) {
             self.line(3, format!("{end}: {}", scalar(&field.path)));
         }
+        if target == Target::Zuora {
+            self.narrower("Subscription", &guess.subscription);
+            self.narrower("Charge", &guess.charge);
+        }
         // Zuora rejects a long description, so there it is only offered.
         match (guess.description.first(), is_gotransverse) {
             (Some(field), true) => self.line(3, format!("{description}: {}", scalar(&field.path))),
@@ -337,6 +351,17 @@ impl Proposal {
             }
             (None, true) => self.line(3, format!("{description}: {{ value: Usage }}")),
             (None, false) => {}
+        }
+    }
+
+    /// Offers a field that ties usage to one subscription or charge of the account.
+    fn narrower(&mut self, part: &str, candidates: &[&Field]) {
+        if let Some(Field { path, .. }) = candidates.first() {
+            let question = format!(
+                "If {} is Zuora's own, map it to {part}Number or {part}Id.",
+                quoted(path)
+            );
+            self.ask(3, question, format!("# {part}Number: {}", scalar(path)));
         }
     }
 

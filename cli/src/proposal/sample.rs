@@ -100,6 +100,19 @@ impl Sample {
         if sample.records == 0 {
             bail!("{} has no usable records to learn from", file.name);
         }
+        let is_value = |name: &str| read_number(name, None).is_ok() || moment(name, None).is_ok();
+        if sample
+            .fields
+            .iter()
+            .filter(|field| is_value(&field.path))
+            .count()
+            > 1
+        {
+            bail!(
+                "the first row of {} holds values; give the sample a header, and then list its names in `input.columns`",
+                file.name
+            );
+        }
         Ok(sample)
     }
 

@@ -47,6 +47,10 @@ fn kill_and_repeat(destination: Destination, seed: u64) -> u32 {
             throttled: 0.04,
             retry_after_s: 0,
             passing_rows: 0.04,
+            // It is read back event by event, and a wait after each failed read would add up.
+            on_reads: destination != Destination::Gotransverse,
+            // A failed login is remembered for a second, which would use up retries this quick.
+            on_tokens: false,
             ..Faults::default()
         },
         ..Options::default()

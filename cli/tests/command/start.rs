@@ -175,6 +175,38 @@ fn a_proposal_guesses_nothing_that_would_change_a_bill() {
 }
 
 #[test]
+fn a_proposal_takes_no_charge_for_a_key() {
+    let bench = Bench::new();
+    bench.write(
+        "usage.csv",
+        "ACCOUNT_ID,UOM,QTY,STARTDATE,CHARGE_ID,EVENT_NAME\nA-1,GB,2,03/25/2026,C-1,call\n",
+    );
+    bench
+        .run("init usage.csv --to zuora")
+        .exits(0)
+        .says("key: content")
+        .says("StartDateTime: STARTDATE")
+        .says("# ChargeNumber: CHARGE_ID");
+}
+
+#[test]
+fn a_sample_whose_records_would_be_missed_gets_no_proposal() {
+    let bench = Bench::new();
+    bench.write("page.json", r#"{"data":[{"account":"A-1","quantity":2}]}"#);
+    bench.write("bare.csv", "A-1,5,2026-03-04\nA-2,6,2026-03-05\n");
+    for (file, advice) in [
+        ("page.json", "`--records` to `data`"),
+        ("bare.csv", "`input.columns`"),
+    ] {
+        bench
+            .run(&format!("init {file} --to zuora"))
+            .exits(1)
+            .says(advice);
+    }
+    assert!(!bench.path("meterpost.yaml").exists());
+}
+
+#[test]
 fn check_reports_all_mistakes_with_their_lines() {
     let bench = Bench::new();
     bench.run("check").exits(2).says("meterpost init");
