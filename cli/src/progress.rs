@@ -25,6 +25,8 @@ struct State {
     /// Over all of `runs`, which may be too many to sum at each step.
     read: u64,
     pending: u64,
+    /// In requests that got a 2xx. It moves the bar between checkpoints, which may be far apart.
+    answered: u64,
 }
 
 impl Progress {
@@ -42,11 +44,7 @@ impl Progress {
             state.read = state.read + records.read - before.read;
             state.pending = state.pending + records.pending - before.pending;
         }
-        let (read, pending) = (state.read, state.pending);
-        let bar = state.bar(BAR);
-        bar.set_message("");
-        bar.set_length(read);
-        bar.set_position(read - pending);
+        state.draw();
     }
 
     /// Call it before printing. The next progress brings the bar back.
@@ -62,6 +60,15 @@ impl Progress {
 }
 
 impl State {
+    fn draw(&mut self) {
+        let (read, settled) = (self.read, self.read - self.pending);
+        let position = self.answered.clamp(settled, read);
+        let bar = self.bar(BAR);
+        bar.set_message("");
+        bar.set_length(read);
+        bar.set_position(position);
+    }
+
     fn bar(&mut self, template: &str) -> &ProgressBar {
         let bar = self.bar.get_or_insert_with(|| {
             let bar = ProgressBar::new_spinner().with_finish(ProgressFinish::AndClear);
@@ -78,6 +85,16 @@ impl State {
 impl Observer for Progress {
     fn reading(&self, source: &str, records: u64) {
         self.busy(&format!("Reading {source}: {}", count(records, "record")));
+    }
+
+    fn requested(&self, _: &str, records: usize, status: Option<u16>, _: Duration) {
+        if matches!(status, Some(200..300)) {
+            let mut state = self.state();
+            state.answered += records as u64;
+            if let Some(bar) = &state.bar {
+                bar.set_position(state.answered.max(bar.position()).min(state.read));
+            }
+        }
     }
 
     fn progressed(&self, receipt: &Receipt) {
