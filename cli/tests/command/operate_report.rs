@@ -123,6 +123,14 @@ fn a_run_is_a_loose_end_until_its_errors_are_settled() {
         "3 duplicate"
     );
     assert_eq!(loose_ends(), json!([]));
+
+    bench.simulator.set_unknown(["A-1"]);
+    bench.run_file(usage([4]), 1);
+    let again = bench.run_file(usage([4]), 1);
+    assert_eq!(loose_ends(), json!([[again, 1]]));
+    bench.simulator.set_unknown([""; 0]);
+    bench.run_file(usage([4]), 0);
+    assert_eq!(loose_ends(), json!([]));
 }
 
 #[test]

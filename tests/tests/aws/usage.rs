@@ -7,7 +7,7 @@ use meterpost_tests::emulator::Site;
 use serde_json::{Value, json};
 
 pub const HEADER: &str = "id,account,amount,time\n";
-const TIME: &str = "2026-03-04T10:00:00Z";
+pub const TIME: &str = "2026-03-04T10:00:00Z";
 
 const ZUORA_MAP: &str =
     "{ AccountNumber: account, UOM: { value: Each }, Quantity: amount, StartDateTime: time }";

@@ -1,11 +1,11 @@
 //! The runs that still want a person before a period can be closed.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 
 use crate::stored::run::{Origin, Phase, Run};
-use crate::{Receipt, RunId};
+use crate::{Key, Receipt, RunId};
 
 const LISTED_MAX: usize = 50;
 
@@ -17,6 +17,9 @@ pub struct LooseEnds {
     /// By the run that they replay.
     #[serde(skip)]
     replays: BTreeMap<RunId, Mended>,
+    /// Each stands for a stream and a file's content.
+    #[serde(skip)]
+    files: BTreeSet<Key>,
 }
 
 /// A run that is unfinished or refused, or has records in doubt or errors left.
@@ -38,13 +41,16 @@ struct Mended {
 }
 
 impl LooseEnds {
-    /// Replays must come before the runs that they replay.
+    /// Takes the runs newest first.
     pub(super) fn add(&mut self, run: &Run, receipt: impl FnOnce() -> Receipt) {
         let (records, mended) = (&run.tally.records, self.replays.remove(&run.id));
         let mended = mended.unwrap_or_default();
         let errors = records.rejected + records.failed;
         let mut errors_left = errors.saturating_sub(mended.delivered.max(mended.by_best_replay));
-        let is_refused = !run.logs_every_row();
+        let mut is_refused = !run.logs_every_row();
+        if self.is_repeated_later(run) {
+            (errors_left, is_refused) = (0, false);
+        }
         if let Origin::Replay(parent) = run.origin {
             let parents = self.replays.entry(parent).or_default();
             parents.delivered += records.delivered + mended.delivered;
@@ -61,6 +67,21 @@ impl LooseEnds {
                     errors_left,
                 });
             }
+        }
+    }
+
+    /// A later run of the same file has tried its errors again, and has those that are left.
+    fn is_repeated_later(&mut self, run: &Run) -> bool {
+        if run.origin != Origin::Upload || run.source.messages {
+            return false;
+        }
+        let file = Key::of(
+            "file",
+            &[run.plan.first_name.as_bytes(), &run.source.hash.0],
+        );
+        match (run.phase, &run.refusal) {
+            (Phase::Closed, None) => !self.files.insert(file),
+            _ => self.files.contains(&file),
         }
     }
 }
