@@ -355,6 +355,41 @@ Resources:
               Resource: !Split [",", !Ref ResponseQueueArns]
             - !Ref AWS::NoValue
 
+  # For the people who run the command. The stack attaches it to nobody.
+  OperatorPolicy:
+    Type: AWS::IAM::ManagedPolicy
+    Properties:
+      PolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Effect: Allow
+            Action:
+              - dynamodb:DescribeTable
+              - dynamodb:ListTagsOfResource
+              - dynamodb:GetItem
+              - dynamodb:Query
+              - dynamodb:PutItem
+              - dynamodb:DeleteItem
+            Resource: !GetAtt Ledger.Arn
+          - Effect: Allow
+            Action: [s3:ListBucket, s3:GetObject, s3:PutObject]
+            Resource: [!GetAtt Bucket.Arn, !Sub "${Bucket.Arn}/*"]
+          - Effect: Allow
+            Action: s3:DeleteObject
+            Resource: [!Sub "${Bucket.Arn}/work/*", !Sub "${Bucket.Arn}/keys/*"]
+          - Effect: Allow
+            Action: [lambda:GetFunctionConfiguration, lambda:InvokeFunction]
+            Resource:
+              - !Sub arn:${AWS::Partition}:lambda:${AWS::Region}:${AWS::AccountId}:function:${AWS::StackName}-zuora
+              - !Sub arn:${AWS::Partition}:lambda:${AWS::Region}:${AWS::AccountId}:function:${AWS::StackName}-gotransverse
+              - !Sub arn:${AWS::Partition}:lambda:${AWS::Region}:${AWS::AccountId}:function:${AWS::StackName}-sap
+          - !If
+            - HasKey
+            - Effect: Allow
+              Action: [kms:Decrypt, kms:GenerateDataKey]
+              Resource: !Ref KmsKeyArn
+            - !Ref AWS::NoValue
+
   ZuoraStack:
     Type: AWS::CloudFormation::Stack
     Condition: HasZuora
@@ -462,6 +497,9 @@ Outputs:
   Bucket:
     Description: Drop files in its inbox/VENDOR/STREAM/
     Value: !Ref Bucket
+  OperatorPolicyArn:
+    Description: Attach it to whoever runs the meterpost command
+    Value: !Ref OperatorPolicy
   ZuoraQueueUrl:
     Condition: HasZuora
     Value: !GetAtt ZuoraStack.Outputs.QueueUrl

@@ -44,13 +44,7 @@ impl Emulator {
 
     /// Returns the object as a notification describes it.
     pub async fn put(&self, bucket: &str, key: &str, content: impl Into<Vec<u8>>) -> Result<Value> {
-        let content = content.into();
-        let size = content.len();
-        let request = self.s3.put_object().bucket(bucket).key(key);
-        let put = request.body(content.into()).send().await?;
-        Ok(
-            serde_json::json!({"key": key, "size": size, "eTag": put.e_tag, "versionId": put.version_id}),
-        )
+        put(&self.s3, bucket, key, content).await
     }
 
     pub async fn keys(&self, bucket: &str, prefix: &str) -> Result<Vec<String>> {
@@ -135,4 +129,19 @@ impl Emulator {
             .map(|name| found.remove(name).with_context(|| format!("no {name}")))
             .collect()
     }
+}
+
+pub(super) async fn put(
+    s3: &aws_sdk_s3::Client,
+    bucket: &str,
+    key: &str,
+    content: impl Into<Vec<u8>>,
+) -> Result<Value> {
+    let content = content.into();
+    let size = content.len();
+    let request = s3.put_object().bucket(bucket).key(key);
+    let put = request.body(content.into()).send().await?;
+    Ok(
+        serde_json::json!({"key": key, "size": size, "eTag": put.e_tag, "versionId": put.version_id}),
+    )
 }

@@ -1,7 +1,8 @@
 """Deploys template.yaml to the emulator, with binaries that are already built.
 
 It does what `sam build` and `sam deploy` do, less the compiling: each local path in the templates
-becomes an upload. It prints the stack's outputs as JSON, or fails with CloudFormation's reasons.
+becomes an upload. It prints the stack's outputs and an operator's keys as JSON, or fails with
+CloudFormation's reasons.
 """
 
 import argparse
@@ -11,6 +12,7 @@ import json
 import shlex
 import sys
 import time
+import uuid
 import zipfile
 from pathlib import Path
 from typing import Any
@@ -82,6 +84,17 @@ class Deployer:
             time.sleep(0.1)
 
 
+def create_operator(endpoint: str, policy: str) -> list[str]:
+    """A user with what docs/deploying.md grants to people, and no more."""
+    iam, name = client(endpoint, "iam"), f"operator-{uuid.uuid4()}"
+    iam.create_user(UserName=name)
+    iam.attach_user_policy(UserName=name, PolicyArn=policy)
+    secrets = {"Effect": "Allow", "Action": "secretsmanager:GetSecretValue", "Resource": "*"}
+    iam.put_user_policy(UserName=name, PolicyName="secrets", PolicyDocument=json.dumps({"Statement": [secrets]}))
+    keys = iam.create_access_key(UserName=name)["AccessKey"]
+    return [keys["AccessKeyId"], keys["SecretAccessKey"]]
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("endpoint")
@@ -91,7 +104,8 @@ def main() -> None:
     parser.add_argument("parameters", type=json.loads)
     options = parser.parse_args()
     deployer = Deployer(options.endpoint, options.binaries, options.layer)
-    print(json.dumps(deployer.deploy(options.stack, options.parameters)))
+    outputs = deployer.deploy(options.stack, options.parameters)
+    print(json.dumps([outputs, create_operator(options.endpoint, outputs["OperatorPolicyArn"])]))
 
 
 if __name__ == "__main__":

@@ -10,6 +10,7 @@ use meterpost_engine::Receipt;
 use meterpost_engine::ports::{Document, Scan};
 use serde_json::{Value, json};
 
+use super::account::put;
 use super::site::capitalised;
 use super::{Activity, STACK, Site, eventually};
 
@@ -17,6 +18,8 @@ pub struct Deployment<'a> {
     pub site: &'a Site,
     pub stack: Stack,
     pub(super) outputs: BTreeMap<String, String>,
+    /// The keys of a user with the stack's operator policy, who drops files and runs the command.
+    pub(super) operator: [String; 2],
     pub(super) vendors: Vec<&'static str>,
 }
 
@@ -29,7 +32,8 @@ impl Deployment<'_> {
     /// `path` is such as `zuora/calls/may.csv`. Returns the object as a notification describes it.
     pub async fn drop_file(&self, path: &str, content: impl Into<Vec<u8>>) -> Result<Value> {
         let key = format!("inbox/{path}");
-        self.site.aws.put(self.stack.bucket(), &key, content).await
+        let s3 = self.site.aws.s3_as(&self.operator);
+        put(&s3, self.stack.bucket(), &key, content).await
     }
 
     pub async fn send(&self, vendor: &str, stream: Option<&str>, body: &str) -> Result<()> {
@@ -166,7 +170,9 @@ impl Deployment<'_> {
         command
             .current_dir(&self.site.folder)
             .env_clear()
-            .envs(self.site.aws.environment());
+            .envs(self.site.aws.environment())
+            .env("AWS_ACCESS_KEY_ID", &self.operator[0])
+            .env("AWS_SECRET_ACCESS_KEY", &self.operator[1]);
         command.kill_on_drop(true);
         command
     }

@@ -13,9 +13,8 @@ Receive = Callable[[], Awaitable[Message]]
 Send = Callable[[Message], Awaitable[None]]
 App = Callable[[Message, Receive, Send], Awaitable[None]]
 
-ROOT_KEY = "test"
 ROLE_VARIABLES = ["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"]
-SIGNER = re.compile(r"Credential=(?P<key>[^/]+)/[^/]+/[^/]+/(?P<service>[^/]+)/")
+SIGNER = re.compile(r"Credential=[^/]+/[^/]+/[^/]+/(?P<service>[^/]+)/")
 
 
 class Harness:
@@ -74,6 +73,8 @@ class Harness:
     def answer(self, name: str) -> object:
         if name == "kill":
             return self.kill()
+        if name == "resources":
+            return resources()
         if name.startswith("roles/"):
             return self.roles[name.removeprefix("roles/")]
         return {"calls": self.calls, "invocations": self.invocations, "running": len(self.running)}[name]
@@ -91,7 +92,8 @@ class Harness:
     async def pass_on(self, scope: Message, receive: Receive, send: Send) -> None:
         headers = {name.decode(): value.decode("latin-1") for name, value in scope["headers"]}
         signer = SIGNER.search(headers.get("authorization", ""))
-        if signer is None or signer["key"] == ROOT_KEY:
+        # Functions have roles, and so a token; people here have none.
+        if signer is None or "x-amz-security-token" not in headers:
             await self.app(scope, receive, send)
             return
         call = {
@@ -122,6 +124,12 @@ class Harness:
             await send(message)
 
         await self.app(scope, note_request, note_reply)
+
+
+def resources() -> list[Message]:
+    from ministack.services.cloudformation import _stacks
+
+    return [resource for stack in _stacks.values() for resource in stack["_resources"].values()]
 
 
 def action(service: str, scope: Message, headers: dict[str, str]) -> str:

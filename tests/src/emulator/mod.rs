@@ -16,7 +16,7 @@ use anyhow::{Result, bail};
 pub use self::activity::{Activity, Call, Invocation};
 pub use self::deployment::Deployment;
 pub use self::process::Emulator;
-pub use self::site::{STACK, Site};
+pub use self::site::{STACK, Site, built_binaries};
 
 /// Only a failing test waits this long.
 const PATIENCE: Duration = Duration::from_secs(180);

@@ -118,6 +118,12 @@ impl Emulator {
         self.config.clone()
     }
 
+    /// A user, or with twelve digits as the key, the owner of that other account.
+    pub fn s3_as(&self, [key, secret]: &[String; 2]) -> aws_sdk_s3::Client {
+        let credentials = Credentials::new(key, secret, None, None, "user");
+        aws_sdk_s3::Client::new(&sdk_config(&self.url, credentials))
+    }
+
     /// Acts in the role of a function that has run.
     pub(super) async fn config_of(&self, function: &str) -> Result<SdkConfig> {
         let [key, secret, token]: [String; 3] = self.ask(&format!("roles/{function}")).await?;
@@ -127,7 +133,7 @@ impl Emulator {
         ))
     }
 
-    /// The same for another process.
+    /// Makes another process the account's owner.
     pub fn environment(&self) -> [(&str, &str); 5] {
         [
             ("AWS_ENDPOINT_URL", &self.url),
@@ -144,6 +150,11 @@ impl Emulator {
 
     pub async fn invocations(&self) -> Result<Vec<Invocation>> {
         self.ask("invocations").await
+    }
+
+    /// Those of every stack, each with its `ResourceType` and its resolved `Properties`.
+    pub async fn resources(&self) -> Result<Vec<Value>> {
+        self.ask("resources").await
     }
 
     /// No invocation is under way.

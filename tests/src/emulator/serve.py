@@ -5,6 +5,7 @@
 
 import argparse
 import io
+import json
 import os
 import signal
 import sys
@@ -13,7 +14,9 @@ import threading
 import zipfile
 from typing import Any
 
-from harness import ROOT_KEY, Harness, Message
+from harness import Harness, Message
+
+ROOT_KEY = "test"
 
 
 def fill_gaps() -> None:
@@ -22,7 +25,8 @@ def fill_gaps() -> None:
     from ministack.services.cloudformation import provisioners
 
     environment, iam_action = lambda_svc._provided_worker_env, iam_actions.extract_iam_action
-    update = provisioners._update_resource
+    update, delete = provisioners._update_resource, provisioners._delete_resource
+    table_arns = iam_actions.dynamodb_resource_arns
 
     def environment_with_layers(config: Message, code: str, port: int) -> dict[str, str]:
         """A custom runtime gets no layers."""
@@ -36,6 +40,18 @@ def fill_gaps() -> None:
         action = iam_action(service, *request)
         return action.removesuffix("Batch") if action and service == "sqs" else action
 
+    def table_arns_with_tags(body: bytes, *place: str) -> Any:
+        """A call about a table's tags is not checked against that table."""
+        arn = json.loads(body).get("ResourceArn")
+        return [arn] if arn else table_arns(body, *place)
+
+    def delete_unless_retained(kind: str, physical: str, properties: Message, stack: str, name: str) -> None:
+        """Deleting a nested stack ignores its resources' DeletionPolicy."""
+        found = cloudformation._stacks[stack]
+        policy = found["_template"]["Resources"].get(name, {}).get("DeletionPolicy")
+        if "ParentId" not in found or policy not in provisioners._RETAINING_POLICIES:
+            delete(kind, physical, properties, stack, name)
+
     def update_keeping_attributes(kind: str, physical: str, old: Message, new: Message, stack: str, name: str) -> Any:
         """An unchanged resource of a nested stack loses its attributes."""
         attributes = cloudformation._stacks[stack]["_resources"][name]["Attributes"]
@@ -43,7 +59,9 @@ def fill_gaps() -> None:
 
     lambda_svc._provided_worker_env = environment_with_layers
     iam_actions.extract_iam_action = iam_action_of_batch
+    iam_actions.dynamodb_resource_arns = table_arns_with_tags
     provisioners._update_resource = update_keeping_attributes
+    provisioners._delete_resource = delete_unless_retained
     # A number from a template's parameter stays text.
     lambda_svc._sqs_esm_concurrency = lambda mapping, *_: int(mapping["ScalingConfig"]["MaximumConcurrency"])
     provisioners._RESOURCE_HANDLERS["AWS::Athena::NamedQuery"] = {

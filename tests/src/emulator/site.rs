@@ -38,15 +38,10 @@ impl Site {
             aws.create_secret(&format!("{STACK}/{vendor}"), &secret)
                 .await?;
         }
-        let program = std::env::current_exe()?;
-        let binaries = program
-            .ancestors()
-            .skip(1)
-            .find(|folder| !folder.ends_with("deps"));
         Ok(Self {
             aws,
             vendors,
-            binaries: binaries.context("no folder")?.into(),
+            binaries: built_binaries()?,
             folder: tempfile::tempdir()?,
             server,
         })
@@ -117,11 +112,12 @@ impl Site {
             .arg(&self.binaries)
             .arg(layer.path());
         deploy.arg(serde_json::to_string(&all)?);
-        let outputs = answer(deploy).await?;
+        let (outputs, operator) = answer(deploy).await?;
         Ok(Deployment {
             site: self,
             stack: Stack::connect(&Aws::with_config(self.aws.config()), STACK).await?,
             outputs,
+            operator,
             vendors,
         })
     }
@@ -129,4 +125,14 @@ impl Site {
 
 pub(super) fn capitalised(vendor: &str) -> String {
     vendor[..1].to_uppercase() + &vendor[1..]
+}
+
+/// The folder of this program's own profile, such as `target/debug`.
+pub fn built_binaries() -> Result<PathBuf> {
+    let program = std::env::current_exe()?;
+    let binaries = program
+        .ancestors()
+        .skip(1)
+        .find(|folder| !folder.ends_with("deps"));
+    Ok(binaries.context("no folder")?.into())
 }

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use meterpost_engine::Receipt;
 use meterpost_simulator::Options;
-use meterpost_tests::emulator::Site;
+use meterpost_tests::emulator::{Site, built_binaries};
 
 use crate::usage::{assert_billed_once, csv, row, through_sap, totals, zuora};
 
@@ -49,5 +49,30 @@ async fn run_uploads_and_follows_and_the_stack_does_the_sending() -> Result<()> 
     assert_billed_once(&site, 1..161);
     assert_eq!(deployed.settled().await?.len(), 5);
     assert!(!site.folder.path().join(".meterpost").exists());
+    Ok(())
+}
+
+#[test]
+fn a_mistake_in_the_configuration_fails_the_build_of_the_layer() -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    let shipped = include_str!("../../../infra/meterpost.yaml");
+    let build = |configuration: &str| {
+        std::fs::write(folder.path().join("meterpost.yaml"), configuration)?;
+        let mut command = std::process::Command::new(built_binaries()?.join("meterpost"));
+        let ended = command
+            .current_dir(&folder)
+            .args(["layer", "built"])
+            .output()?;
+        let is_built = folder.path().join("built").exists();
+        anyhow::Ok((
+            ended.status.code(),
+            is_built,
+            String::from_utf8(ended.stderr)?,
+        ))
+    };
+    let (status, is_built, complaint) = build(&shipped.replace("Quantity", "Quantty"))?;
+    assert_eq!((status, is_built), (Some(2), false));
+    assert!(complaint.contains("did you mean `Quantity`"), "{complaint}");
+    assert_eq!(build(shipped)?, (Some(0), true, String::new()));
     Ok(())
 }

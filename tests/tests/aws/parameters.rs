@@ -1,9 +1,10 @@
-//! What a company sets on a deploy. The emulator keeps these settings; most of them it does not act on.
+//! What a company sets on a deploy. The emulator acts on few of these, so this follows them
+//! through the templates.
 
 use anyhow::Result;
 use meterpost_simulator::Options;
 use meterpost_tests::emulator::Site;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::usage::{assert_billed_once, csv, totals, zuora};
 
@@ -40,40 +41,42 @@ async fn a_companys_settings_reach_every_resource_and_usage_is_still_billed() ->
     assert_eq!(totals(&deployed.settled().await?), [3, 0, 0]);
     assert_billed_once(&site, 1..4);
 
-    let role = deployed.output("zuora", "RoleArn").rsplit('/').next();
-    let queue =
-        |name| json!({"QueueUrl": deployed.output("zuora", name), "AttributeNames": ["All"]});
-    let expected = json!([
-        ["s3", "get_bucket_encryption", {"Bucket": "usage"},
-            {"/ServerSideEncryptionConfiguration/Rules/0/ApplyServerSideEncryptionByDefault/KMSMasterKeyID": key}],
-        ["dynamodb", "describe_table", {"TableName": "meterpost-ledger"},
-            {"/Table/SSEDescription/KMSMasterKeyArn": key}],
-        ["sqs", "get_queue_attributes", queue("QueueUrl"), {"/Attributes/KmsMasterKeyId": key}],
-        ["sqs", "get_queue_attributes", queue("DeadLetterQueueUrl"), {"/Attributes/KmsMasterKeyId": key}],
-        ["logs", "describe_log_groups", {"logGroupNamePrefix": "/aws/lambda/meterpost-zuora"},
-            {"/logGroups/0/retentionInDays": 400, "/logGroups/0/kmsKeyId": key}],
-        ["lambda", "list_functions", {},
-            {"/Functions/0/VpcConfig/SubnetIds": ["subnet-1", "subnet-2"], "/Functions/1": null}],
-        ["iam", "get_role", {"RoleName": role},
-            {"/Role/PermissionsBoundary/PermissionsBoundaryArn": boundary}],
-    ]);
-    let expected: Vec<(String, String, Value, serde_json::Map<_, _>)> =
-        serde_json::from_value(expected)?;
-    for (service, action, request, members) in expected {
-        let reply = aws.call(&service, &action, request).await?;
-        for (path, value) in &members {
-            assert_eq!(
-                reply.pointer(path).unwrap_or_default(),
-                value,
-                "{path} of {reply}"
-            );
-        }
+    let resources = aws.resources().await?;
+    let of = |kind: &str| -> Vec<_> {
+        let found = resources
+            .iter()
+            .filter(|resource| resource["ResourceType"] == kind);
+        found.map(|resource| &resource["Properties"]).collect()
+    };
+    let bucket_key = "/BucketEncryption/ServerSideEncryptionConfiguration/0/ServerSideEncryptionByDefault/KMSMasterKeyID";
+    for (kind, path, values) in [
+        ("AWS::S3::Bucket", bucket_key, json!([key])),
+        ("AWS::S3::Bucket", "/BucketName", json!(["usage"])),
+        (
+            "AWS::DynamoDB::Table",
+            "/SSESpecification/KMSMasterKeyId",
+            json!([key]),
+        ),
+        ("AWS::SQS::Queue", "/KmsMasterKeyId", json!([key, key])),
+        ("AWS::Logs::LogGroup", "/KmsKeyId", json!([key])),
+        ("AWS::Logs::LogGroup", "/RetentionInDays", json!(["400"])),
+        (
+            "AWS::Lambda::Function",
+            "/VpcConfig/SubnetIds",
+            json!([["subnet-1", "subnet-2"]]),
+        ),
+        ("AWS::IAM::Role", "/PermissionsBoundary", json!([boundary])),
+    ] {
+        let found: Vec<_> = of(kind)
+            .iter()
+            .map(|properties| properties.pointer(path))
+            .collect();
+        assert_eq!(json!(found), values, "{path} of {kind}");
     }
 
     deployed.tick("zuora").await?;
     let lines = aws.log_lines().await?;
-    let alarms = aws.call("cloudwatch", "describe_alarms", json!({})).await?;
-    let alarms = alarms["MetricAlarms"].as_array().unwrap();
+    let alarms = of("AWS::CloudWatch::Alarm");
     assert_eq!(alarms.len(), ALARMS_PAGE.matches("\n## `").count());
     for alarm in alarms {
         let [name, metric] =

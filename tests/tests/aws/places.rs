@@ -2,10 +2,10 @@
 
 use anyhow::Result;
 use meterpost_simulator::Options;
-use meterpost_tests::emulator::Site;
+use meterpost_tests::emulator::{Site, eventually};
 use serde_json::json;
 
-use crate::usage::{assert_billed_once, csv, logged, totals, zuora};
+use crate::usage::{assert_billed_once, csv, logged, notification, totals, zuora};
 
 const TOPIC: &str = "arn:aws:sns:us-east-1:000000000000:exports";
 const RULE: &str = "arn:aws:events:us-east-1:000000000000:rule/exports";
@@ -88,6 +88,39 @@ async fn an_existing_bucket_is_read_however_it_announces_its_files() -> Result<(
         [1, 2, 3].map(|number| format!("dt=05/May use+{number}.csv"))
     );
     assert_billed_once(&site, 1..31);
+    Ok(())
+}
+
+#[tokio::test]
+async fn another_accounts_bucket_is_read_once_its_owner_allows_it() -> Result<()> {
+    const OWNER: &str = "111122223333";
+    let site = Site::start(Options::default()).await?;
+    let owner = site.aws.s3_as(&[OWNER.into(), "test".into()]);
+    owner.create_bucket().bucket("exports").send().await?;
+    let configuration = site.configuration(&zuora("calls", &["files: s3://exports/usage"]));
+    let parameters = [("SourceBucket", "exports"), ("SourceAccount", OWNER)];
+    let deployed = site.deploy(&configuration, &parameters).await?;
+    let put = owner.put_object().bucket("exports").key("usage/may.csv");
+    let put = put.body(csv(1..6).into_bytes().into()).send().await?;
+    let object = json!({"key": "usage/may.csv", "eTag": put.e_tag});
+    deployed
+        .send("zuora", None, &notification("exports", &object))
+        .await?;
+    eventually("the read to be denied", async || {
+        let log = format!("{:?}", site.aws.log_lines().await?);
+        Ok(log.contains("AccessDenied").then_some(()))
+    })
+    .await?;
+
+    // Across accounts the emulator knows no roles, so this names the whole account.
+    let policy = json!({"Version": "2012-10-17", "Statement": [{"Effect": "Allow",
+        "Principal": {"AWS": "arn:aws:iam::000000000000:root"},
+        "Action": ["s3:GetObject", "s3:GetObjectVersion", "s3:ListBucket"],
+        "Resource": ["arn:aws:s3:::exports", "arn:aws:s3:::exports/usage/*"]}]});
+    let allow = owner.put_bucket_policy().bucket("exports");
+    allow.policy(policy.to_string()).send().await?;
+    assert_eq!(totals(&deployed.settled().await?), [5, 0, 0]);
+    assert_billed_once(&site, 1..6);
     Ok(())
 }
 
