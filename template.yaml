@@ -262,6 +262,7 @@ Resources:
               - !Sub ${Bucket.Arn}/logs/*
               - !Sub ${Bucket.Arn}/receipts/*
               - !Sub ${Bucket.Arn}/enriched/*
+              - !Sub ${Bucket.Arn}/replays/*
               - !Sub ${Bucket.Arn}/athena/*
           - !If
             - RequiresTls
