@@ -146,6 +146,21 @@ fn errors_lists_what_replays_have_left() {
 }
 
 #[test]
+fn a_replay_takes_the_current_mapping_and_new_columns() {
+    let bench = Destination::Usage.bench(&[]);
+    let run = bench.run_file(usage_with_unknown(2, |_| true), 1);
+    let map = "map: { AccountNumber: payer, UOM: unit, Quantity: quantity, StartDateTime: time }";
+    bench.streams(&Destination::Usage.stream("usage", &[map, "where: { id: { not: [e1] } }"]));
+    let fixed = format!("meterpost_id,payer\n{run}#0,\n{run}#1,B-7\n");
+    assert_eq!(bench.replay(&run, fixed, 0), "1 delivered, 1 filtered");
+    let booked = bench.simulator.books().remove(0);
+    assert_eq!((&*booked.account, &*booked.quantity), ("B-7", "2"));
+    bench
+        .run(&format!("errors {run}"))
+        .says("0 rejected or failed records left");
+}
+
+#[test]
 fn a_fixed_file_with_a_stray_row_sends_nothing() {
     let bench = Destination::Usage.bench(&[]);
     let other = bench.run_file(usage([9]), 0);
