@@ -4,8 +4,8 @@
 //! They are the record's non-empty members, sorted by lower-case name. A member is its name, a tag
 //! and its value; name and value each follow their length, as four little-endian bytes.
 //!
-//! Tools respell numbers, times, truth values and nulls when they save or convert a file, so each
-//! of these is hashed in one form. No setting plays a part, or changing it would change the hash.
+//! Tools respell numbers, times, truth values, nulls and accents when they save or convert a file,
+//! so each of these is hashed in one form. No setting plays a part, or changing it would change the hash.
 
 use std::borrow::Cow;
 
@@ -13,9 +13,9 @@ use jiff::civil::DateTime;
 use jiff::fmt::temporal::Pieces;
 use jiff::tz::Offset;
 
-use crate::json;
 use crate::path::trim_name;
 use crate::record::{Cell, Record, Row};
+use crate::{composed, json};
 
 const TEXT: u8 = b't';
 const NUMBER: u8 = b'n';
@@ -77,7 +77,7 @@ fn hashed_name(name: &str) -> Cow<'_, str> {
     {
         return name.into();
     }
-    name.to_lowercase().into()
+    composed(name).to_lowercase().into()
 }
 
 fn write_members(object: &str, out: &mut Vec<u8>) {
@@ -141,7 +141,7 @@ fn write_text(text: &str, out: &mut Vec<u8>) -> usize {
         .find(|(word, _)| word.eq_ignore_ascii_case(text))
         .map_or(text, |(_, spelling)| spelling);
     out.push(TEXT);
-    framed(out, |out| out.extend_from_slice(text.as_bytes()))
+    framed(out, |out| out.extend_from_slice(composed(text).as_bytes()))
 }
 
 /// `2.50`, `2,5` or `25E-1`, but not `007` or `12e45`, which are ids.

@@ -15,6 +15,7 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+mod accents;
 mod archive;
 mod content_hash;
 mod csv;
@@ -34,6 +35,7 @@ mod text;
 mod xlsx;
 mod xml;
 
+pub use accents::composed;
 pub use detect::is_skipped;
 pub use json::{JsonRecords, message_records};
 pub use layout::{EXTRA_CELLS_MEMBER, FAULT_MEMBER, Layout, Packing, TEXT_MEMBER};

@@ -2,6 +2,8 @@
 //!
 //! A path is not split in advance, because only the data can tell whether `a.b` is one name or two.
 
+use crate::composed;
+
 /// A source field: `account`, `customer.ids[0]`, or a name with dots of its own.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct FieldPath(String);
@@ -89,5 +91,5 @@ pub(crate) fn same_name(a: &str, b: &str) -> bool {
     if a.is_ascii() && b.is_ascii() {
         return a.eq_ignore_ascii_case(b);
     }
-    a.to_lowercase() == b.to_lowercase()
+    composed(a).to_lowercase() == composed(b).to_lowercase()
 }

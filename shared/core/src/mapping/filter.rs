@@ -3,6 +3,7 @@
 use std::cmp::Ordering;
 
 use jiff::Timestamp;
+use meterpost_formats::composed;
 use regex::Regex;
 
 use super::{
@@ -74,7 +75,7 @@ impl Test {
     fn holds(&self, slot: &Slot, row: Row, buffer: &mut String) -> Result<bool, Fault> {
         Ok(match self {
             Test::Among { values, wanted } => {
-                let text = row.get(slot)?.map_or("", |value| value.text(buffer));
+                let text = &*composed(row.get(slot)?.map_or("", |value| value.text(buffer)));
                 // Spreadsheets write TRUE, and Python writes True.
                 let is_truth = |word: &str| {
                     word.eq_ignore_ascii_case("true") || word.eq_ignore_ascii_case("false")
@@ -93,7 +94,7 @@ impl Test {
             } => holds(row.require(slot)?.time(row.input)?.cmp(bound)),
             Test::Matches(pattern) => row
                 .get(slot)?
-                .is_some_and(|value| pattern.is_match(value.text(buffer))),
+                .is_some_and(|value| pattern.is_match(&composed(value.text(buffer)))),
             // A list or an object is there, though it has no one value.
             Test::Present(wanted) => !matches!(row.get(slot), Ok(None)) == *wanted,
         })
@@ -171,7 +172,7 @@ fn among(node: &Node, wanted: bool, input: &Input, mistakes: &mut Mistakes) -> O
         }
     });
     Some(Test::Among {
-        values: values.map(String::from).collect(),
+        values: values.map(|text| composed(text).into()).collect(),
         wanted,
     })
 }

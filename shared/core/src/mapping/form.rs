@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
+use meterpost_formats::composed;
 use regex::{CaptureLocations, Regex};
 
 use super::{
@@ -90,7 +91,7 @@ impl Form {
             .map(|entries| {
                 let pairs = entries.iter().filter_map(|entry| {
                     Some((
-                        entry.name.clone(),
+                        composed(&entry.name).into(),
                         entry.value.text_or_empty(mistakes)?.into(),
                     ))
                 });
@@ -196,7 +197,7 @@ impl Form {
                 Value::Plain(text)
             }));
         };
-        match lookup.get(text) {
+        match lookup.get(&*composed(text)) {
             Some(found) => Ok(Value::literal(found)),
             None => self
                 .default_or(|| Fault::Record(format!("{} is not in its `lookup`", quoted(text)))),

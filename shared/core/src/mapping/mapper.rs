@@ -1,7 +1,7 @@
 //! Applies a mapping to one record after another, in buffers that it reuses.
 
 use jiff::{SignedDuration, Timestamp};
-use meterpost_formats::Record;
+use meterpost_formats::{Record, composed};
 
 use super::{
     Mapping,
@@ -163,7 +163,7 @@ impl<'a> Mapper<'a> {
                 mapped.spans[index] = from..mapped.texts.len();
                 if matches!(role, Role::Account | Role::Identity | Role::Unit) {
                     push_part(field.spec.name.as_bytes(), &mut mapped.identity);
-                    push_part(text.as_bytes(), &mut mapped.identity);
+                    push_part(composed(text).as_bytes(), &mut mapped.identity);
                 }
                 field.check_text(text)?;
             }

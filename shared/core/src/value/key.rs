@@ -7,6 +7,8 @@ use jiff::{
     tz::Offset,
 };
 
+use meterpost_formats::composed;
+
 use super::{
     time::{Moment, iso},
     trim,
@@ -51,7 +53,7 @@ pub(crate) fn push_part(part: &[u8], out: &mut Vec<u8>) {
 pub(crate) fn push_key_text(text: &str, out: &mut Vec<u8>) {
     match iso(text) {
         Some(moment) => push_key_time(moment, out),
-        None => push_part(text.as_bytes(), out),
+        None => push_part(composed(text).as_bytes(), out),
     }
 }
 

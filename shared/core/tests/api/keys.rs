@@ -112,3 +112,13 @@ fn versions_order_as_their_values_do() {
         ],
     );
 }
+
+#[test]
+fn an_accent_is_the_same_whether_composed_or_not() {
+    let case = map("Note: {from: café, lookup: {Zürich: found}}")
+        .with("key: [café]")
+        .with("where: {café: {in: [Zürich], matches: ü}}");
+    let (composed, apart) = ("café\nZürich", "cafe\u{301}\nZu\u{308}rich");
+    assert_eq!(case.run("Note", apart), ["found"]);
+    assert_eq!(keys(&case, apart), keys(&case, composed));
+}

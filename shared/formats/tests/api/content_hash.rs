@@ -109,3 +109,11 @@ fn records_that_differ_have_different_hashes() {
         .collect();
     assert_eq!(hashes.len(), values.len());
 }
+
+#[test]
+fn an_accent_is_the_same_whether_composed_or_not() {
+    assert_eq!(
+        hash("café,n\nZürich,1\n"),
+        hash("cafe\u{301},n\nZu\u{308}rich,1\n")
+    );
+}
