@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use meterpost_engine::operate::Errors;
 use meterpost_engine::{Outcome, RunId};
+use meterpost_formats::FAULT_MEMBER;
 use serde::Serialize;
 use serde_json::json;
 use serde_json::value::RawValue;
@@ -153,6 +154,9 @@ fn advice(context: &Context, errors: &Errors, file: Option<&Path>) -> Vec<String
             "Excel opens only the first {} rows.",
             number(EXCEL_ROWS_MAX)
         ));
+    }
+    if errors.has_faults() {
+        lines.push(format!("Some rows could not be read. Once you have mended one, empty its `{FAULT_MEMBER}` cell."));
     }
     if errors.settled > 0 {
         lines.push(format!(

@@ -103,8 +103,8 @@ fn section(place: usize, stream: &StreamFigures, out: &mut Formatter<'_>) -> fmt
         runs.join(", ")
     )?;
     outcomes(stream, out)?;
-    usage::write(stream, out)?;
     causes(stream, out)?;
+    usage::write(stream, out)?;
     if let Some(figures) = &stream.latency {
         latency(figures, out)?;
     }

@@ -161,6 +161,41 @@ fn a_replay_takes_the_current_mapping_and_new_columns() {
 }
 
 #[test]
+fn an_unreadable_row_goes_once_it_is_mended_and_its_fault_is_emptied() {
+    let json =
+        r#"{"id":"e1","account":"A-1","unit":"GB","quantity":oops,"time":"2026-03-04T10:00:00Z"}"#;
+    let sound = json.replace("e1", "e2").replace("oops", "2");
+    for (name, content, (broken, mended)) in [
+        (
+            "a.csv",
+            usage(1..=2).replacen(",2026-03-04T10:00:00Z", "", 1),
+            ("MEGABYTE,1,", "MEGABYTE,1,2026-03-04T10:00:00Z"),
+        ),
+        ("a.jsonl", format!("{json}\n{sound}\n"), ("oops", "1")),
+    ] {
+        let bench = Destination::Usage.bench(&[]);
+        bench.write(name, content);
+        let run = text(
+            &bench
+                .run(&format!("run usage {name} --json"))
+                .exits(1)
+                .receipt()["run"],
+        );
+        let errors = bench
+            .run(&format!("errors {run}"))
+            .says("empty its `_fault` cell");
+        let fixed = errors.stdout.replace(broken, mended);
+        assert_eq!(bench.replay(&run, &fixed, 1), "1 rejected");
+        let fault = text(&bench.logged("usage/Error")[0]["record"]["_fault"]);
+        assert_eq!(
+            bench.replay(&run, fixed.replacen(&fault, "", 1), 0),
+            "1 delivered"
+        );
+        assert_eq!(bench.billed(), once_each(1..=2));
+    }
+}
+
+#[test]
 fn a_fixed_file_with_a_stray_row_sends_nothing() {
     let bench = Destination::Usage.bench(&[]);
     let other = bench.run_file(usage([9]), 0);

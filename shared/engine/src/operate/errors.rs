@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::io::Write;
 
 use futures::TryStreamExt;
+use meterpost_formats::FAULT_MEMBER;
 use meterpost_formats::limits::MAX_COLUMNS;
 use roaring::RoaringBitmap;
 use serde::{Deserialize, Serialize};
@@ -132,6 +133,11 @@ pub fn is_source_column(name: &str) -> bool {
 }
 
 impl Errors {
+    /// Some could not be read as records. They stay rejected until a fix empties that member.
+    pub fn has_faults(&self) -> bool {
+        self.columns.iter().any(|name| name == FAULT_MEMBER)
+    }
+
     pub fn write_csv(&mut self, out: impl Write, delimiter: u8) -> Result<()> {
         let unwritable = |cause| Error::store("write the CSV", cause);
         let mut sheet = Sheet::new(out, delimiter).map_err(unwritable)?;
