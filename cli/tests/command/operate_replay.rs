@@ -168,8 +168,8 @@ fn an_unreadable_row_goes_once_it_is_mended_and_its_fault_is_emptied() {
     for (name, content, (broken, mended)) in [
         (
             "a.csv",
-            usage(1..=2).replacen(",2026-03-04T10:00:00Z", "", 1),
-            ("MEGABYTE,1,", "MEGABYTE,1,2026-03-04T10:00:00Z"),
+            usage(1..=2).replacen("Z\n", "Z,stray\n", 1),
+            (r#""[""stray""]""#, ""),
         ),
         ("a.jsonl", format!("{json}\n{sound}\n"), ("oops", "1")),
     ] {
