@@ -62,22 +62,40 @@ impl Deployment<'_> {
 
     /// Waits until every queue is empty and every run and invocation has ended, and gives all receipts.
     pub async fn settled(&self) -> Result<Vec<Receipt>> {
-        let waited = eventually("the stack to finish its work", async || {
-            // Twice, as work moves from one function to another.
-            Ok((self.is_idle().await? && self.is_idle().await?).then_some(()))
-        });
-        if let Err(error) = waited.await {
-            let invocations = self.site.aws.invocations().await?;
-            let logs: Vec<_> = invocations
-                .iter()
-                .rev()
-                .take(10)
-                .map(|ended| &ended.log[..])
-                .collect();
-            let (logs, own) = (logs.join("\n"), self.site.aws.own_log());
-            return Err(error.context(format!("the last logs:\n{logs}\nthe emulator's:\n{own}")));
-        }
+        // Twice, as work moves from one function to another.
+        let is_done = async || Ok(self.is_idle().await? && self.is_idle().await?);
+        self.until("the stack to finish its work", is_done).await?;
         self.receipts().await
+    }
+
+    /// Waits, and if in vain, shows the open work and the last logs.
+    pub async fn until(
+        &self,
+        what: &str,
+        mut holds: impl AsyncFnMut() -> Result<bool>,
+    ) -> Result<()> {
+        let waited = eventually(what, async || Ok(holds().await?.then_some(())));
+        let Err(error) = waited.await else {
+            return Ok(());
+        };
+        let mut lines = Vec::new();
+        for vendor in &self.vendors {
+            let open = self.open_documents(vendor).await?;
+            lines.extend(
+                open.iter()
+                    .map(|document| format!("{}: {}", document.id, document.body)),
+            );
+        }
+        let logs = self
+            .site
+            .aws
+            .invocations()
+            .await?
+            .into_iter()
+            .map(|ended| ended.log);
+        lines.extend(logs.filter(|log| !log.is_empty()).rev().take(10));
+        lines.push(self.site.aws.own_log());
+        Err(error.context(lines.join("\n")))
     }
 
     /// As `settled`, for work that takes a detour before it reaches a queue.

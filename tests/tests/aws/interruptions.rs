@@ -9,7 +9,7 @@ use flate2::write::GzEncoder;
 use meterpost_engine::Status;
 use meterpost_engine::ports::{Action, Change, Expect};
 use meterpost_simulator::{Faults, Latency, Options};
-use meterpost_tests::emulator::{Deployment, Site, eventually};
+use meterpost_tests::emulator::{Deployment, Site};
 use serde_json::Value;
 
 use crate::usage::{
@@ -112,7 +112,8 @@ async fn killed_functions_lose_and_double_nothing() -> Result<()> {
         error_stored: 0.02,
         error_unstored: 0.02,
         error_partly_stored: 0.02,
-        throttled_without_retry_after: 0.02,
+        throttled: 0.02,
+        retry_after_s: 1,
         passing_rows: 0.02,
         expire_token: 0.01,
         ..Faults::default()
@@ -142,14 +143,20 @@ async fn killed_functions_lose_and_double_nothing() -> Result<()> {
         expire_leases(&deployed, &holders).await?;
     }
 
-    eventually("the backlog to clear", async || {
-        for vendor in VENDORS {
-            deployed.stack.wake(vendor).await?;
-        }
-        tokio::time::sleep(Duration::from_secs(2)).await;
-        Ok(deployed.is_idle().await?.then_some(()))
-    })
-    .await?;
+    // Many kills leave a long backlog, so only a lack of progress is a failure.
+    while !deployed.is_idle().await? {
+        let billed = site.vendors.books().len();
+        let moves_on = async || {
+            // In place of the schedule, which would take minutes.
+            for vendor in VENDORS {
+                deployed.stack.wake(vendor).await?;
+            }
+            tokio::time::sleep(Duration::from_secs(2)).await;
+            Ok(deployed.is_idle().await? || site.vendors.books().len() > billed)
+        };
+        deployed.until("the backlog to shrink", moves_on).await?;
+        println!("{billed} of {} billed", next - 1);
+    }
     let mut receipts = deployed.settled().await?;
     receipts.retain(|receipt| receipt.stream != "enrich");
     let [delivered, _repeated_messages, rejected] = totals(&receipts);
