@@ -32,6 +32,7 @@ mod record;
 mod refusal;
 mod source;
 mod text;
+mod utf8_guard;
 mod xlsx;
 mod xml;
 

@@ -7,6 +7,7 @@ use encoding_rs_io::DecodeReaderBytesBuilder;
 
 use crate::limits::{MAX_RECORD_BYTES, record_too_large};
 use crate::source::{CHUNK_BYTES, Stream, read_up_to};
+use crate::utf8_guard::Utf8Guard;
 use crate::{Encoding, Refusal};
 
 pub(crate) struct Text {
@@ -34,7 +35,7 @@ impl Text {
             stream = Box::new(
                 DecodeReaderBytesBuilder::new()
                     .encoding(Some(encoding))
-                    .build(stream),
+                    .build(Utf8Guard::new(stream, encoding)),
             );
         }
         let mut text = Self {

@@ -121,6 +121,12 @@ fn other_encodings_are_named_and_never_guessed() {
     csv().refuses(western, "line 3 is not UTF-8 text; set `input.encoding`…");
     encoded("windows-1252").gives(western, &["A|1", "Müller|2"]);
     encoded("windows-1252").gives("\u{feff}account,gb\nMüller,2\n", &["Müller|2"]);
+    let garbled = "the file is UTF-8 text, which windows-1252 would garble; set `input.encoding`…";
+    encoded("windows-1252").refuses("account,gb\nMüller,2\n", garbled);
+    encoded("windows-1252").refuses(format!("account,gb\n{},2\n", "ü".repeat(40_000)), garbled);
+    encoded("windows-1252").gives("account,gb\nA,1\n", &["A|1"]);
+    encoded("windows-1252").gives(b"gb,account\n1,Caf\xe9", &["Café|1"]);
+    encoded("windows-1252").gives(b"account,gb\n\xdf\x93,1\n\xfc,2\n", &["ß“|1", "ü|2"]);
     encoded("shift_jis").refuses(b"account,gb\n\x81,1\n", "line 2 is not Shift_JIS text…");
     csv().refuses(b"account,gb\nA,1\nB,\xe2\x82", "line 3 is not UTF-8…");
 
