@@ -238,6 +238,11 @@ impl Proposal {
 
     fn decimal(&mut self, field: &Field) {
         match [None, Some(DecimalMark::Point), Some(DecimalMark::Comma)].map(|mark| field.suits_mark(mark)) {
+            [true, _, true] if field.values.iter().any(|value| value.contains('.')) => self.ask(
+                3,
+                format!("Each point in {} has three digits after it, and is read as a decimal point. If it marks thousands, set this:", quoted(&field.path)),
+                r#"# decimal: ",""#,
+            ),
             [true, _, _] => {}
             [_, true, false] => self.line(3, r#"decimal: ".""#),
             [_, false, true] => self.line(3, r#"decimal: ",""#),

@@ -337,3 +337,28 @@ fn every_command_has_help_with_examples_and_is_completed() {
     let schema: Value = serde_json::from_str(&bench.run("schema").exits(0).stdout).unwrap();
     assert!(schema["properties"]["streams"].is_object());
 }
+
+#[test]
+fn init_asks_about_a_point_that_may_mark_thousands() {
+    for (quantity, is_asked) in [("2.000", true), ("2.5", false), ("2000", false)] {
+        let bench = Bench::new();
+        let row = format!("e1;A-1;GB;{quantity};2026-03-04T10:00:00Z");
+        bench.write(
+            "usage.csv",
+            format!("id;account;unit;quantity;time\n{row}\n"),
+        );
+        let proposal = bench.run("init usage.csv --to zuora").exits(0).stdout;
+        assert_eq!(proposal.contains("# decimal:"), is_asked, "{proposal}");
+    }
+}
+
+#[test]
+fn a_configuration_that_cannot_be_read_is_one_mistake() {
+    let bench = Bench::new();
+    bench.write("meterpost.yaml", b"# M\xfcller\n");
+    bench
+        .run("check")
+        .exits(2)
+        .says("not in UTF-8")
+        .says("has 1 mistake");
+}

@@ -155,6 +155,22 @@ impl Record {
         self.fault.as_deref()
     }
 
+    /// The pieces of a CSV row that hold a comma of their own, mapped or not. Every such cell that
+    /// has no quote or delimiter in it is among them.
+    pub fn cells_with_comma(&self) -> impl Iterator<Item = &str> {
+        let (row, separator) = match self.layout.packing {
+            // There only a quoted cell can hold one.
+            Packing::Delimited(b',') => (self.source(), '"'),
+            Packing::Delimited(delimiter) => (self.source(), char::from(delimiter)),
+            Packing::Cells | Packing::Json => ("", '"'),
+        };
+        let row = (row.contains(separator) && row.contains(',')).then_some(row);
+        row.into_iter()
+            .flat_map(move |row| row.split(separator))
+            .filter(|piece| piece.contains(','))
+            .map(|piece| piece.trim_matches(['"', ' ']))
+    }
+
     /// Appends the whole source record, for [`Layout::write_json`] to unpack.
     pub fn pack(&self, out: &mut Vec<u8>) {
         if let Some(fault) = &self.fault {

@@ -63,7 +63,7 @@ impl Config {
             ..Declarations::default()
         };
         let root = text.and_then(|text| found.add_file(path, text, mistakes));
-        if found.streams.is_empty() && mistakes.additions() == before {
+        if text.is_some() && found.streams.is_empty() && mistakes.additions() == before {
             mistakes.add(
                 &Place::new(path, 1),
                 "`streams` is missing; a configuration needs at least one",

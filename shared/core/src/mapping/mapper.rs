@@ -8,7 +8,8 @@ use super::{
     field::{Field, Typed, check_id},
     form::Scratch,
     mapped::Mapped,
-    schema::Role,
+    mark_signs::MarkSigns,
+    schema::{Kind, Role},
     source::{Row, Value},
     version,
 };
@@ -37,6 +38,8 @@ pub struct Mapper<'a> {
     scratch: Vec<Scratch>,
     text: String,
     bytes: Vec<u8>,
+    /// `None` where `input.decimal` leaves no doubt.
+    mark_signs: Option<MarkSigns>,
 }
 
 impl<'a> Mapper<'a> {
@@ -51,6 +54,7 @@ impl<'a> Mapper<'a> {
             scratch: mapping.fields.iter().map(|_| Scratch::default()).collect(),
             text: String::new(),
             bytes: Vec::new(),
+            mark_signs: mapping.input.decimal.is_none().then(MarkSigns::default),
         }
     }
 
@@ -60,6 +64,19 @@ impl<'a> Mapper<'a> {
 
     /// `record` is read with [`Mapping::wanted`].
     pub fn apply(&mut self, record: &Record) -> Verdict {
+        let verdict = self.judge(record);
+        if let Some(signs) = &mut self.mark_signs
+            && !matches!(verdict, Verdict::Refused(_))
+        {
+            signs.note_record(record);
+            if let Some(doubt) = signs.doubt() {
+                return Verdict::Refused(doubt);
+            }
+        }
+        verdict
+    }
+
+    fn judge(&mut self, record: &Record) -> Verdict {
         self.mapped.clear();
         // Its cells may be in the wrong columns, so none of them is counted.
         if let Some(fault) = record.fault() {
@@ -153,6 +170,11 @@ impl<'a> Mapper<'a> {
         else {
             return Ok(false);
         };
+        if let (Some(signs), Kind::Decimal(_), Value::Text(text)) =
+            (&mut self.mark_signs, &field.spec.kind, value)
+        {
+            signs.note_number(text, row.record);
+        }
         let from = mapped.texts.len();
         match (
             field.typed(value, row.input, &mut self.text)?,

@@ -5,6 +5,7 @@ pub(crate) mod filter;
 pub(crate) mod form;
 pub mod mapped;
 pub mod mapper;
+mod mark_signs;
 pub mod schema;
 mod source;
 mod table;

@@ -98,6 +98,20 @@ fn ungroup(text: &str, mark: DecimalMark) -> Option<Decimal> {
     str::from_utf8(&plain[..length]).ok()?.parse().ok()
 }
 
+/// Whether the text is like `2.000`, which each mark reads as another number.
+#[inline]
+pub fn may_group_thousands(text: &str) -> bool {
+    matches!(text.as_bytes(), [.., b'.', _, _, _]) && ungroup(text, DecimalMark::Comma).is_some()
+}
+
+/// Whether the text is like `3,5`, which only a decimal comma explains.
+pub fn has_decimal_comma(text: &str) -> bool {
+    text.split_once(',').is_some_and(|(whole, fraction)| {
+        whole.ends_with(|char: char| char.is_ascii_digit()) && !fraction.is_empty()
+    }) && ungroup(text, DecimalMark::Comma).is_some()
+        && ungroup(text, DecimalMark::Point).is_none()
+}
+
 /// Whether an id looks like `1.23457E+15`: a long number whose last digits a spreadsheet dropped.
 #[inline]
 pub fn is_rounded_id(text: &str) -> bool {

@@ -54,6 +54,24 @@ fn spellings_of_a_number_agree() {
 }
 
 #[test]
+fn a_decimal_comma_in_any_column_puts_a_point_in_doubt() {
+    let case = map("Quantity: v");
+    let doubt = "refused: the point in `2.000` (line …) may mark thousands, as the file also has `3,5`…`input.decimal`…";
+    for (source, outcomes) in [
+        ("n;v;price\n1;2.000;3,5\n", &[doubt][..]),
+        ("n;v;price\n1;2.000;4\n2;7;\"3,5\"\n", &["2", doubt]),
+        ("n,v,price\n1,7,\"3,5\"\n2,2.000,4\n", &["7", doubt]),
+        ("n;v;price\n1;2.5;3,5\n2;0.125;3,5\n", &["2.5", "0.125"]),
+        ("n;v;price\n1;2.000;1,234\n2;7;a,b\n", &["2", "7"]),
+        ("n,v,a,b,c\n\"1\",\"2.000\",3,5,\"x\"\n", &["2"]),
+    ] {
+        assert_like(&case.run("Quantity", source), outcomes);
+    }
+    let stated = case.with("input: {decimal: '.'}");
+    assert_eq!(stated.run("Quantity", "n;v;ids\n1;2.000;3,5\n"), ["2"]);
+}
+
+#[test]
 fn the_decimal_mark_is_never_guessed() {
     map("Quantity: v").check(
         "Quantity",

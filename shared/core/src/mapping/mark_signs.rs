@@ -1,0 +1,48 @@
+//! Signs, across a source without `input.decimal`, that a number's point may mark thousands.
+
+use meterpost_formats::Record;
+
+use crate::value::{
+    number::{has_decimal_comma, may_group_thousands},
+    quoted,
+};
+
+/// The first sign of each kind, with its line.
+#[derive(Default)]
+pub struct MarkSigns {
+    point: Option<String>,
+    comma: Option<String>,
+}
+
+impl MarkSigns {
+    /// `text` is what a numeric field has read.
+    #[inline]
+    pub fn note_number(&mut self, text: &str, record: &Record) {
+        if self.point.is_none() && may_group_thousands(text) {
+            self.point = Some(placed(text, record));
+        }
+    }
+
+    /// Any column counts, since one program wrote them all.
+    #[inline]
+    pub fn note_record(&mut self, record: &Record) {
+        if self.comma.is_none() {
+            self.comma = record
+                .cells_with_comma()
+                .find(|text| has_decimal_comma(text))
+                .map(|text| placed(text, record));
+        }
+    }
+
+    #[inline]
+    pub fn doubt(&self) -> Option<String> {
+        let (point, comma) = (self.point.as_ref()?, self.comma.as_ref()?);
+        Some(format!(
+            "the point in {point} may mark thousands, as the file also has {comma}; set `input.decimal` to \",\" or \".\""
+        ))
+    }
+}
+
+fn placed(text: &str, record: &Record) -> String {
+    format!("{} (line {})", quoted(text), record.line())
+}
