@@ -175,3 +175,18 @@ fn a_json_record_keeps_its_types_and_nesting() {
     assert!(kept.contains(&record.replace("UNKNOWN", "A-1")), "{kept}");
     assert_eq!(bench.billed(), ["0.123456789"]);
 }
+
+/// JSON has typed numbers, as a workbook does.
+#[test]
+fn a_typed_number_in_a_fix_is_not_read_with_the_decimal_comma() {
+    let bench = Destination::Usage.bench(&["input: { decimal: ',' }"]);
+    let rows = ["e1", "e2"].map(|id| format!("{id},A-1,MEGABYTE,n/a,2026-03-04T10:00:00Z\n"));
+    let run = bench.run_file(HEADER.to_owned() + &rows.concat(), 1);
+    let fixed = json!([
+        { "meterpost_id": format!("{run}#0"), "quantity": 2.125 },
+        { "meterpost_id": format!("{run}#1"), "quantity": "3.125" },
+    ]);
+    bench.write("fixed.json", fixed.to_string());
+    bench.run(&format!("replay {run} fixed.json")).exits(0);
+    assert_eq!(bench.billed(), ["2.125", "3125"]);
+}

@@ -94,7 +94,9 @@ impl Fix {
     /// logged value, with its type and all its digits.
     pub fn apply(&self, record: &str) -> Result<Option<Applied>> {
         let (mut members, mut changed) = (Members::parse(record)?, Vec::new());
-        for (name, cell) in Members::parse(&self.cells)?.texts() {
+        let cells = Members::parse(&self.cells)?;
+        for (name, cell) in cells.texts() {
+            let is_number = cells.is_number(name);
             let (name, text) = (unshield(name), unshield(&cell));
             let before = members.cell(&name);
             if !is_source_column(&name) || is_resaved(&before, &text) {
@@ -109,7 +111,8 @@ impl Fix {
                     quoted(&text)
                 )));
             }
-            (members.set(&name, &text)).map_err(|why| self.mistake(format!("{column} {why}")))?;
+            (members.set(&name, &text, is_number))
+                .map_err(|why| self.mistake(format!("{column} {why}")))?;
             changed.push(name);
         }
         // A line that was no JSON has been mended in its one cell.

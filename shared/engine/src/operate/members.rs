@@ -50,8 +50,14 @@ impl Members {
         text
     }
 
-    /// A number, a truth value, a list or an object stays one if `text` is one too.
-    pub fn set(&mut self, name: &str, text: &str) -> Result<(), String> {
+    pub fn is_number(&self, name: &str) -> bool {
+        self.json(name)
+            .is_some_and(|json| matches!(json.as_bytes(), [b'-' | b'0'..=b'9', ..]))
+    }
+
+    /// A number, a truth value, a list or an object stays one if `text` is one too. So does a
+    /// workbook's number, whose point `input.decimal` would take for thousands in a text.
+    pub fn set(&mut self, name: &str, text: &str, is_number: bool) -> Result<(), String> {
         if text.ends_with(CUT_SHORT) {
             return Err("is only the start of a long value, so it cannot be changed here".into());
         }
@@ -59,7 +65,7 @@ impl Members {
             .json(name)
             .is_some_and(|json| json != "null" && !json.starts_with('"'));
         let json = match serde_json::from_str::<&RawValue>(text) {
-            Ok(value) if was_typed => value.get().replace(['\r', '\n'], " "),
+            Ok(value) if was_typed || is_number => value.get().replace(['\r', '\n'], " "),
             Err(cause) if was_typed && text.starts_with(['{', '[']) => {
                 return Err(format!("is no longer JSON: {cause}"));
             }
