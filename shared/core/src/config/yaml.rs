@@ -72,33 +72,17 @@ pub(super) fn parse(file: &Path, text: &str, mistakes: &mut Mistakes) -> Option<
                 });
                 continue;
             }
-            Event::SequenceEnd { .. } => {
+            end @ (Event::SequenceEnd { .. } | Event::MappingEnd { .. }) => {
                 let Open {
                     place,
                     anchor,
                     nodes,
                 } = open.pop()?;
-                (
-                    Node {
-                        place,
-                        shape: Shape::List(nodes.into()),
-                    },
-                    anchor,
-                )
-            }
-            Event::MappingEnd { .. } => {
-                let Open {
-                    place,
-                    anchor,
-                    nodes,
-                } = open.pop()?;
-                (
-                    Node {
-                        place,
-                        shape: Shape::Map(entries(&nodes, mistakes).into()),
-                    },
-                    anchor,
-                )
+                let shape = match end {
+                    Event::SequenceEnd { .. } => Shape::List(nodes.into()),
+                    _ => Shape::Map(entries(&nodes, mistakes).into()),
+                };
+                (Node { place, shape }, anchor)
             }
             _ => continue,
         };
