@@ -9,9 +9,12 @@ use regex::Regex;
 use super::{
     Compiler,
     form::pattern,
-    source::{Row, Slot, Value},
+    source::{Row, Slot},
 };
-use crate::{Decimal, Entry, Fault, Input, Mistakes, Node, Settings, value::time::iso};
+use crate::{
+    Decimal, Entry, Fault, Input, Mistakes, Moment, Node, Settings,
+    value::{quoted, time::iso},
+};
 
 pub(crate) const CONDITION_SETTINGS: &[&str] = &[
     "in", "not", "above", "below", "at_least", "at_most", "matches", "present",
@@ -126,7 +129,16 @@ fn conditions(entry: &Entry, compiler: &mut Compiler) -> Option<Vec<(Slot, Test)
 
 fn test(entry: &Entry, input: &Input, mistakes: &mut Mistakes) -> Option<Test> {
     let node = &entry.value;
-    let holds = match entry.name.as_str() {
+    let moment = node.as_text().and_then(iso);
+    // A date stands for its whole day, so these two look to the next midnight.
+    let (name, moment) = match (entry.name.as_str(), moment) {
+        (name @ ("at_most" | "above"), Some(Moment::Day(day))) => (
+            if name == "above" { "at_least" } else { "below" },
+            Some(Moment::Day(day.tomorrow().unwrap_or(day))),
+        ),
+        unchanged => unchanged,
+    };
+    let holds = match name {
         "in" => return among(node, true, input, mistakes),
         "not" => return among(node, false, input, mistakes),
         "matches" => return pattern(node, mistakes).map(Test::Matches),
@@ -137,10 +149,13 @@ fn test(entry: &Entry, input: &Input, mistakes: &mut Mistakes) -> Option<Test> {
         "at_most" => Ordering::is_le,
         _ => return None,
     };
-    let bound = match node.as_text().and_then(iso) {
+    let bound = match moment {
         Some(moment) => Bound::Time(mistakes.check(
             node,
-            Value::Time(moment).time(input).map_err(Fault::into_reason),
+            input.times().resolve(moment).map_err(|fault| {
+                let written = quoted(node.as_text().unwrap_or_default());
+                format!("{written} {}", fault.into_reason())
+            }),
         )?),
         None => Bound::Number(node.read(
             "a number, or a time such as 2026-01-01",

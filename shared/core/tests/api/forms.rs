@@ -191,6 +191,23 @@ fn where_keeps_the_records_that_meet_every_condition() {
 }
 
 #[test]
+fn a_date_in_a_condition_stands_for_its_whole_day() {
+    let times =
+        "n,v\n1,2026-03-30 23:59\n1,2026-03-31 00:00\n1,2026-03-31 23:59\n1,2026-04-01 00:00\n";
+    for (condition, outcomes) in [
+        ("below", ["1", "filtered", "filtered", "filtered"]),
+        ("at_most", ["1", "1", "1", "filtered"]),
+        ("at_least", ["filtered", "1", "1", "1"]),
+        ("above", ["filtered", "filtered", "filtered", "1"]),
+    ] {
+        let case = map("Quantity: n")
+            .with("input: {timezone: Europe/Berlin}")
+            .with(&format!("where: {{v: {{{condition}: 2026-03-31}}}}"));
+        assert_eq!(case.run("Quantity", times), outcomes, "{condition}");
+    }
+}
+
+#[test]
 fn filtered_and_rejected_records_still_count_and_inherit_nothing() {
     let case = map("Account: a\nQuantity: q\nUnit: u")
         .with("where: {kind: x}")
