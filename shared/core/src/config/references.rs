@@ -33,6 +33,9 @@ pub(super) fn check(
         }
         for (other_index, other) in streams.iter().enumerate() {
             check_pair(stream, other, other_index < index, mistakes);
+            if stream.then.as_ref() == Some(&other.name) {
+                check_carried_input(stream, other, mistakes);
+            }
         }
     }
 }
@@ -82,6 +85,24 @@ fn leads_back<'a>(
         path.pop();
     }
     found
+}
+
+/// Values pass along `then` as they were written. The next stream would refuse a time that it
+/// cannot read, but without these two it would take `2.000` for 2, or a null marker for a value.
+fn check_carried_input(stream: &Stream, next: &Stream, mistakes: &mut Mistakes) {
+    let theirs = next.settings.get("input");
+    for (name, is_set) in [
+        ("decimal", stream.input.decimal.is_some()),
+        ("nulls", !stream.input.nulls.is_empty()),
+    ] {
+        if is_set && theirs.and_then(|input| input.get(name)).is_none() {
+            let why = format!(
+                "passes values on as they are written, so the stream `{}` needs `input.{name}` too",
+                next.name
+            );
+            stream.settings.refuse("then", &why, mistakes);
+        }
+    }
 }
 
 fn check_pair(stream: &Stream, other: &Stream, other_is_earlier: bool, mistakes: &mut Mistakes) {

@@ -174,6 +174,25 @@ fn settings_that_cannot_work_are_mistakes() {
 }
 
 #[test]
+fn the_next_stream_must_know_how_values_are_written() {
+    let mistakes = |next: &str| {
+        load(&format!(
+            "connections: {{c: {{type: t}}}}
+streams:
+  a: {{connection: c, key: [id], then: b, input: {{decimal: ',', nulls: [-1]}}}}
+  b: {{connection: c, key: [id], input: {{{next}}}}}"
+        ))
+        .1
+    };
+    assert_like(
+        &mistakes("nulls: [-1]"),
+        &["m.yaml:3: `then` …`b` needs `input.decimal` too"],
+    );
+    assert_like(&mistakes("decimal: ','"), &["…`b` needs `input.nulls` too"]);
+    assert_like(&mistakes("decimal: ',', nulls: [-1]"), &[]);
+}
+
+#[test]
 fn streams_cannot_collide() {
     for (first, second, message) in [
         (
