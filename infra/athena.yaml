@@ -94,7 +94,9 @@ Resources:
       Database: !Ref Database
       WorkGroup: !Ref WorkGroup
       QueryString: |
-        SELECT entry.outcome, entry.reason, count(*) AS record_count, max(run) AS last_run
+        -- Reasons quote the record's values, which would make each one a cause of its own.
+        SELECT entry.outcome, regexp_replace(entry.reason, '`[^`]*`|[0-9]+', '_') AS cause,
+          count(*) AS record_count, max(entry.reason) AS example, max(run) AS last_run
         FROM logs CROSS JOIN UNNEST(records) AS entries (entry)
         WHERE stream = ? AND day >= ? AND folder = 'Error'
         GROUP BY 1, 2
