@@ -399,7 +399,7 @@ Resources:
       Parameters:
         Vendor: zuora
         SecretArns: !Ref ZuoraSecretArns
-        Functions: !Join [",", [!If [HasZuora, zuora, ""], !If [HasGotransverse, gotransverse, ""], !If [HasSap, sap, ""]]]
+        Functions: !Join [",", [zuora, !If [HasGotransverse, gotransverse, ""], !If [HasSap, sap, ""]]]
         Stack: !Ref AWS::StackName
         Bucket: !If [HasBucketName, !Ref BucketName, !Sub "${AWS::StackName}-${AWS::AccountId}-${AWS::Region}"]
         LayerArn: !Ref Configuration
@@ -428,7 +428,7 @@ Resources:
       Parameters:
         Vendor: gotransverse
         SecretArns: !Ref GotransverseSecretArns
-        Functions: !Join [",", [!If [HasZuora, zuora, ""], !If [HasGotransverse, gotransverse, ""], !If [HasSap, sap, ""]]]
+        Functions: !Join [",", [!If [HasZuora, zuora, ""], gotransverse, !If [HasSap, sap, ""]]]
         Stack: !Ref AWS::StackName
         Bucket: !If [HasBucketName, !Ref BucketName, !Sub "${AWS::StackName}-${AWS::AccountId}-${AWS::Region}"]
         LayerArn: !Ref Configuration
@@ -457,7 +457,7 @@ Resources:
       Parameters:
         Vendor: sap
         SecretArns: !Ref SapSecretArns
-        Functions: !Join [",", [!If [HasZuora, zuora, ""], !If [HasGotransverse, gotransverse, ""], !If [HasSap, sap, ""]]]
+        Functions: !Join [",", [!If [HasZuora, zuora, ""], !If [HasGotransverse, gotransverse, ""], sap]]
         Stack: !Ref AWS::StackName
         Bucket: !If [HasBucketName, !Ref BucketName, !Sub "${AWS::StackName}-${AWS::AccountId}-${AWS::Region}"]
         LayerArn: !Ref Configuration

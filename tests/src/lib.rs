@@ -1,3 +1,3 @@
-//! End-to-end tests, fault simulation and benchmarks.
+//! What end-to-end tests and benchmarks share.
 
 pub mod emulator;

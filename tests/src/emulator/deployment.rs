@@ -14,6 +14,9 @@ use super::account::put;
 use super::site::capitalised;
 use super::{Activity, STACK, Site, eventually};
 
+/// What the schedule sends.
+pub const TICK: &str = r#"{"tick":{}}"#;
+
 pub struct Deployment<'a> {
     pub site: &'a Site,
     pub stack: Stack,
@@ -165,7 +168,7 @@ impl Deployment<'_> {
         let request = aws_sdk_lambda::Client::new(&self.site.aws.config()).invoke();
         let reply = (request.function_name(format!("{STACK}-{vendor}")))
             .invocation_type(InvocationType::RequestResponse)
-            .payload(br#"{"tick":{}}"#.to_vec().into())
+            .payload(TICK.as_bytes().into())
             .send()
             .await?;
         let payload = reply.payload.context("no answer")?.into_inner();

@@ -14,7 +14,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, bail};
 
 pub use self::activity::{Activity, Call, Invocation};
-pub use self::deployment::Deployment;
+pub use self::deployment::{Deployment, TICK};
 pub use self::process::Emulator;
 pub use self::site::{STACK, Site, built_binaries};
 

@@ -3,7 +3,7 @@
 
 use anyhow::Result;
 use meterpost_simulator::Options;
-use meterpost_tests::emulator::Site;
+use meterpost_tests::emulator::{Site, TICK};
 use serde_json::json;
 
 use crate::usage::{assert_billed_once, csv, totals, zuora};
@@ -65,6 +65,7 @@ async fn a_companys_settings_reach_every_resource_and_usage_is_still_billed() ->
             "/VpcConfig/SubnetIds",
             json!([["subnet-1", "subnet-2"]]),
         ),
+        ("AWS::Events::Rule", "/Targets/0/Input", json!([TICK])),
         ("AWS::IAM::Role", "/PermissionsBoundary", json!([boundary])),
     ] {
         let found: Vec<_> = of(kind)
