@@ -50,8 +50,11 @@ struct Arguments {
     json: bool,
 }
 
-// Commands run on the main thread. The workers only move bytes on sockets.
-#[tokio::main(worker_threads = 2)]
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+// Handing each reply from one thread to another costs more than reading it.
+#[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
     let arguments = match Arguments::try_parse() {
         Ok(arguments) => arguments,

@@ -13,6 +13,8 @@ for_each_destination!(
     key_fields_do_not_run_together,
     identical_rows_without_ids_are_each_billed_once,
     a_source_is_billed_once_and_may_not_change,
+    a_source_with_other_line_ends_is_a_repeat,
+    rows_that_differ_only_in_thousands_are_no_duplicates,
     a_bad_row_refuses_a_source_unless_it_is_allowed,
     overlapping_files_in_one_command_bill_once,
     a_renamed_stream_is_refused_until_it_says_was,
@@ -202,4 +204,24 @@ fn another_tenant_starts_clean(destination: Destination) {
     );
     assert_eq!(sandbox.deliver("usage.csv", 0), "2 delivered");
     assert_eq!([sandbox.billed(), production.billed()], [["1", "2"]; 2]);
+}
+
+fn a_source_with_other_line_ends_is_a_repeat(destination: Destination) {
+    let bench = destination.bench(&["key: source"]);
+    bench.write("may.csv", usage([1, 2]));
+    bench.write("copy.csv", usage([1, 2]).replace('\n', "\r\n"));
+    assert_eq!(bench.deliver("may.csv", 0), "2 delivered");
+    assert_eq!(bench.deliver("copy.csv", 0), "2 duplicate");
+}
+
+fn rows_that_differ_only_in_thousands_are_no_duplicates(destination: Destination) {
+    let bench = destination.bench(&["key: content", "input: { decimal: ',' }"]);
+    bench.write(
+        "first.csv",
+        usage([2]).replace("MEGABYTE,2", "MEGABYTE,2.000"),
+    );
+    bench.write("second.csv", usage([2]));
+    assert_eq!(bench.deliver("first.csv", 0), "1 delivered");
+    assert_eq!(bench.deliver("second.csv", 1), "1 rejected");
+    assert_eq!(bench.billed(), ["2000"]);
 }

@@ -20,6 +20,7 @@ mod archive;
 mod content_hash;
 mod csv;
 mod detect;
+mod file_hash;
 mod header;
 mod json;
 mod layout;
@@ -38,6 +39,7 @@ mod xml;
 
 pub use accents::composed;
 pub use detect::is_skipped;
+pub use file_hash::file_hash;
 pub use json::{JsonRecords, message_records};
 pub use layout::{EXTRA_CELLS_MEMBER, FAULT_MEMBER, Layout, Packing, TEXT_MEMBER};
 pub use options::{Encoding, Format, InputOptions};

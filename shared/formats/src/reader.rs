@@ -3,8 +3,6 @@
 use std::io::{Cursor, Read};
 use std::sync::Arc;
 
-use flate2::read::MultiGzDecoder;
-
 use crate::archive::Archive;
 use crate::detect::{self, HEAD_BYTES, Signature, is_skipped};
 use crate::limits::{MAX_FILE_BYTES, MAX_WRAPPERS, unpacked_bytes_for};
@@ -160,12 +158,8 @@ impl Reader {
         let stream: Stream = Box::new(Cursor::new(head.clone()).chain(stream));
         let seekable = |stream| file.map_or_else(|| SharedFile::spool(stream, &self.watch), Ok);
         let opened = match detect::signature(&head)? {
-            Signature::Gzip => {
-                let unpacked = self.allowance.meter(MultiGzDecoder::new(stream));
-                return self.enter(unpacked, None, name, wrappers + 1);
-            }
-            Signature::Zstd => {
-                let unpacked = self.allowance.meter(zstd::Decoder::new(stream)?);
+            packing @ (Signature::Gzip | Signature::Zstd) => {
+                let unpacked = self.allowance.unpack(packing, stream)?;
                 return self.enter(unpacked, None, name, wrappers + 1);
             }
             Signature::Zip => {

@@ -88,7 +88,8 @@ impl Transport for HttpTransport {
                 .execute(request.try_into().map_err(failure)?)
                 .await
                 .map_err(failure)?;
-            let mut body = BytesMut::new();
+            let announced = response.content_length().unwrap_or(0);
+            let mut body = BytesMut::with_capacity(announced.min(REPLY_BYTES_MAX as u64) as usize);
             while let Some(chunk) = response.chunk().await.map_err(failure)? {
                 if body.len() + chunk.len() > REPLY_BYTES_MAX {
                     return Err(TransportError::MaybeSent(format!(

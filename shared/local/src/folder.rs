@@ -1,7 +1,7 @@
 //! Objects as files.
 
 use std::fs::{self, DirBuilder, File};
-use std::io::{self, ErrorKind, Read, Seek, SeekFrom, Write};
+use std::io::{self, ErrorKind, Read, Seek, SeekFrom};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -11,7 +11,7 @@ use bytes::Bytes;
 use meterpost_engine::ports::Objects;
 use meterpost_engine::{Error, Result};
 
-use crate::blocking;
+use crate::{blocking, uncached};
 
 /// Files are written here and then renamed, so that no reader sees half of one.
 const INCOMING: &str = ".incoming";
@@ -73,7 +73,7 @@ impl Folder {
 
     fn write(&self, path: &Path, bytes: &[u8]) -> io::Result<()> {
         let mut file = tempfile::NamedTempFile::new_in(self.root.join(INCOMING))?;
-        file.write_all(bytes)?;
+        uncached::write(file.as_file(), bytes)?;
         if self.durable {
             file.as_file().sync_data()?;
         }
@@ -148,7 +148,7 @@ impl Objects for Folder {
 
     async fn get(&self, key: &str) -> Result<Option<Bytes>> {
         self.with("read", key, |_, path| {
-            unless_missing(fs::read(path).map(Bytes::from))
+            unless_missing(File::open(path).and_then(|file| uncached::read(&file)))
         })
         .await
     }

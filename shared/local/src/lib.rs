@@ -3,6 +3,7 @@
 mod folder;
 mod ledger;
 mod secrets;
+mod uncached;
 
 use std::fs::{File, TryLockError};
 use std::path::{Path, PathBuf};

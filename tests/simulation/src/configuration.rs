@@ -15,6 +15,8 @@ pub struct Edition {
     pub changed_key: bool,
     /// A person has found that the tenant has no `UniqueKey`.
     pub mended_marker: bool,
+    /// Every stream retries.
+    pub patient: bool,
 }
 
 impl Edition {
@@ -93,7 +95,11 @@ streams:
             format!("key: {key}"),
             format!(
                 "retry: {{ times: {} }}",
-                stream.retries + u32::from(self.reconfigured)
+                if self.patient {
+                    12
+                } else {
+                    stream.retries + u32::from(self.reconfigured)
+                }
             ),
             format!("on_error: {}", if stream.stops { "stop" } else { "ignore" }),
         ]

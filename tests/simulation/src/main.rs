@@ -3,6 +3,9 @@ use std::process::ExitCode;
 use clap::Parser;
 use meterpost_simulation::{Scenario, campaign, play};
 
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// Plays seeded histories of faults, and checks each against the vendors' books.
 #[derive(Parser)]
 struct Arguments {

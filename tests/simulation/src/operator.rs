@@ -7,28 +7,47 @@ use meterpost_engine::{Decision, Resolution};
 use meterpost_simulator::alternatives::UniqueKeyFeature;
 
 use crate::check::Doubt;
-use crate::hosts::invoke;
+use crate::hosts::{invoke, wake};
 use crate::machine::Instance;
 use crate::world::World;
 
-/// Until then the connection is paused.
-pub fn mend_marker(world: &World) {
-    let tenant = world.scenario.alternatives.tenant;
-    world.state().edition.mended_marker = tenant.unique_key == UniqueKeyFeature::Missing;
+pub fn mend_configuration(world: &World) {
+    let (tenant, edition) = (
+        world.scenario.alternatives.tenant,
+        &mut world.state().edition,
+    );
+    // Until then the connection is paused.
+    edition.mended_marker = tenant.unique_key == UniqueKeyFeature::Missing;
+    // Without retries even a tenant's ordinary rate limit fails records.
+    edition.patient = true;
 }
 
-pub async fn resume_stopped_streams(world: &Arc<World>) {
+/// Resumes each stopped stream, and puts back one that has left the configuration with work to do.
+pub async fn follow_status(world: &Arc<World>) {
     for vendor in world.vendor_names() {
-        if !world.state().stores.has_open(vendor, &["halt/"]) {
+        if !world
+            .state()
+            .stores
+            .has_open(vendor, &["halt/", "handover/"])
+        {
             continue;
         }
-        let resuming = async |instance: &Instance| {
-            for stop in instance.engine.overview(vendor).await?.stops {
-                instance.engine.resume(&stop.stream).await?;
+        let following = async |instance: &Instance| {
+            let engine = &instance.engine;
+            let overview = engine.overview(vendor).await?;
+            let mut is_stranded = overview.handovers.iter().any(|waiting| waiting.stranded);
+            for stop in overview.stops {
+                match engine.setup().route_by_first_name(&stop.first_name) {
+                    Some(route) => drop(engine.resume(&route.stream.name).await?),
+                    None => is_stranded = true,
+                }
             }
-            Ok(())
+            Ok(is_stranded)
         };
-        invoke(world, vendor, resuming).await;
+        if invoke(world, vendor, following).await == Some(true) {
+            world.state().edition.renamed ^= true;
+            wake(world, vendor);
+        }
     }
 }
 

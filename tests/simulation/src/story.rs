@@ -104,7 +104,7 @@ impl Story {
     async fn recover(&mut self) -> Result<(), Vec<Breach>> {
         let world = self.world.clone();
         world.calm_down();
-        operator::mend_marker(&world);
+        operator::mend_configuration(&world);
         self.finish_open_work().await?;
         let doubts = self.check(false)?.doubts;
         world
@@ -238,7 +238,7 @@ impl Story {
                 let detail = format!("work is still open {PATIENCE:?} after the last fault");
                 return Err(vec![Breach::new(Promise::Finishes, detail)]);
             }
-            operator::resume_stopped_streams(world).await;
+            operator::follow_status(world).await;
             sleep(Duration::from_secs(20)).await;
         }
     }

@@ -76,7 +76,9 @@ impl UsageApi<'_> {
         // Without the parameter, Zuora would silently drop a field that it does not know.
         let request = self
             .action("create?rejectUnknownFields=true", body)
-            .header("idempotency-key", idempotency_key);
+            .header("idempotency-key", idempotency_key)
+// Unpacking so small a reply costs more than it saves.
+.header("accept-encoding", "identity");
         let mut reply = self.session.write(&request).await?;
         let answer = match self.classify(&reply, items) {
             Reading::Final(answer) => answer,

@@ -99,7 +99,7 @@ impl Holder<'_> {
                 .map_or(String::new(), |first| format!(", such as {first}"));
             self.stop_stream(
                 &loaded.run,
-                format!("{rejected} record(s) were rejected before sending{first}"),
+                format!("{rejected} of its records could not be sent{first}"),
             );
         }
 

@@ -150,5 +150,6 @@ impl<'a> Judge<'a> {
 
 /// A row that was billed stays a duplicate, whatever a changed mapping now makes of it.
 fn is_same_row(plan: &Plan, claim: &Entry, known: &Entry) -> bool {
-    plan.key == KeyKind::Content || !plan.versioned && claim.version == known.version
+    plan.key == KeyKind::Content && claim.kind == Kind::Probe
+        || !plan.versioned && claim.version == known.version
 }

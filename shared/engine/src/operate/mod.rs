@@ -2,8 +2,8 @@
 
 mod adopt;
 mod books;
-mod causes;
 mod cancel;
+mod causes;
 mod control;
 mod doubts;
 mod errors;

@@ -29,13 +29,14 @@ impl Engine {
         &self,
         stream: &str,
         name: &str,
-        mut file: Box<dyn meterpost_formats::Source>,
+        file: Box<dyn meterpost_formats::Source>,
         show: Preview<'_>,
     ) -> Result<Receipt> {
         let route = self.setup.route(stream)?;
+        let (hash, file) = hash_content(&route.plan(self.now()), file)?;
         let source = Source {
             name: name.into(),
-            hash: hash_content(&mut file)?,
+            hash,
             ..Source::default()
         };
         let run = self.new_run(self.new_id(), route, source, Origin::Upload);

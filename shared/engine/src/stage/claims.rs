@@ -145,6 +145,13 @@ impl Claims {
                     0,
                 )?;
             }
+        } else if plan.key == KeyKind::Content && identity.is_none() {
+            // The key knows no decimal mark, so `2` and a German `2.000` share one.
+            let (mantissa, scale) = row.raw_quantity.map_or((0, 0), |raw| raw.parts());
+            self.buffer.clear();
+            self.buffer
+                .extend(mantissa.to_le_bytes().into_iter().chain([scale]));
+            (entry.fingerprint, entry.version) = (Fingerprint::of(&self.buffer), source_hash());
         }
         push(entry, flags)?;
         let is_same = |own: Key| {

@@ -8,7 +8,8 @@ mod stager;
 use std::collections::BTreeMap;
 use std::io::Seek;
 
-use meterpost_formats::{JsonRecords, Reader, Refusal};
+use meterpost_core::KeyKind;
+use meterpost_formats::{JsonRecords, Reader, Refusal, file_hash};
 
 pub use self::claims::source_stem;
 pub use self::stager::RECORDS_MAX;
@@ -98,12 +99,13 @@ impl Engine {
         &self,
         stream: &str,
         arrival: Arrival<'_>,
-        mut file: Box<dyn meterpost_formats::Source>,
+        file: Box<dyn meterpost_formats::Source>,
         unfinished: &Unfinished,
     ) -> Result<Receipt> {
         let route = self.setup.route(stream)?;
+        let (hash, file) = hash_content(&route.plan(self.now()), file)?;
         let source = Source {
-            hash: hash_content(&mut file)?,
+            hash,
             ..arrival.source()
         };
         if let Some(receipt) = unfinished.0.get(&source.hash) {
@@ -365,11 +367,21 @@ pub(crate) fn id_taken(run: &Run) -> Error {
     )
 }
 
-pub(crate) fn hash_content(file: &mut Box<dyn meterpost_formats::Source>) -> Result<Key> {
+/// Gives the file back, to be read.
+pub(crate) fn hash_content(
+    plan: &Plan,
+    mut file: Box<dyn meterpost_formats::Source>,
+) -> Result<(Key, Box<dyn meterpost_formats::Source>)> {
+    let failed = |cause: &dyn std::fmt::Display| Error::store("read the file", cause);
+    // Unpacking it twice is worth it only where the hash can stand for its rows, here or further on.
+    if plan.key == KeyKind::Source || plan.then.is_some() || plan.responses_stream.is_some() {
+        let (hash, file) = file_hash(file).map_err(|cause| failed(&cause))?;
+        return Ok((Key::from_hash(hash), file));
+    }
     let mut hasher = blake3::Hasher::new();
     hasher
         .update_reader(&mut *file)
         .and_then(|_| file.rewind())
-        .map_err(|cause| Error::store("read the file", cause))?;
-    Ok(Key::from_hash(hasher.finalize()))
+        .map_err(|cause| failed(&cause))?;
+    Ok((Key::from_hash(hasher.finalize()), file))
 }

@@ -3,6 +3,7 @@
 mod content_hash;
 mod csv;
 mod damage;
+mod file_hash;
 mod json;
 mod limits;
 mod parquet;

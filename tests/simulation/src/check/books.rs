@@ -226,8 +226,9 @@ impl<'a> Audit<'a> {
         let has =
             |wanted: fn(&Event) -> bool| scenario.events.iter().any(|(_, event)| wanted(event));
         let has_lost_ledger = has(|event| *event == Event::LoseLedger);
-        let invites_refusal =
-            has(|event| matches!(event, Event::ChangeKey | Event::Rename { with_was: false }));
+        let has_changed_key = has(|event| *event == Event::ChangeKey);
+        // Any stream that is new to the tenant could be the one that has left.
+        let has_lost_name = has(|event| *event == Event::Rename { with_was: false });
         let delivered: BTreeSet<_> = self
             .named("delivered")
             .map(|(_, outcome)| outcome.row.id)
@@ -244,8 +245,9 @@ impl<'a> Audit<'a> {
                     .find(|receipt| receipt.is_of(upload) && receipt.status == "refused")
             });
             if let Some(receipt) = refusal {
-                let has_cause =
-                    invites_refusal && index == 0 || has_lost_ledger && stream.vendor() == "zuora";
+                let has_cause = has_lost_name
+                    || has_changed_key && index == 0
+                    || has_lost_ledger && stream.vendor() == "zuora";
                 breaches.unless(has_cause, Promise::NothingLost, || {
                     format!("run {} is refused: {:?}", receipt.run, receipt.reason)
                 });
