@@ -50,9 +50,6 @@ struct Arguments {
     json: bool,
 }
 
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
-
 // Handing each reply from one thread to another costs more than reading it.
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {

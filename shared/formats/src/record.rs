@@ -51,7 +51,7 @@ pub(crate) struct Row {
 }
 
 impl Row {
-    #[inline]
+    #[inline(always)]
     pub fn cell(&self, value: &Value) -> Cell<'_> {
         match value {
             Value::Missing => Cell::Missing,
@@ -133,11 +133,12 @@ pub struct Record {
 
 impl Record {
     /// The wanted field with this index. A record with a fault has only missing fields.
-    #[inline]
+    #[inline(always)]
     pub fn get(&self, slot: usize) -> Cell<'_> {
-        self.slots
-            .get(slot)
-            .map_or(Cell::Missing, |value| self.row.cell(value))
+        match self.slots.get(slot) {
+            Some(value) => self.row.cell(value),
+            None => Cell::Missing,
+        }
     }
 
     /// The physical line on which the record starts, its sheet row, or its row number, from 1.
@@ -231,6 +232,13 @@ impl Record {
     pub(crate) fn pick(&mut self, wanted: &[Wanted], places: &[Found]) {
         for (wanted, place) in wanted.iter().zip(places) {
             let path = wanted.path.as_str();
+            if let Found::At { index, used } = *place
+                && used == path.len()
+                && let Value::Text(text) = &self.row.values[index]
+            {
+                self.slots.push(Value::Text(text.clone()));
+                continue;
+            }
             let value = match *place {
                 Found::Nowhere => Ok(Value::Missing),
                 Found::Twice => Err(json::TWICE),

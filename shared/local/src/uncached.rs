@@ -9,7 +9,7 @@ use bytes::Bytes;
 /// What addresses, offsets and lengths must be multiples of.
 const BLOCK_BYTES: usize = 4096;
 const WORTHWHILE_BYTES: usize = 256 << 10;
-const WRITE_BYTES: usize = 512 << 10;
+const WRITE_BYTES: usize = 1 << 20;
 
 #[cfg(target_os = "linux")]
 fn bypasses_cache(file: &File, length: usize) -> bool {

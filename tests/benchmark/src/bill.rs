@@ -7,8 +7,6 @@ const MILLIONTH: f64 = 1e-6;
 const GIB: f64 = (1u64 << 30) as f64;
 /// The template's default, on x86_64.
 pub const MEMORY_MB: u32 = 1024;
-/// Each item of a transaction is rounded up to 1 KiB, and most have no more items than this.
-const TRANSACTION_ITEMS: f64 = 3.0;
 
 pub struct Bill {
     pub lambda: f64,
@@ -54,9 +52,7 @@ fn price(call: &Call) -> f64 {
         ("s3", "DeleteObject" | "DeleteObjects") => 0.0,
         ("s3" | "secretsmanager", _) => 5.0,
         ("dynamodb", "GetItem" | "Query") => 0.125 * units(call.reply_bytes, 4096),
-        ("dynamodb", "TransactWriteItems") => {
-            2.0 * 0.625 * (units(call.request_bytes, 1024) + TRANSACTION_ITEMS - 1.0)
-        }
+        ("dynamodb", "TransactWriteItems") => 0.625 * call.write_units as f64,
         ("dynamodb", _) => 0.625 * units(call.request_bytes, 1024),
         _ => 0.40 * units(call.request_bytes, 65_536),
     }

@@ -76,7 +76,7 @@ impl Trial {
                 16
             },
         );
-        let parts = stream::iter(0..messages).map(|part| bring(part));
+        let parts = stream::iter(0..messages).map(&bring);
         parts.buffer_unordered(together).try_collect::<()>().await?;
         await_billing(&stack, records).await?;
         Ok(Self {

@@ -77,8 +77,8 @@ impl UsageApi<'_> {
         let request = self
             .action("create?rejectUnknownFields=true", body)
             .header("idempotency-key", idempotency_key)
-// Unpacking so small a reply costs more than it saves.
-.header("accept-encoding", "identity");
+            // Unpacking so small a reply costs more than it saves.
+            .header("accept-encoding", "identity");
         let mut reply = self.session.write(&request).await?;
         let answer = match self.classify(&reply, items) {
             Reading::Final(answer) => answer,

@@ -84,7 +84,7 @@ impl Field {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn typed<'a>(
         &self,
         value: Value<'a>,

@@ -126,7 +126,7 @@ impl Form {
     }
 
     /// `start` is the record's, for a table's `valid`.
-    #[inline]
+    #[inline(always)]
     pub fn value<'a>(
         &'a self,
         row: Row<'a>,
@@ -134,6 +134,9 @@ impl Form {
         scratch: &'a mut Scratch,
     ) -> Result<Option<Value<'a>>, Fault> {
         let value = match &self.origin {
+            Origin::Fields(slots) if slots.len() == 1 => {
+                row.get_spaced(&slots[0], self.keep_spaces)?
+            }
             Origin::Fields(slots) => slots
                 .iter()
                 .find_map(|slot| row.get_spaced(slot, self.keep_spaces).transpose())

@@ -146,7 +146,7 @@ impl<'a> Mapper<'a> {
         read.inspect_err(|_| key.clear())
     }
 
-    #[inline]
+    #[inline(always)]
     fn read_field(&mut self, index: usize, row: Row) -> Result<(), Fault> {
         let field = &self.mapping.fields[index];
         match self.store(field, index, row) {
@@ -161,7 +161,7 @@ impl<'a> Mapper<'a> {
     }
 
     /// Whether the field has a value.
-    #[inline]
+    #[inline(always)]
     fn store(&mut self, field: &Field, index: usize, row: Row) -> Result<bool, Fault> {
         let mapped = &mut self.mapped;
         let Some(value) = field

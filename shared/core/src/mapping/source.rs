@@ -67,7 +67,7 @@ impl<'a> Value<'a> {
     }
 
     /// The text itself, or a typed time spelled into `buffer`.
-    #[inline]
+    #[inline(always)]
     pub fn text(self, buffer: &'a mut String) -> &'a str {
         match self {
             Value::Text(text) | Value::Plain(text) => text,
@@ -94,7 +94,7 @@ impl<'a> Value<'a> {
         quoted(self.text(&mut String::new()))
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn number(self, input: &Input) -> Result<Decimal, Fault> {
         match self {
             Value::Text(text) => read_number(trim(text), input.decimal),
@@ -106,7 +106,7 @@ impl<'a> Value<'a> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn time(self, input: &Input) -> Result<Timestamp, Fault> {
         match self {
             Value::Text(text) | Value::Plain(text) => input.times().read(trim(text)),
@@ -140,7 +140,7 @@ impl<'a> Row<'a> {
         self.get_spaced(slot, false)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn get_spaced(self, slot: &Slot, keep_spaces: bool) -> Result<Option<Value<'a>>, Fault> {
         let is_null =
             |text: &str| text.is_empty() || self.input.nulls.iter().any(|null| null == text);

@@ -43,7 +43,7 @@ impl Log {
 
 /// A source record and its outcome.
 pub struct Settled<'a> {
-    pub row: &'a Row<'a>,
+    pub row: Row<'a>,
     /// Its place, or its sum's, in the request.
     pub item: Option<usize>,
     pub outcome: Outcome,
@@ -216,7 +216,7 @@ impl<'a> Lines<'a> {
     }
 
     fn write_record(&mut self, event: &Event, settled: &Settled<'_>, record: &mut Object<'_>) {
-        let (loaded, row) = (self.window.loaded, settled.row);
+        let (loaded, row) = (self.window.loaded, &settled.row);
         self.write_place(row, record);
         record.number("ordinal", row.ordinal);
         if let Some(item) = settled.item {
@@ -277,7 +277,7 @@ impl<'a> Lines<'a> {
         response.text("stream", &run.stream);
         response.text("source", &run.source.name);
         let bare = response.out.len();
-        self.write_place(settled.row, &mut response);
+        self.write_place(&settled.row, &mut response);
         response.text_if_any("reason", settled.reason);
         match settled.item.filter(|_| event.kind != EventKind::Unsent) {
             Some(item) => window.loaded.encoder.write_record(
@@ -287,7 +287,7 @@ impl<'a> Lines<'a> {
             ),
             None => response.value("request", &()),
         }
-        self.write_source(settled.row, response.member("record"));
+        self.write_source(&settled.row, response.member("record"));
         if response.out.len() - start >= MESSAGE_BYTES_MAX {
             // No queue takes it whole. The logs have the rest.
             response.out.truncate(bare);

@@ -94,7 +94,11 @@ impl Loaded {
     }
 
     /// The row's wire form, or the outcome that it has without being sent, and why.
-    pub fn fate<'a>(&'a self, row: &'a Row<'a>) -> Result<&'a WireForm<'a>, (Outcome, &'a str)> {
+    #[inline(always)]
+    pub fn fate<'a, 'row>(
+        &'a self,
+        row: &'row Row<'a>,
+    ) -> Result<&'row WireForm<'a>, (Outcome, &'a str)> {
         let is_withheld = self.withheld.contains(row.ordinal);
         match &row.fate {
             Fate::Filtered => Err((Outcome::Filtered, "")),

@@ -4,7 +4,7 @@
 use super::lines::{Lines, Log, Settled};
 use super::window::Window;
 use crate::stored::journal::{Batch, Event, EventKind, Journal, Step};
-use crate::stored::row::Row;
+use crate::stored::row::{Row, split_segment};
 use crate::stored::run::Run;
 use crate::stored::work::Folder;
 use crate::stored::{Numbers, to_work_file};
@@ -125,7 +125,7 @@ pub async fn publish(
         0
     } {
         let segment = window.segment(index).await?;
-        let rows = Row::read_all(&segment)?;
+        let rows = split_segment(&segment)?;
         if journal.first && !window.withheld.is_empty() {
             publisher.add_withheld(&rows, journal).await?;
         }
@@ -169,7 +169,7 @@ impl Publisher<'_> {
         Ok(())
     }
 
-    async fn add_withheld(&mut self, rows: &[Row<'_>], journal: &Journal) -> Result<()> {
+    async fn add_withheld(&mut self, rows: &[&[u8]], journal: &Journal) -> Result<()> {
         let loaded = self.window.loaded;
         let event = Event {
             kind: EventKind::Unsent,
@@ -177,24 +177,26 @@ impl Publisher<'_> {
             ..Event::default()
         };
         for rows in rows.chunks(UNSENT_PER_LINE) {
-            let withheld = rows.iter().filter_map(|row| {
-                let (outcome, reason) = loaded.fate(row).err()?;
-                Some(Settled {
-                    row,
-                    item: None,
-                    outcome,
-                    reason,
-                    vendor_id: "",
-                })
-            });
-            self.add(&event, &withheld.collect::<Vec<_>>(), false)
-                .await?;
+            let mut withheld = Vec::with_capacity(rows.len());
+            for row in rows {
+                let row = Row::read(row)?;
+                if let Err((outcome, reason)) = loaded.fate(&row) {
+                    withheld.push(Settled {
+                        row,
+                        item: None,
+                        outcome,
+                        reason,
+                        vendor_id: "",
+                    });
+                }
+            }
+            self.add(&event, &withheld, false).await?;
         }
         Ok(())
     }
 
     /// `rows` are one segment's, and the first of them has the number `first_row` in the window.
-    async fn add_event(&mut self, event: &Event, rows: &[Row<'_>], first_row: u32) -> Result<()> {
+    async fn add_event(&mut self, event: &Event, rows: &[&[u8]], first_row: u32) -> Result<()> {
         let (loaded, mut settled) = (self.window.loaded, Vec::with_capacity(event.entries.len()));
         for (item, (&entry, result)) in event.entries.iter().zip(&event.results).enumerate() {
             // What a resolution leaves in doubt is already logged so.
@@ -206,10 +208,11 @@ impl Publisher<'_> {
             };
             let range = &self.window.entries[entry as usize].rows;
             let within = |index: u32| (index.saturating_sub(first_row) as usize).min(rows.len());
-            for row in rows[within(range.start)..within(range.end)]
-                .iter()
-                .filter(|row| range.len() == 1 || loaded.fate(row).is_ok())
-            {
+            for row in &rows[within(range.start)..within(range.end)] {
+                let row = Row::read(row)?;
+                if range.len() > 1 && loaded.fate(&row).is_err() {
+                    continue;
+                }
                 if outcome.is_unbilled() {
                     self.unbilled.insert(row.ordinal);
                 }
@@ -244,13 +247,13 @@ impl Publisher<'_> {
             if !event.enrichment.is_empty() {
                 let start = self.enriched.buffer.len();
                 self.lines.write_enriched(
-                    settled.row,
+                    &settled.row,
                     &event.enrichment,
                     &mut self.enriched.buffer,
                 );
                 if run.plan.then.is_some() {
                     self.lines
-                        .write_carried(settled.row, &mut self.then.buffer, |_, out| {
+                        .write_carried(&settled.row, &mut self.then.buffer, |_, out| {
                             out.extend_from_slice(&self.enriched.buffer[start..])
                         });
                 }
@@ -258,7 +261,7 @@ impl Publisher<'_> {
             }
             let out = &mut self.responses.buffer;
             if responds && run.plan.responses_stream.is_some() {
-                self.lines.write_carried(settled.row, out, |lines, out| {
+                self.lines.write_carried(&settled.row, out, |lines, out| {
                     lines.write_response(event, settled, out)
                 });
             } else if responds {

@@ -13,7 +13,7 @@ use super::loaded::Loaded;
 use crate::receipt::Amount;
 use crate::stored::damaged_work_file;
 use crate::stored::journal::Batch;
-use crate::stored::row::{Row, WireForm};
+use crate::stored::row::{Row, WireForm, split_segment};
 use crate::vendor::{Item, Shape};
 use crate::{Key, Markers, Outcome, Result};
 
@@ -66,13 +66,13 @@ impl<'a> Window<'a> {
         let (mut index, mut gathering) = (0, None);
         for segment in 0..window.segments() {
             let segment = window.segment(segment).await?;
-            let rows = Row::read_all(&segment)?;
+            let rows = split_segment(&segment)?;
             if !loaded.run.plan.sums && loaded.rules.shape != Shape::Queries {
                 window.entries.reserve(rows.len());
                 window.markers.reserve(rows.len() * Markers::LENGTH);
             }
-            for row in &rows {
-                window.add(&segment, row, index, &mut gathering);
+            for row in rows {
+                window.add(&segment, &Row::read(row)?, index, &mut gathering);
                 index += 1;
             }
             if window.segments() == 1 {
@@ -197,6 +197,7 @@ impl<'a> Window<'a> {
         &self.markers[start as usize..end as usize]
     }
 
+    #[inline(always)]
     pub fn item(&self, entry: u32) -> Item<'_> {
         let (marker, entry) = (self.marker(entry), &self.entries[entry as usize]);
         let time = |ms| Timestamp::from_millisecond(ms).expect("it was a timestamp when staged");

@@ -4,7 +4,7 @@ use crate::deliver::loaded::Loaded;
 use crate::deliver::window::Window;
 use crate::keys::Judge;
 use crate::stage::{Halt, hash_content};
-use crate::stored::row::Row;
+use crate::stored::row::{Row, split_segment};
 use crate::stored::run::{Origin, Source};
 use crate::vendor::Shape;
 use crate::{Engine, Outcome, Receipt, Result, Status};
@@ -120,7 +120,8 @@ async fn show_rejections(
     }
     let (loaded, mut index) = (window.loaded, 0);
     for segment in 0..window.segments() {
-        for row in Row::read_all(&window.segment(segment).await?)? {
+        for row in split_segment(&window.segment(segment).await?)? {
+            let row = Row::read(row)?;
             let reason = match loaded.fate(&row) {
                 Err((outcome, reason)) => Some(reason).filter(|_| outcome == Outcome::Rejected),
                 Ok(_) => {

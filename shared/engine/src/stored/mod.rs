@@ -1,8 +1,9 @@
 //! Everything that outlives a process: the ledger's documents and a run's work files.
 //!
-//! Documents are JSON, so a new field needs only a default. Work files are postcard, which names no
+//! Documents are JSON, so a new field needs only a default. Work files name no
 //! fields: any change to one of their types needs a new version and a reader for the old one.
 
+mod fixed;
 pub mod journal;
 pub mod notes;
 pub mod open;

@@ -1,14 +1,17 @@
-//! A staged record. A segment is a version byte and then rows.
+//! A staged record. A segment is a version byte and then rows, each behind its length.
+//!
+//! Fields have fixed widths, as each row is read twice and postcard's varints took a tenth of a run.
 
 use meterpost_core::{Decimal, Scaling};
-use serde::{Deserialize, Serialize, Serializer};
+use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
+use super::fixed::{Fixed, sized};
 use super::{damaged_work_file, work_file_body};
 use crate::receipt::Amount;
 use crate::{Key, Result};
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug)]
 pub struct Row<'a> {
     /// Its place among the records of the first source, from 0. Hand-overs and replays keep it.
     pub ordinal: u32,
@@ -18,7 +21,6 @@ pub struct Row<'a> {
     /// Under `key: content` the count of earlier equal rows is still to be filled in.
     pub key: Option<Key>,
     /// The values of the key's fields, length-prefixed.
-    #[serde(serialize_with = "as_bytes")]
     pub key_values: &'a [u8],
     /// The hash of the first source's row, where a key here or further on may need it.
     pub content: Option<Key>,
@@ -26,21 +28,19 @@ pub struct Row<'a> {
     /// Before `multiply`, `divide` and `round`.
     pub raw_quantity: Option<Decimal>,
     /// The source record, packed.
-    #[serde(serialize_with = "as_bytes")]
     pub source: &'a [u8],
     pub fate: Fate<'a>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug)]
 pub enum Fate<'a> {
-    Send(#[serde(borrow)] WireForm<'a>),
+    Send(WireForm<'a>),
     Filtered,
     Rejected(&'a str),
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug)]
 pub struct WireForm<'a> {
-    #[serde(serialize_with = "as_bytes")]
     pub members: &'a [u8],
     /// Empty unless the user supplies it.
     pub marker: &'a str,
@@ -53,25 +53,86 @@ pub struct WireForm<'a> {
     pub end_ms: Option<i64>,
 }
 
-fn as_bytes<S: Serializer>(bytes: &&[u8], out: S) -> Result<S::Ok, S::Error> {
-    out.serialize_bytes(bytes)
+const SEND: u8 = 0;
+const FILTERED: u8 = 1;
+const REJECTED: u8 = 2;
+
+/// A segment's rows, still encoded.
+pub fn split_segment(segment: &[u8]) -> Result<Vec<&[u8]>> {
+    let (mut rest, mut rows) = (work_file_body(segment)?, Vec::new());
+    while !rest.is_empty() {
+        rows.push(Fixed::take(&mut rest).ok_or_else(|| damaged_work_file("a row is cut off"))?);
+    }
+    Ok(rows)
 }
 
 impl<'a> Row<'a> {
     pub fn write(&self, out: &mut Vec<u8>) {
-        super::append(self, out);
+        sized(out, |out| {
+            self.ordinal.put(out);
+            self.line.put(out);
+            self.layout.put(out);
+            self.key.put(out);
+            self.key_values.put(out);
+            self.content.put(out);
+            self.unit.put(out);
+            self.raw_quantity.put(out);
+            self.source.put(out);
+            match &self.fate {
+                Fate::Send(wire) => {
+                    SEND.put(out);
+                    wire.members.put(out);
+                    wire.marker.put(out);
+                    wire.lane.put(out);
+                    wire.group.put(out);
+                    wire.quantity.put(out);
+                    wire.start_ms.put(out);
+                    wire.end_ms.put(out);
+                }
+                Fate::Filtered => FILTERED.put(out),
+                Fate::Rejected(reason) => {
+                    REJECTED.put(out);
+                    reason.put(out);
+                }
+            }
+        });
     }
 
-    pub fn read_all(segment: &'a [u8]) -> Result<Vec<Self>> {
-        let (mut rest, mut rows) = (work_file_body(segment)?, Vec::new());
-        while !rest.is_empty() {
-            let (row, after) = postcard::take_from_bytes(rest).map_err(damaged_work_file)?;
-            rows.push(row);
-            rest = after;
-        }
-        Ok(rows)
+    #[inline(always)]
+    pub fn read(mut encoded: &'a [u8]) -> Result<Self> {
+        Self::take(&mut encoded).ok_or_else(|| damaged_work_file("a row cannot be read"))
     }
 
+    #[inline(always)]
+    fn take(rest: &mut &'a [u8]) -> Option<Self> {
+        Some(Self {
+            ordinal: Fixed::take(rest)?,
+            line: Fixed::take(rest)?,
+            layout: Fixed::take(rest)?,
+            key: Fixed::take(rest)?,
+            key_values: Fixed::take(rest)?,
+            content: Fixed::take(rest)?,
+            unit: Fixed::take(rest)?,
+            raw_quantity: Fixed::take(rest)?,
+            source: Fixed::take(rest)?,
+            fate: match u8::take(rest)? {
+                SEND => Fate::Send(WireForm {
+                    members: Fixed::take(rest)?,
+                    marker: Fixed::take(rest)?,
+                    lane: Fixed::take(rest)?,
+                    group: Fixed::take(rest)?,
+                    quantity: Fixed::take(rest)?,
+                    start_ms: Fixed::take(rest)?,
+                    end_ms: Fixed::take(rest)?,
+                }),
+                FILTERED => Fate::Filtered,
+                REJECTED => Fate::Rejected(Fixed::take(rest)?),
+                _ => return None,
+            },
+        })
+    }
+
+    #[inline(always)]
     pub fn amount(&self, scaling: &Scaling) -> Amount {
         let read = self.raw_quantity.and_then(|raw| scaling.read(raw));
         Amount {
