@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 use futures::{StreamExt, TryStreamExt, stream};
 use meterpost_simulator::Stats;
-use meterpost_tests::emulator::{Call, Deployment, Invocation, Site, eventually};
+use meterpost_tests::emulator::{Activity, Call, Deployment, Invocation, Site, eventually};
 
 use crate::bill::MEMORY_MB;
 use crate::laptop::{booked, tenants};
@@ -42,10 +42,6 @@ impl Trial {
         let stack = site
             .deploy(&site.configuration(streams), &[("MemorySize", &memory)])
             .await?;
-        let before = (
-            site.aws.calls().await?.len(),
-            site.aws.invocations().await?.len(),
-        );
 
         let size = match arrival {
             Arrival::File => records,
@@ -76,12 +72,15 @@ impl Trial {
                 16
             },
         );
-        let parts = stream::iter(0..messages).map(&bring);
-        parts.buffer_unordered(together).try_collect::<()>().await?;
-        await_billing(&stack, records).await?;
+        let work = async {
+            let parts = stream::iter(0..messages).map(&bring);
+            parts.buffer_unordered(together).try_collect::<()>().await?;
+            await_billing(&stack, records).await
+        };
+        let Activity { calls, invocations } = stack.activity(work).await?;
         Ok(Self {
-            calls: site.aws.calls().await?.split_off(before.0),
-            invocations: site.aws.invocations().await?.split_off(before.1),
+            calls,
+            invocations,
             messages,
             vendors: site.vendors.stats(),
         })

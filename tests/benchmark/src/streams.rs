@@ -28,7 +28,8 @@ pub fn sums(key: &str) -> String {
 pub fn active_rating() -> String {
     zuora_with(
         "[id]",
-        "api: active-rating, map: { accountNumber: account, tag: subscription, unitOfMeasure: unit, \
+        "api: active-rating, map: { accountNumber: account, unitOfMeasure: unit, \
+         tag: { template: 'SubscriptionNumber:{subscription}' }, \
          quantity: quantity, startDateTime: time, description: description }",
     )
 }

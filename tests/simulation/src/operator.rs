@@ -9,6 +9,7 @@ use meterpost_simulator::alternatives::UniqueKeyFeature;
 use crate::check::Doubt;
 use crate::hosts::{invoke, wake};
 use crate::machine::Instance;
+use crate::scenario::Home;
 use crate::world::World;
 
 pub fn mend_configuration(world: &World) {
@@ -73,5 +74,26 @@ pub async fn resolve(world: &Arc<World>, doubts: &[Doubt], billed: bool) {
         let run = run.parse().expect("a log names its run");
         let resolving = async |instance: &Instance| instance.engine.resolve(run, resolution).await;
         invoke(world, vendor, resolving).await;
+    }
+}
+
+/// Rebuilds the keys of each stream that Zuora's books can give them for.
+pub async fn adopt(world: &Arc<World>) {
+    let streams = world.scenario.streams.iter().enumerate();
+    for (index, _) in streams.filter(|(_, stream)| stream.vendor() == "zuora" && !stream.sums) {
+        let is_alone = world.scenario.home == Home::Laptop;
+        let _lock = world.folder_locks["zuora"].lock().await;
+        let adopting = async |instance: &Instance| {
+            let (stream, from) = (
+                instance.edition.biller(index),
+                jiff::civil::date(2026, 2, 1),
+            );
+            instance.engine.adopt(&stream, from, &[], is_alone).await
+        };
+        let adoption = invoke(world, "zuora", adopting).await;
+        world.state().counts.add(
+            "keys adopted",
+            adoption.map_or(0, |adoption| adoption.adopted),
+        );
     }
 }

@@ -29,6 +29,8 @@ pub struct Scenario {
     pub custom_marker: bool,
     /// Zuora takes each record and stores nothing of its marker.
     pub drops_markers: bool,
+    /// After a lost ledger, a person runs `adopt`.
+    pub adopts: bool,
     /// Someone else has put these into Zuora's books, without markers.
     pub look_alikes: Vec<Row>,
 }
@@ -183,6 +185,7 @@ impl Scenario {
             function_timeout: Duration::from_secs(900),
             custom_marker: false,
             drops_markers: false,
+            adopts: false,
             look_alikes: Vec::new(),
         }
     }
@@ -243,6 +246,7 @@ impl Scenario {
             function_timeout: Duration::from_secs(function_timeout_s),
             custom_marker,
             drops_markers: !custom_marker && one_in(rng, 10),
+            adopts: seed.is_multiple_of(2),
             look_alikes,
             streams,
             uploads,

@@ -116,6 +116,9 @@ impl Story {
             self.finish_open_work().await?;
         }
 
+        if self.ledger_since > Timestamp::MIN && world.scenario.adopts {
+            operator::adopt(&world).await;
+        }
         self.send_everything_again();
         self.finish_open_work().await?;
         let verdict = self.check(true)?;

@@ -106,22 +106,16 @@ impl<'a> Courier<'a> {
         }
         lock(&self.trip).unstarted = lanes.iter().map(Vec::len).sum();
         lanes.sort_by_key(|lane| std::cmp::Reverse(lane.len()));
-        let sends: Vec<_> = lanes
-            .into_iter()
-            .map(|lane| self.send_lane(lane, sending, key_stem))
-            .collect();
+        let sends = stream::iter(lanes).map(|lane| self.send_lane(lane, sending, key_stem));
         // Twice the slots, so that the gate has a choice and read-backs leave none empty.
-        let sent = stream::iter(sends).buffer_unordered(2 * self.holder.gate.concurrency);
+        let sent = sends.buffer_unordered(2 * self.holder.gate.concurrency);
         left.extend(sent.concat().await);
         left
     }
 
     pub async fn check(&self, batches: Vec<Batch>) -> Vec<Batch> {
-        let checks: Vec<_> = batches
-            .into_iter()
+        stream::iter(batches)
             .map(|batch| self.check_if_due(batch))
-            .collect();
-        stream::iter(checks)
             .buffer_unordered(self.holder.gate.concurrency)
             .concat()
             .await

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use jiff::Timestamp;
-use tokio::sync::Notify;
+use tokio::sync::{Notify, Semaphore};
 
 use super::gate::Gate;
 use super::links::Links;
@@ -40,6 +40,8 @@ pub struct Holder<'a> {
     pub handed_to: Mutex<BTreeSet<String>>,
     /// Lets one task at a time ask whether refused credentials are really dead.
     pub probing: tokio::sync::Mutex<()>,
+    /// Bounds memory: a large window's logs are several times its size.
+    pub publishing: Semaphore,
 }
 
 /// Early enough for a request to time out, unless that would leave too little of a short shift.
@@ -79,6 +81,7 @@ impl<'a> Holder<'a> {
             wake: Notify::new(),
             handed_to: Mutex::default(),
             probing: tokio::sync::Mutex::new(()),
+            publishing: Semaphore::new(2),
         };
         // Leases are read before runs, and the lease was taken on condition that its document had
         // not changed since. So no holder has written anything that `open` lacks.

@@ -6,6 +6,7 @@ use super::batch::{agenda, resolve};
 use super::courier::Courier;
 use super::holder::{Holder, shortened};
 use super::publish::{doubt_file, publish};
+use super::schedule::SMALL_WINDOW_BYTES;
 use super::window::Window;
 use crate::safeguard::Safeguard;
 use crate::stored::journal::{Batch, EntryResult, Event, EventKind, Journal};
@@ -256,6 +257,8 @@ impl Holder<'_> {
     ) -> Result<()> {
         let (id, number) = (window.loaded.run.id, window.number);
         if writes {
+            let is_large = window.loaded.notes.windows[number as usize].bytes > SMALL_WINDOW_BYTES;
+            let _turn = self.publishing.acquire_many(is_large.into()).await;
             publish(self.engine, window, round, journal).await?;
         }
         {

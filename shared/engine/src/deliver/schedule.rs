@@ -22,11 +22,13 @@ const ADMITTED_MAX: usize = 200;
 const RUNS_PER_KEY_TASK: usize = 64;
 /// Bounds memory: a round needs about three times its segment.
 const ROUND_BYTES_MAX: u64 = 20 << 20;
-const SMALL_WINDOW_BYTES: u32 = 64 << 10;
+pub(super) const SMALL_WINDOW_BYTES: u32 = 64 << 10;
 const ROUNDS_MAX: usize = 96;
 const CHORES_MAX: usize = 32;
 /// Bounds a run's document.
 const OPEN_WINDOWS_MAX: usize = 200;
+const LONG_LANE_ENTRIES: u32 = 200;
+const NARROW_WINDOWS_MAX: usize = 14;
 const LOOK_EVERY: Duration = Duration::from_secs(1);
 const REPORT_EVERY: Duration = Duration::from_secs(10);
 const SWEEP_EVERY: Duration = Duration::from_secs(24 * 3600);
@@ -458,11 +460,17 @@ impl<'a> Scheduler<'a> {
         let (id, plans) = (loaded.run.id, &loaded.notes.windows);
         let work = &state.run(id).work;
         let has_lanes = loaded.rules.shape == Shape::Lanes;
-        // One window is sent while the next stands ready. Lanes need many, to have enough that are long.
-        let feeding = lock(&self.holder.feeding)
+        let is_narrow = |number: u32| plans[number as usize].longest_lane >= LONG_LANE_ENTRIES;
+        let (narrow, wide): (Vec<u32>, Vec<u32>) = lock(&self.holder.feeding)
             .range((id, 0)..=(id, u32::MAX))
-            .count();
-        if feeding >= if has_lanes { 32 } else { 2 } || work.windows.len() >= OPEN_WINDOWS_MAX {
+            .map(|(_, number)| *number)
+            .partition(|number| is_narrow(*number));
+        // One window is sent while the next stands ready. One of a few long lanes fills only a few slots.
+        let is_wanted = |number: u32| match is_narrow(number) {
+            true => narrow.len() < NARROW_WINDOWS_MAX,
+            false => wide.len() < 2,
+        };
+        if wide.len() >= 2 && !has_lanes || work.windows.len() >= OPEN_WINDOWS_MAX {
             return false;
         }
         let is_done =
@@ -479,7 +487,8 @@ impl<'a> Scheduler<'a> {
             ready.min_by_key(urgency)
         } else {
             ready.next()
-        }) else {
+        })
+        .filter(|number| is_wanted(*number)) else {
             return false;
         };
         let window = WindowState {

@@ -14,7 +14,7 @@ use crate::stored::run::{Plan, Run};
 use crate::vendor::Shape;
 use crate::{Key, Result};
 
-const SORT_MEMORY_BYTES: usize = 24 << 20;
+const SORT_MEMORY_BYTES: usize = 16 << 20;
 
 /// The key of a file's row 0 under `key: source`. The other rows differ only in their number.
 pub fn source_stem(first_name: &str, content: Key) -> Key {

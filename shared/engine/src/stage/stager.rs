@@ -28,7 +28,7 @@ pub const RECORDS_MAX: u32 = 100_000_000;
 const UNITS_MAX: usize = 250;
 const UNIT_BYTES_MAX: usize = 100;
 const OTHER_UNITS: &str = "(other)";
-const SORT_MEMORY_BYTES: usize = 24 << 20;
+const SORT_MEMORY_BYTES: usize = 16 << 20;
 
 pub struct Stager<'a> {
     route: &'a Route,

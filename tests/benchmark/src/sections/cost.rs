@@ -54,7 +54,7 @@ pub async fn measure(rows: u64, report: &mut Report) -> Result<()> {
             "[id]",
             Arrival::File,
             rows,
-            Some(0.10),
+            Some(0.80),
         ),
         (
             "as single-record messages in a burst",

@@ -247,7 +247,9 @@ impl<'a> Audit<'a> {
             if let Some(receipt) = refusal {
                 let has_cause = has_lost_name
                     || has_changed_key && index == 0
-                    || has_lost_ledger && stream.vendor() == "zuora";
+                    || has_lost_ledger
+                        && stream.vendor() == "zuora"
+                        && (stream.sums || !scenario.adopts);
                 breaches.unless(has_cause, Promise::NothingLost, || {
                     format!("run {} is refused: {:?}", receipt.run, receipt.reason)
                 });
