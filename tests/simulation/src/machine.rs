@@ -108,7 +108,12 @@ impl Instance {
             let upset = lock(&self.machine.upset).take();
             match upset {
                 Some(Upset::Crash) => return None,
-                Some(Upset::Stall(time)) => sleep(time).await,
+                Some(Upset::Stall(time)) => {
+                    sleep(time).await;
+                    if self.machine.world().state().era != self.machine.era {
+                        return None;
+                    }
+                }
                 None => {}
             }
         }

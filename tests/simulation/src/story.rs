@@ -16,8 +16,9 @@ use crate::usage::Upload;
 use crate::world::World;
 use crate::{History, hosts, operator};
 
-/// With no faults, all open work must end within this time.
-const PATIENCE: Duration = Duration::from_secs(6 * 3600);
+/// With no faults, all open work must end within this time. Reading thousands of events back from
+/// a slow Gotransverse, one at a time, takes hours.
+const PATIENCE: Duration = Duration::from_secs(48 * 3600);
 
 struct Story {
     world: Arc<World>,

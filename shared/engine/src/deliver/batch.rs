@@ -72,11 +72,18 @@ impl Batch {
     }
 
     /// It may have been sent in a round that has no checkpoint. That uses up no retry.
-    pub fn lose(&mut self, since: Timestamp, rules: Rules) {
+    pub fn lose(&mut self, since: Timestamp, rules: Rules, settle: Duration) {
         if rules.shape != Shape::Queries && Safeguard::ReadBack.is_on() {
+            let due = self.first_check(since, settle);
             (self.doubt, self.doubted, self.running) = (Some(since), true, true);
-            (self.step, self.due) = (Step::Check(IfAbsent::Send { at: since }), since);
+            (self.step, self.due) = (Step::Check(IfAbsent::Send { at: since }), due);
         }
+    }
+
+    /// When to look for what a request that may still be running has sent. If an earlier attempt can
+    /// have stored it, finding it would not show that this request has ended.
+    fn first_check(&self, since: Timestamp, settle: Duration) -> Timestamp {
+        self.doubt.map_or(since, |_| since + settle)
     }
 
     pub fn hold(&self, lane: u64, settle: Duration) -> Option<Hold> {
@@ -217,6 +224,11 @@ impl Policy<'_> {
         wait: Option<Duration>,
     ) -> Decided {
         let now = self.clock.now();
+        let check_at = if running {
+            batch.first_check(now, self.settle)
+        } else {
+            now
+        };
         let can_be_unknown = self.rules.shape != Shape::Queries && Safeguard::ReadBack.is_on();
         let (mut held, mut deferred, mut unknown) = (BTreeMap::new(), Vec::new(), Vec::new());
         let mut decided = Decided {
@@ -269,11 +281,11 @@ impl Policy<'_> {
                 )
             };
             decided.next.push(match retry_at {
-                Some(at) if is_unknown => part.then(Step::Check(IfAbsent::Send { at }), now),
+                Some(at) if is_unknown => part.then(Step::Check(IfAbsent::Send { at }), check_at),
                 Some(at) => part.then(Step::Send, at),
                 None if part.doubt.is_some() => part.then(
                     Step::Check(IfAbsent::Fail(exhausted(indices[0], &decided.results))),
-                    now,
+                    check_at,
                 ),
                 None => {
                     for index in indices {

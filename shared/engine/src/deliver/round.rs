@@ -45,6 +45,8 @@ impl Holder<'_> {
             None => self.first_journal(&window).await?,
         };
 
+        let link = self.links.of(self.tenure.state().run(id));
+        let settle = link.as_ref().map(|link| link.endpoint.connection.settle);
         let key_stem = format!("mp-{id}-{number}-{}", state.round);
         if let Some(sending) = &state.sending {
             let chosen = Courier::chosen(&window, &journal.batches, sending);
@@ -58,11 +60,11 @@ impl Holder<'_> {
                 batch.lose(
                     sending.lost.unwrap_or_else(|| self.engine.now()),
                     loaded.rules,
+                    settle.unwrap_or_default(),
                 );
             }
         }
-        let link = self.links.of(self.tenure.state().run(id));
-        let settle = link.as_ref().map(|link| link.endpoint.connection.settle);
+
         if let Some(link) = link.filter(|_| duty != Duty::Account && !journal.batches.is_empty()) {
             let marker_field = link.endpoint.destination.marker_field().into();
             let (courier, batches) = (

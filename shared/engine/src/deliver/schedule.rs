@@ -50,7 +50,7 @@ pub struct Scheduler<'a> {
 
 #[derive(Default)]
 struct Progress {
-    /// Windows in a round, with their sizes.
+    /// Windows in a round, with their weights.
     rounds: BTreeMap<u32, u32>,
     /// It is being loaded, reported or finished.
     busy: bool,
@@ -519,7 +519,7 @@ impl<'a> Scheduler<'a> {
         let (count, bytes) = rounds.fold((0, 0), |(count, bytes), size| {
             (count + 1, bytes + u64::from(*size))
         });
-        let size = loaded.notes.windows[number as usize].bytes;
+        let size = weight(loaded, number);
         count < ROUNDS_MAX
             && (size <= SMALL_WINDOW_BYTES || bytes + u64::from(size) <= ROUND_BYTES_MAX)
     }
@@ -530,8 +530,16 @@ impl<'a> Scheduler<'a> {
             .entry(id)
             .or_default()
             .rounds
-            .insert(number, loaded.notes.windows[number as usize].bytes);
+            .insert(number, weight(loaded, number));
         lock(&holder.feeding).insert((id, number));
         self.start(async move { Done::Round(id, number, holder.round(id, number, duty).await) });
     }
+}
+
+/// What a window's round counts for against [`ROUND_BYTES_MAX`].
+fn weight(loaded: &Loaded, number: u32) -> u32 {
+    let bytes = loaded.notes.windows[number as usize].bytes;
+    // A full window of short rows has as many requests, replies and log entries as one of long rows.
+    let is_full = loaded.rules.shape == Shape::Batches && bytes > 1 << 20;
+    if is_full { bytes.max(4 << 20) } else { bytes }
 }

@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use meterpost_simulation::{Biller, Event, Keys, Row, Scenario, Stream, Upload};
+use meterpost_simulation::{Biller, Event, Flaw, Keys, Row, Scenario, Stream, Upload};
+use meterpost_simulator::Alternatives;
 
 use crate::holds;
 
@@ -65,4 +66,19 @@ fn the_checks_of_fifty_updates_at_a_slow_tenant_fit_the_timeout() {
         100 * SECOND,
     ));
     assert_eq!(holds(&scenario).counts.get("records delivered"), 100);
+}
+
+#[test]
+fn a_timed_out_repeat_keeps_its_slot_though_its_record_is_found() {
+    for seed in 0..10 {
+        let stream = Stream::plain(Biller::ActiveRating, Keys::Fields);
+        let mut scenario = Scenario::calm(seed, stream, 30);
+        (scenario.concurrency, scenario.timeout) = (1, 10 * SECOND);
+        // The call fails at its last row, and the others show only after they are sent again singly.
+        scenario.uploads[0].rows[29].flaw = Some(Flaw::UnknownAccount);
+        scenario.alternatives = Alternatives::random(seed, 2 * SECOND);
+        (scenario.faults.slow, scenario.faults.slow_ms) = (0.3, 15_000);
+        (scenario.faults.on_reads, scenario.faults.on_tokens) = (false, false);
+        holds(&scenario);
+    }
 }
