@@ -1,6 +1,7 @@
 //! AWS calls and their cost, from the template on the emulator, with Zuora answering in 200 ms.
 
 use anyhow::{Context, Result};
+use futures::future::try_join_all;
 
 use crate::bill::Bill;
 use crate::report::Report;
@@ -40,8 +41,7 @@ pub async fn measure(rows: u64, report: &mut Report) -> Result<()> {
         calls < 10,
     );
 
-    let mut bills = Vec::new();
-    for (what, key, arrival, records, target) in [
+    let cases = [
         (
             "in one file, `key: source`",
             "source",
@@ -70,13 +70,22 @@ pub async fn measure(rows: u64, report: &mut Report) -> Result<()> {
             20,
             None,
         ),
-    ] {
-        let Trial {
+    ];
+    // Each has an emulator of its own, and mostly waits for the vendor.
+    let trials =
+        try_join_all(cases.map(|(_, key, arrival, records, _)| trial(key, arrival, records)))
+            .await?;
+    let mut bills = Vec::new();
+    for (
+        (what, _, _, records, target),
+        Trial {
             calls,
             invocations,
             messages,
             ..
-        } = trial(key, arrival, records).await?;
+        },
+    ) in cases.into_iter().zip(trials)
+    {
         let (bill, scale) = (
             Bill::new(&calls, &invocations, messages),
             1e6 / records as f64,
