@@ -11,7 +11,7 @@ use super::gate::Gate;
 use super::links::Links;
 use super::loaded::Loaded;
 use super::schedule::Scheduler;
-use super::tenure::Tenure;
+use super::tenure::{CLOCK_SKEW_MAX, Tenure};
 use super::{Delivery, Seen, Shift, lock};
 use crate::ports::Expect;
 use crate::stored::open::{Open, Stop, hindered_receipt};
@@ -66,7 +66,9 @@ impl<'a> Holder<'a> {
         else {
             return Ok(None);
         };
-        let quiet_until = tenure.state().tenant().quiet_until;
+        // On a stack, the holder that was asked to wait had another machine's clock.
+        let skew = shift.deadline.map_or(Duration::ZERO, |_| CLOCK_SKEW_MAX);
+        let quiet_until = tenure.state().tenant().quiet_until + skew;
         let holder = Holder {
             engine,
             links,

@@ -20,7 +20,7 @@ use crate::stored::{Revised, Slot};
 use crate::{Engine, Error, Key, Result, RunId};
 
 /// A lease outlasts its holder's deadline by this much, for clocks that disagree.
-const CLOCK_SKEW_MAX: Duration = Duration::from_secs(15);
+pub const CLOCK_SKEW_MAX: Duration = Duration::from_secs(15);
 const COMMIT_ATTEMPTS: u32 = 4;
 /// Leaves room in each commit for the tenant's document.
 const TENANT_BYTES_MAX: usize = 400_000;

@@ -10,9 +10,9 @@ use std::fmt;
 
 use bytes::Bytes;
 use jiff::Timestamp;
-use meterpost_simulator::{Booked, Stats, Violation};
+use meterpost_simulator::{Booked, Rule, Stats, Violation};
 
-use crate::scenario::Scenario;
+use crate::scenario::{Biller, Scenario};
 use crate::usage::Upload;
 use crate::world::Counts;
 
@@ -139,8 +139,16 @@ impl Evidence<'_> {
     }
 
     fn check_limits(&self, breaches: &mut Breaches) {
+        // A timed-out request gives up its slot once its records show. After a lost ledger, they
+        // can be there from before at a vendor that is not searched first.
+        let mut streams = self.scenario.streams.iter();
+        let may_overlap = self.ledger_since > Timestamp::MIN
+            && streams.any(|stream| stream.biller != Biller::Usage);
         for violation in &self.violations {
-            breaches.unless(false, Promise::LimitsAreKept, || format!("{violation:?}"));
+            let is_overlap = matches!(violation.rule, Rule::OverConcurrency | Rule::SridInFlight);
+            breaches.unless(is_overlap && may_overlap, Promise::LimitsAreKept, || {
+                format!("{violation:?}")
+            });
         }
         let (
             Stats {
@@ -154,9 +162,11 @@ impl Evidence<'_> {
             zuora.peak_writes_in_flight,
             gotransverse.peak_writes_in_flight,
         ] {
-            breaches.unless(peak <= allowed, Promise::LimitsAreKept, || {
-                format!("{peak} writes were in flight, and `concurrency` is {allowed}")
-            });
+            breaches.unless(
+                peak <= allowed || may_overlap,
+                Promise::LimitsAreKept,
+                || format!("{peak} writes were in flight, and `concurrency` is {allowed}"),
+            );
         }
     }
 

@@ -82,3 +82,16 @@ fn a_timed_out_repeat_keeps_its_slot_though_its_record_is_found() {
         holds(&scenario);
     }
 }
+
+#[test]
+fn a_holder_whose_clock_is_ahead_does_not_retry_before_the_vendor_asked() {
+    for seed in 0..20 {
+        let mut scenario =
+            Scenario::calm(seed, Stream::plain(Biller::Gotransverse, Keys::Fields), 1);
+        // Each wait ends just after a tick of the schedule, and crashes bring new clocks.
+        (scenario.faults.throttled, scenario.faults.retry_after_s) = (1.0, 62);
+        (scenario.hazards.skew_ms, scenario.hazards.crash) = (5000, 0.02);
+        scenario.function_timeout = 90 * SECOND;
+        holds(&scenario);
+    }
+}
