@@ -72,18 +72,22 @@ impl Batch {
     }
 
     /// It may have been sent in a round that has no checkpoint. That uses up no retry.
-    pub fn lose(&mut self, since: Timestamp, rules: Rules, settle: Duration) {
+    pub fn lose(&mut self, since: Timestamp, rules: Rules, settle: Duration, overwrite: bool) {
         if rules.shape != Shape::Queries && Safeguard::ReadBack.is_on() {
-            let due = self.first_check(since, settle);
+            let due = self.first_check(since, settle, overwrite);
             (self.doubt, self.doubted, self.running) = (Some(since), true, true);
             (self.step, self.due) = (Step::Check(IfAbsent::Send { at: since }), due);
         }
     }
 
     /// When to look for what a request that may still be running has sent. If an earlier attempt can
-    /// have stored it, finding it would not show that this request has ended.
-    fn first_check(&self, since: Timestamp, settle: Duration) -> Timestamp {
-        self.doubt.map_or(since, |_| since + settle)
+    /// have stored it, or it can be replacing its equal, finding it would not show that it has ended.
+    fn first_check(&self, since: Timestamp, settle: Duration, overwrite: bool) -> Timestamp {
+        if self.doubt.is_some() || overwrite {
+            since + settle
+        } else {
+            since
+        }
     }
 
     pub fn hold(&self, lane: u64, settle: Duration) -> Option<Hold> {
@@ -225,7 +229,7 @@ impl Policy<'_> {
     ) -> Decided {
         let now = self.clock.now();
         let check_at = if running {
-            batch.first_check(now, self.settle)
+            batch.first_check(now, self.settle, self.overwrite)
         } else {
             now
         };

@@ -61,6 +61,7 @@ impl Holder<'_> {
                     sending.lost.unwrap_or_else(|| self.engine.now()),
                     loaded.rules,
                     settle.unwrap_or_default(),
+                    loaded.run.plan.overwrite,
                 );
             }
         }

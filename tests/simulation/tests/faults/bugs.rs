@@ -95,3 +95,16 @@ fn a_holder_whose_clock_is_ahead_does_not_retry_before_the_vendor_asked() {
         holds(&scenario);
     }
 }
+
+#[test]
+fn a_slow_overwrite_is_not_taken_for_the_equal_event_that_it_replaces() {
+    let mut scenario = Scenario::calm(1, Stream::plain(Biller::Overwriting, Keys::Fields), 1);
+    (scenario.timeout, scenario.span) = (10 * SECOND, 1200 * SECOND);
+    (scenario.faults.slow, scenario.faults.slow_ms) = (1.0, 15_000);
+    (scenario.faults.on_reads, scenario.faults.on_tokens) = (false, false);
+    scenario.events = vec![(300 * SECOND, Event::LoseLedger)];
+    scenario
+        .uploads
+        .push(Upload::file("copy", 0, rows(0..1), 600 * SECOND));
+    assert_eq!(holds(&scenario).counts.get("records delivered"), 1);
+}
