@@ -31,6 +31,7 @@ pub struct Scenario {
     pub drops_markers: bool,
     /// After a lost ledger, a person runs `adopt`.
     pub adopts: bool,
+    pub markers_per_resolve: usize,
     /// Someone else has put these into Zuora's books, without markers.
     pub look_alikes: Vec<Row>,
 }
@@ -186,6 +187,7 @@ impl Scenario {
             custom_marker: false,
             drops_markers: false,
             adopts: false,
+            markers_per_resolve: 2000,
             look_alikes: Vec::new(),
         }
     }
@@ -247,6 +249,7 @@ impl Scenario {
             custom_marker,
             drops_markers: !custom_marker && one_in(rng, 10),
             adopts: seed.is_multiple_of(2),
+            markers_per_resolve: 2000,
             look_alikes,
             streams,
             uploads,

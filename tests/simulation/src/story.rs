@@ -112,9 +112,11 @@ impl Story {
             .state()
             .counts
             .add("records in doubt", doubts.len() as u64);
-        for billed in [true, false].into_iter().filter(|_| !doubts.is_empty()) {
-            operator::resolve(&world, &doubts, billed).await;
-            self.finish_open_work().await?;
+        for doubts in doubts.chunks(world.scenario.markers_per_resolve) {
+            for billed in [true, false] {
+                operator::resolve(&world, doubts, billed).await;
+                self.finish_open_work().await?;
+            }
         }
 
         if self.ledger_since > Timestamp::MIN && world.scenario.adopts {

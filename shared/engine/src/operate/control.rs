@@ -8,6 +8,9 @@ use crate::stored::open::{Open, Stop};
 use crate::stored::run::{Phase, Resolution, Run};
 use crate::{Engine, Error, Receipt, Result, RunId};
 
+/// A resolution stands in its run's document, of which DynamoDB holds 400 KB.
+const RESOLUTION_BYTES_MAX: usize = 100_000;
+
 impl Engine {
     /// Lifts a stream's stop, and returns it if there was one.
     pub async fn resume(&self, stream: &str) -> Result<Option<Stop>> {
@@ -26,6 +29,12 @@ impl Engine {
 
     /// Opens a closed run again, to settle its records in doubt. Nothing of it is sent.
     pub async fn resolve(&self, id: RunId, resolution: Resolution) -> Result<Receipt> {
+        let json = serde_json::to_vec(&resolution).expect("a resolution is text");
+        if json.len() > RESOLUTION_BYTES_MAX {
+            return Err(Error::WrongCall(format!(
+                "one `resolve` takes {RESOLUTION_BYTES_MAX} bytes of markers and note, or about 2,000 markers; give them in several"
+            )));
+        }
         let (slot, stored) = self.find_run(id).await?.ok_or_else(|| no_run(id))?;
         let mut run = stored.data.clone();
         if run.phase != Phase::Closed {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use meterpost_simulation::{Biller, Event, Flaw, Keys, Row, Scenario, Stream, Upload};
+use meterpost_simulation::{Biller, Event, Flaw, Keys, Row, Scenario, Stream, Upload, play};
 use meterpost_simulator::Alternatives;
 
 use crate::holds;
@@ -107,4 +107,20 @@ fn a_slow_overwrite_is_not_taken_for_the_equal_event_that_it_replaces() {
         .uploads
         .push(Upload::file("copy", 0, rows(0..1), 600 * SECOND));
     assert_eq!(holds(&scenario).counts.get("records delivered"), 1);
+}
+
+#[test]
+fn a_resolution_too_large_for_the_ledger_is_refused_with_advice() {
+    let mut scenario = Scenario::calm(1, Stream::plain(Biller::Usage, Keys::Source), 2_500);
+    (scenario.drops_markers, scenario.markers_per_resolve) = (true, 2_500);
+    (scenario.faults.lost_reply, scenario.concurrency) = (1.0, 40);
+    (scenario.faults.on_reads, scenario.faults.on_tokens) = (false, false);
+    scenario.span = 7200 * SECOND;
+    let history = play(&scenario, true);
+    assert_eq!(history.counts.get("records in doubt"), 2_500);
+    assert!(
+        history
+            .dump
+            .contains("about 2,000 markers; give them in several")
+    );
 }
