@@ -9,6 +9,9 @@ use meterpost_simulator::{Alternatives, Faults};
 
 use crate::usage::{Row, Upload, random_uploads};
 
+/// As many as one `resolve` takes.
+const MARKERS_PER_RESOLVE: usize = 2000;
+
 #[derive(Debug, Clone)]
 pub struct Scenario {
     pub seed: u64,
@@ -187,7 +190,7 @@ impl Scenario {
             custom_marker: false,
             drops_markers: false,
             adopts: false,
-            markers_per_resolve: 2000,
+            markers_per_resolve: MARKERS_PER_RESOLVE,
             look_alikes: Vec::new(),
         }
     }
@@ -249,7 +252,7 @@ impl Scenario {
             custom_marker,
             drops_markers: !custom_marker && one_in(rng, 10),
             adopts: seed.is_multiple_of(2),
-            markers_per_resolve: 2000,
+            markers_per_resolve: MARKERS_PER_RESOLVE,
             look_alikes,
             streams,
             uploads,

@@ -460,17 +460,7 @@ impl<'a> Scheduler<'a> {
         let (id, plans) = (loaded.run.id, &loaded.notes.windows);
         let work = &state.run(id).work;
         let has_lanes = loaded.rules.shape == Shape::Lanes;
-        let is_narrow = |number: u32| plans[number as usize].longest_lane >= LONG_LANE_ENTRIES;
-        let (narrow, wide): (Vec<u32>, Vec<u32>) = lock(&self.holder.feeding)
-            .range((id, 0)..=(id, u32::MAX))
-            .map(|(_, number)| *number)
-            .partition(|number| is_narrow(*number));
-        // One window is sent while the next stands ready. One of a few long lanes fills only a few slots.
-        let is_wanted = |number: u32| match is_narrow(number) {
-            true => narrow.len() < NARROW_WINDOWS_MAX,
-            false => wide.len() < 2,
-        };
-        if wide.len() >= 2 && !has_lanes || work.windows.len() >= OPEN_WINDOWS_MAX {
+        if work.windows.len() >= OPEN_WINDOWS_MAX {
             return false;
         }
         let is_done =
@@ -483,12 +473,12 @@ impl<'a> Scheduler<'a> {
             let plan = &plans[*number as usize];
             std::cmp::Reverse((plan.set_aside, plan.longest_lane + plan.lane_continues))
         };
-        let Some(number) = (if has_lanes {
+        let next = if has_lanes {
             ready.min_by_key(urgency)
         } else {
             ready.next()
-        })
-        .filter(|number| is_wanted(*number)) else {
+        };
+        let Some(number) = next.filter(|number| self.needs_window_like(loaded, *number)) else {
             return false;
         };
         let window = WindowState {
@@ -509,6 +499,22 @@ impl<'a> Scheduler<'a> {
         work.windows.insert(number, window);
         self.start_round(loaded, number, duty);
         true
+    }
+
+    /// One window is sent while the next stands ready. One of a few long lanes fills only a few slots.
+    fn needs_window_like(&self, loaded: &Loaded, number: u32) -> bool {
+        let (id, plans) = (loaded.run.id, &loaded.notes.windows);
+        let is_narrow = |number: u32| plans[number as usize].longest_lane >= LONG_LANE_ENTRIES;
+        let alike = lock(&self.holder.feeding)
+            .range((id, 0)..=(id, u32::MAX))
+            .filter(|(_, other)| is_narrow(*other) == is_narrow(number))
+            .count();
+        alike
+            < if is_narrow(number) {
+                NARROW_WINDOWS_MAX
+            } else {
+                2
+            }
     }
 
     fn has_room(&self, loaded: &Loaded, number: u32) -> bool {

@@ -6,6 +6,7 @@ use meterpost_core::{KeyKind, Mapped};
 use meterpost_formats::Record;
 use xxhash_rust::xxh3::xxh3_128;
 
+use super::SORT_MEMORY_BYTES;
 use crate::keys::{Entry, Fingerprint, Kind, Shelf, Table, TableWriter};
 use crate::sorter::Sorter;
 use crate::stored::notes::Occurrences;
@@ -13,8 +14,6 @@ use crate::stored::row::{Fate, Row, WireForm};
 use crate::stored::run::{Plan, Run};
 use crate::vendor::Shape;
 use crate::{Key, Result};
-
-const SORT_MEMORY_BYTES: usize = 16 << 20;
 
 /// The key of a file's row 0 under `key: source`. The other rows differ only in their number.
 pub fn source_stem(first_name: &str, content: Key) -> Key {

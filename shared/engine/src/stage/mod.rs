@@ -22,6 +22,9 @@ use crate::stored::run::{Origin, Phase, Plan, Run, Source};
 use crate::stored::{Revised, Slot, damaged_work_file};
 use crate::{Engine, Error, Key, Receipt, Result, RunId};
 
+/// For each of a stager's two sorters: rows and claims.
+const SORT_MEMORY_BYTES: usize = 16 << 20;
+
 /// The stream in the receipt of a file that belongs to none.
 pub const UNROUTED: &str = "_unrouted";
 

@@ -8,9 +8,9 @@ use meterpost_core::{KeyKind, Mapper, Verdict};
 use meterpost_formats::{JsonRecords, Layout, Record};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
-use super::Halt;
 use super::claims::{Claimant, Claims};
 use super::cutter::Cutter;
+use super::{Halt, SORT_MEMORY_BYTES};
 use crate::keys::Shelf;
 use crate::setup::Route;
 use crate::sorter::Sorter;
@@ -28,7 +28,6 @@ pub const RECORDS_MAX: u32 = 100_000_000;
 const UNITS_MAX: usize = 250;
 const UNIT_BYTES_MAX: usize = 100;
 const OTHER_UNITS: &str = "(other)";
-const SORT_MEMORY_BYTES: usize = 16 << 20;
 
 pub struct Stager<'a> {
     route: &'a Route,
