@@ -5,12 +5,12 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use crate::keys::{Shelf, TableCache};
+use crate::keys::{KeyTable, TableCache, TableStore};
 use crate::ports::{Ledger, Ports};
 use crate::stored::run::{Plan, Run};
 use crate::stored::tenant::Tenant;
 use crate::stored::work::Folder;
-use crate::stored::{Revised, Slot};
+use crate::stored::{DocumentId, Revised};
 use crate::vendor::{Call, Wire};
 use crate::{Key, Result, RunId, Setup};
 
@@ -61,15 +61,37 @@ impl Engine {
         Folder::new(&self.ports.objects, prefix)
     }
 
-    pub(crate) fn shelf(&self, prefix: impl Into<String>) -> Shelf {
-        Shelf {
+    pub(crate) fn table_store(&self, prefix: impl Into<String>) -> TableStore {
+        TableStore {
             folder: self.folder(prefix),
             cache: self.tables.clone(),
         }
     }
 
-    pub(crate) fn key_shelf(&self, tenant: Key) -> Shelf {
-        self.shelf(Tenant::keys_folder(tenant))
+    pub(crate) fn key_store(&self, tenant: Key) -> TableStore {
+        self.table_store(Tenant::keys_folder(tenant))
+    }
+
+    /// Call it once `after` is committed. What this fails to delete, the daily sweep finds.
+    pub(crate) async fn delete_merged_tables(
+        &self,
+        tenant: Key,
+        before: &[KeyTable],
+        after: &[KeyTable],
+    ) {
+        let folder = self.key_store(tenant).folder;
+        let merged = before
+            .iter()
+            .filter(|old| after.iter().all(|kept| kept.name != old.name));
+        let keys: Vec<_> = merged
+            .flat_map(KeyTable::files)
+            .map(|name| folder.key(&name))
+            .collect();
+        if !keys.is_empty()
+            && let Err(error) = folder.objects.delete(&keys).await
+        {
+            tracing::warn!(%error, "cannot delete merged key tables");
+        }
     }
 
     /// Holds a stream's `Success`, `Error` and `Skipped` folders.
@@ -84,16 +106,16 @@ impl Engine {
     }
 
     /// A run, open or closed, and where it stands.
-    pub(crate) async fn find_run(&self, id: RunId) -> Result<Option<(Slot, Revised<Run>)>> {
+    pub(crate) async fn find_run(&self, id: RunId) -> Result<Option<(DocumentId, Revised<Run>)>> {
         // Open first: a run that closes in between is then found in the history.
         let open = self
             .setup
             .vendors
             .iter()
-            .map(|vendor| Run::open_slot(vendor, id));
-        for slot in open.chain([Run::history_slot(id)]).collect::<Vec<_>>() {
-            if let Some(run) = slot.get(self.ledger()).await? {
-                return Ok(Some((slot, run)));
+            .map(|vendor| Run::open_document(vendor, id));
+        for document_id in open.chain([Run::history_document(id)]).collect::<Vec<_>>() {
+            if let Some(run) = document_id.get(self.ledger()).await? {
+                return Ok(Some((document_id, run)));
             }
         }
         Ok(None)

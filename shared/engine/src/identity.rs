@@ -107,6 +107,11 @@ impl Key {
     }
 }
 
+/// The key of a file's row 0 under `key: source`. The other rows differ only in their number.
+pub fn source_stem(first_name: &str, content: Key) -> Key {
+    Key::of("source", &[first_name.as_bytes(), &content.0]).numbered(0)
+}
+
 impl fmt::Display for Key {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(out, "{:032x}", self.value())

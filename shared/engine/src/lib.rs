@@ -8,14 +8,18 @@ mod engine;
 mod error;
 mod identity;
 mod keys;
+mod lock;
+mod logs;
 pub mod operate;
 pub mod ports;
 mod receipt;
+mod run;
 pub mod safeguard;
 mod setup;
 mod sorter;
 mod stage;
 mod stored;
+mod tenant;
 pub mod vendor;
 
 pub use deliver::{Delivery, Shift};

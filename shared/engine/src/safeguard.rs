@@ -7,7 +7,7 @@ pub enum Safeguard {
     KeyIndex,
     /// A run waits for an active one that claims any of its keys.
     ActiveClaims,
-    /// A round is committed before its requests leave.
+    /// A pass is committed before its requests leave.
     CommitBeforeSending,
     /// An unknown outcome is read back before it is sent again.
     ReadBack,
@@ -15,16 +15,16 @@ pub enum Safeguard {
     Settle,
     /// An unmarked record that could be ours leaves it in doubt.
     LookAlikes,
-    /// A tenant has one holder at a time.
+    /// A tenant has one worker at a time.
     Lease,
     /// A request that may still be running keeps its slot and its lane.
-    Holds,
-    /// A new holder writes the logs that the last one did not.
+    ReservedSlots,
+    /// A new worker writes the logs that the last one did not.
     Republish,
     /// A renamed stream or a changed key is refused.
-    StreamGuard,
+    StreamChange,
     /// The vendor's books are searched before a stream's first run.
-    Survey,
+    PriorUsage,
 }
 
 impl Safeguard {

@@ -222,6 +222,9 @@ pub enum Finding {
     Unclear(String),
 }
 
+/// The mapping rejects usage that is further ahead than two days.
+pub(crate) const FUTURE_MAX: Duration = Duration::from_secs(3 * 24 * 3600);
+
 #[derive(Debug, Clone, Copy)]
 pub struct Listing<'a> {
     pub dialect: &'a str,

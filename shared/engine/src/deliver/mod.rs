@@ -1,39 +1,25 @@
 //! Delivery works through a tenant's runs under that tenant's lease.
 //!
 //! A run is admitted (its keys are checked), sent window by window, and closed (its keys enter the
-//! index). A window goes in rounds: commit, send, checkpoint, publish. The ledger is the truth
+//! index). A window goes in passes: commit, send, checkpoint, publish. The ledger is the truth
 //! throughout, so a process can die at any line.
 
 mod admit;
-mod batch;
 mod close;
-mod courier;
-mod gate;
-pub(crate) mod guard;
-mod holder;
-pub(crate) mod lines;
-mod links;
-pub(crate) mod loaded;
-mod publish;
-mod round;
 mod schedule;
-pub(crate) mod survey;
-mod sweep;
-pub(crate) mod tenure;
-pub(crate) mod window;
+mod send;
+mod worker;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::{Mutex, MutexGuard};
 use std::time::Duration;
 
 use jiff::Timestamp;
 
-use self::holder::Holder;
-use self::links::Links;
-pub(crate) use self::publish::DOUBT_FILES;
-use self::tenure::Tenure;
+use self::worker::TenantWorker;
 use crate::stored::open::Open;
 use crate::stored::run::Phase;
+use crate::tenant::connections::Connections;
+use crate::tenant::lease::LeasedState;
 use crate::{Engine, Error, Key, Result, RunId, Status};
 
 /// The terms of one call of [`Engine::deliver`].
@@ -64,17 +50,17 @@ impl Delivery {
     }
 }
 
-/// A run as a holder has met it. `resolve` brings one back as new work.
+/// A run as a worker has met it. `resolve` brings one back as new work.
 type Seen = BTreeSet<(RunId, u32)>;
 
 impl Engine {
     /// Does whatever is due for one vendor, for each tenant whose lease is free.
     pub async fn deliver(&self, vendor: &str, shift: Shift) -> Result<Delivery> {
         let started = self.now();
-        let links = Links::new(self, vendor, shift.probe_now);
+        let connections = Connections::new(self, vendor, shift.probe_now);
         let (mut delivery, mut seen, mut handovers_tried) =
             (Delivery::default(), Seen::new(), BTreeSet::new());
-        // A stager that finds the lease taken goes away, so a holder looks again after its release.
+        // A stager that finds the lease taken goes away, so a worker looks again after its release.
         loop {
             let mut open = Open::read_head(self.ledger(), vendor).await?;
             if self
@@ -84,7 +70,7 @@ impl Engine {
                 continue;
             }
             let is_free = |open: &Open, tenant: &Key| {
-                Tenure::is_free(open.tenants.get(tenant), shift.deadline, self.now())
+                LeasedState::is_free(open.tenants.get(tenant), shift.deadline, self.now())
             };
             let only_tenant = self
                 .setup
@@ -101,23 +87,23 @@ impl Engine {
                 return Ok(delivery);
             }
             open.read_rest(self.ledger(), vendor).await?;
-            links.refresh(&open).await?;
+            connections.refresh(&open).await?;
 
-            let mut tenants = self.due_tenants(&open, &links, &seen, shift, &mut delivery);
+            let mut tenants = self.due_tenants(&open, &connections, &seen, shift, &mut delivery);
             tenants.retain(|tenant, _| is_free(&open, tenant));
             let ending = shift.deadline.is_some_and(|deadline| {
-                self.now() >= holder::last_start(started, deadline, links.timeout())
+                self.now() >= worker::last_start(started, deadline, connections.timeout())
             });
             if tenants.is_empty() || ending {
-                delivery.due(links.next_probe());
+                delivery.due(connections.next_probe());
                 return Ok(delivery);
             }
-            let holds = tenants.iter().map(|(tenant, name)| {
-                Holder::hold(self, &links, &open, (*tenant, name), shift, started)
+            let reserved = tenants.iter().map(|(tenant, name)| {
+                TenantWorker::hold(self, &connections, &open, (*tenant, name), shift, started)
             });
-            let holds: Vec<_> = holds.collect();
+            let reserved: Vec<_> = reserved.collect();
             let mut held_any = false;
-            for held in futures::future::join_all(holds).await {
+            for held in futures::future::join_all(reserved).await {
                 if let Some((ended, met)) = held? {
                     delivery.due(ended.next_due);
                     delivery.handed_to.extend(ended.handed_to);
@@ -167,7 +153,7 @@ impl Engine {
     fn due_tenants(
         &self,
         open: &Open,
-        links: &Links<'_>,
+        connections: &Connections<'_>,
         seen: &Seen,
         shift: Shift,
         delivery: &mut Delivery,
@@ -179,7 +165,9 @@ impl Engine {
             .map(|run| &run.data)
             .filter(|run| !seen.contains(&(run.id, run.reopenings)))
         {
-            let Some(link) = links.of(run) else { continue };
+            let Some(live) = connections.of(run) else {
+                continue;
+            };
             let is_idle = run.phase == Phase::Queued
                 || run
                     .work
@@ -193,14 +181,9 @@ impl Engine {
             }
             match run.waits_until(now) {
                 Some(due) if due > now + shift.linger => delivery.due(Some(due)),
-                _ => drop(tenants.insert(link.tenant, link.tenant_name)),
+                _ => drop(tenants.insert(live.tenant, live.tenant_name)),
             }
         }
         tenants
     }
-}
-
-/// No lock is held across an await or a panic.
-pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().expect("no panic under the lock")
 }

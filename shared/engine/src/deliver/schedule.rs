@@ -1,4 +1,4 @@
-//! Decides what a holder does next. All its tasks are futures of one task, so nothing outlives it.
+//! Decides what a worker does next. All its tasks are futures of one task, so nothing outlives it.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -8,22 +8,23 @@ use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
 use jiff::Timestamp;
 
+use super::Delivery;
 use super::admit::Admission;
-use super::holder::{Holder, shortened};
-use super::loaded::Loaded;
-use super::round::Duty;
-use super::tenure::State;
-use super::{Delivery, lock};
-use crate::stored::run::{Agenda, Phase, Run, WindowState};
+use super::send::PassKind;
+use crate::deliver::worker::{TenantWorker, shortened};
+use crate::lock::lock;
+use crate::run::StagedRun;
+use crate::stored::run::{NextDue, Phase, Run, WindowState};
+use crate::tenant::lease::State;
 use crate::vendor::Shape;
 use crate::{Error, Result, RunId, Status};
 
 const ADMITTED_MAX: usize = 200;
 const RUNS_PER_KEY_TASK: usize = 64;
-/// Bounds memory: a round needs about three times its segment.
-const ROUND_BYTES_MAX: u64 = 20 << 20;
+/// Bounds memory: a pass needs about three times its segment.
+const PASS_BYTES_MAX: u64 = 20 << 20;
 pub(super) const SMALL_WINDOW_BYTES: u32 = 64 << 10;
-const ROUNDS_MAX: usize = 96;
+const PASSES_MAX: usize = 96;
 const CHORES_MAX: usize = 32;
 /// Bounds a run's document.
 const OPEN_WINDOWS_MAX: usize = 200;
@@ -34,7 +35,7 @@ const REPORT_EVERY: Duration = Duration::from_secs(10);
 const SWEEP_EVERY: Duration = Duration::from_secs(24 * 3600);
 
 pub struct Scheduler<'a> {
-    holder: &'a Holder<'a>,
+    worker: &'a TenantWorker<'a>,
     linger: Duration,
     tasks: FuturesUnordered<BoxFuture<'a, Done>>,
     runs: BTreeMap<RunId, Progress>,
@@ -50,9 +51,9 @@ pub struct Scheduler<'a> {
 
 #[derive(Default)]
 struct Progress {
-    /// Windows in a round, with their weights.
-    rounds: BTreeMap<u32, u32>,
-    /// It is being loaded, reported or finished.
+    /// Windows in a pass, with their weights.
+    passes: BTreeMap<u32, u32>,
+    /// It is being staged, reported or finished.
     busy: bool,
     blocked_by: Option<RunId>,
     /// The store's last error, how many there have been in a row, and when to try again.
@@ -62,16 +63,16 @@ struct Progress {
 enum Done {
     Looked(Result<()>),
     Keys(Vec<(RunId, Result<Admission>)>),
-    Round(RunId, u32, Result<()>),
+    Pass(RunId, u32, Result<()>),
     Chore(RunId, Result<()>),
     Reported(RunId, Result<()>),
 }
 
 impl<'a> Scheduler<'a> {
-    pub fn new(holder: &'a Holder<'a>, linger: Duration) -> Self {
-        let now = holder.engine.now();
+    pub fn new(worker: &'a TenantWorker<'a>, linger: Duration) -> Self {
+        let now = worker.engine.now();
         Self {
-            holder,
+            worker,
             linger,
             tasks: FuturesUnordered::new(),
             runs: BTreeMap::new(),
@@ -84,24 +85,24 @@ impl<'a> Scheduler<'a> {
     }
 
     pub async fn run(mut self) -> Result<Delivery> {
-        let holder = self.holder;
+        let worker = self.worker;
         loop {
-            let now = holder.engine.now();
-            if holder.is_ending() {
-                holder.gate.close();
+            let now = worker.engine.now();
+            if worker.is_ending() {
+                worker.limiter.close();
                 self.next_due = Some(now);
             } else {
                 self.start_due(now);
             }
             if self.tasks.is_empty()
-                && (holder.is_ending() || self.next_due.is_none_or(|due| due > now + self.linger))
+                && (worker.is_ending() || self.next_due.is_none_or(|due| due > now + self.linger))
             {
                 break;
             }
-            let mut wake = vec![holder.gate.tick()];
-            if !holder.is_ending() {
+            let mut wake = vec![worker.limiter.tick()];
+            if !worker.is_ending() {
                 self.start_routines(now);
-                wake.extend([self.next_due, self.next_look, holder.last_start]);
+                wake.extend([self.next_due, self.next_look, worker.last_start]);
             }
             let pause = wake
                 .into_iter()
@@ -111,7 +112,7 @@ impl<'a> Scheduler<'a> {
             tokio::select! {
                 biased;
                 Some(done) = self.tasks.next() => self.finish(done)?,
-                () = holder.wake.notified() => {}
+                () = worker.wake.notified() => {}
                 () = tokio::time::sleep(pause.max(Duration::from_millis(1))) => {}
             }
             // Whatever else has ended shares the next pass.
@@ -139,10 +140,10 @@ impl<'a> Scheduler<'a> {
     fn finish(&mut self, done: Done) -> Result<()> {
         match done {
             Done::Looked(looked) => {
-                // A long backlog is costly to read, and keeps the holder busy anyway.
-                let backlog = self.holder.tenure.state().queued.len() as u32;
+                // A long backlog is costly to read, and keeps the worker busy anyway.
+                let backlog = self.worker.leased.state().queued.len() as u32;
                 self.next_look = Some(
-                    self.holder.engine.now()
+                    self.worker.engine.now()
                         + LOOK_EVERY
                         + Duration::from_millis(5) * backlog.min(12_000),
                 );
@@ -157,10 +158,10 @@ impl<'a> Scheduler<'a> {
                     self.note(id, result.map(drop));
                 }
             }
-            Done::Round(id, window, result) => {
-                self.runs.entry(id).or_default().rounds.remove(&window);
-                lock(&self.holder.feeding).remove(&(id, window));
-                self.holder.give_up_round(id, window);
+            Done::Pass(id, window, result) => {
+                self.runs.entry(id).or_default().passes.remove(&window);
+                lock(&self.worker.feeding).remove(&(id, window));
+                self.worker.give_up_pass(id, window);
                 self.note(id, result);
             }
             Done::Chore(id, result) => {
@@ -174,7 +175,7 @@ impl<'a> Scheduler<'a> {
                 );
             }
         }
-        self.holder.tenure.broken().map_or(Ok(()), Err)
+        self.worker.leased.broken().map_or(Ok(()), Err)
     }
 
     fn end_chore(&mut self, id: RunId) {
@@ -184,7 +185,7 @@ impl<'a> Scheduler<'a> {
 
     /// A store's failure rests only the run that met it.
     fn note(&mut self, id: RunId, result: Result<()>) {
-        let mut state = self.holder.tenure.state();
+        let mut state = self.worker.leased.state();
         if !state.holds(id) {
             return drop(self.runs.remove(&id));
         }
@@ -194,7 +195,7 @@ impl<'a> Scheduler<'a> {
             tracing::warn!(run = %id, %error, "a run is held up");
             state.run_mut(id).hindrance = Some(shortened(error.to_string()));
             let rest = Duration::from_secs(3 << (2 * errors.min(3)));
-            progress.error = Some((error, errors + 1, self.holder.engine.now() + rest));
+            progress.error = Some((error, errors + 1, self.worker.engine.now() + rest));
         }
     }
 
@@ -225,9 +226,9 @@ impl<'a> Scheduler<'a> {
     }
 
     fn start_routines(&mut self, now: Timestamp) {
-        let holder = self.holder;
+        let worker = self.worker;
         if self.next_look.take_if(|look| *look <= now).is_some() {
-            self.start(async { Done::Looked(holder.look_again().await) });
+            self.start(async { Done::Looked(worker.look_again().await) });
         }
         if now >= self.next_report {
             self.next_report = now + REPORT_EVERY;
@@ -237,9 +238,9 @@ impl<'a> Scheduler<'a> {
 
     /// A run that only waits its turn gets no receipt yet: a burst of them would cost one each.
     fn report_changes(&mut self) {
-        let holder = self.holder;
+        let worker = self.worker;
         let ids: Vec<_> = {
-            let state = holder.tenure.state();
+            let state = worker.leased.state();
             state
                 .admitted
                 .iter()
@@ -248,8 +249,8 @@ impl<'a> Scheduler<'a> {
                 .collect()
         };
         let is_news = |id: &RunId| {
-            let receipt = holder.receipt(*id);
-            let state = holder.tenure.state();
+            let receipt = worker.receipt(*id);
+            let state = worker.leased.state();
             let run = state.run(*id);
             let matters = run.phase == Phase::Active
                 || receipt.status != Status::Delivering && receipt.reason.is_some();
@@ -265,18 +266,18 @@ impl<'a> Scheduler<'a> {
         {
             self.start_chore(
                 id,
-                async move { Done::Reported(id, holder.report(id).await) },
+                async move { Done::Reported(id, worker.report(id).await) },
             );
         }
     }
 
     fn start_due(&mut self, now: Timestamp) {
-        let holder = self.holder;
-        self.next_due = holder
-            .links
+        let worker = self.worker;
+        self.next_due = worker
+            .connections
             .next_probe()
             .map(|probe| probe.max(self.next_look.unwrap_or(now + LOOK_EVERY)));
-        let state = &mut *holder.tenure.state();
+        let state = &mut *worker.leased.state();
         let admitted: Vec<_> = state
             .admitted
             .iter()
@@ -287,30 +288,30 @@ impl<'a> Scheduler<'a> {
 
         let mut sending = Vec::new();
         for &id in &admitted {
-            let (run, loaded) = (state.run(id), lock(&holder.loaded).get(&id).cloned());
+            let (run, staged) = (state.run(id), lock(&worker.staged).get(&id).cloned());
             let is_free = self.chores < CHORES_MAX && !self.runs.entry(id).or_default().busy;
-            match (run.phase, loaded) {
+            match (run.phase, staged) {
                 (Phase::Closing, _) if is_free => {
-                    self.start_chore(id, async move { Done::Chore(id, holder.finish(id).await) })
+                    self.start_chore(id, async move { Done::Chore(id, worker.finish(id).await) })
                 }
                 (Phase::Active, None) if is_free => self.start_chore(id, async move {
-                    Done::Chore(id, holder.load(id).await.map(drop))
+                    Done::Chore(id, worker.load(id).await.map(drop))
                 }),
-                (Phase::Active, Some(loaded)) => {
-                    self.resume_windows(state, &loaded, now);
-                    sending.push(loaded);
+                (Phase::Active, Some(staged)) => {
+                    self.resume_windows(state, &staged, now);
+                    sending.push(staged);
                 }
                 _ => {}
             }
         }
         // A window each, those with the fewest first, so that a large file starves no small one.
-        sending.sort_by_key(|loaded| {
+        sending.sort_by_key(|staged| {
             self.runs
-                .get(&loaded.run.id)
-                .map_or(0, |progress| progress.rounds.len())
+                .get(&staged.run.id)
+                .map_or(0, |progress| progress.passes.len())
         });
         while !sending.is_empty() {
-            sending.retain(|loaded| self.open_window(state, loaded, now));
+            sending.retain(|staged| self.open_window(state, staged, now));
         }
         if !self.keys_busy {
             self.start_key_task(state, &admitted, now);
@@ -324,10 +325,10 @@ impl<'a> Scheduler<'a> {
                 .work
                 .windows
                 .values()
-                .any(|window| window.agenda.begun || window.sending.is_some());
-            begun && state.stop(run).is_none() && self.holder.links.of(run).is_some()
+                .any(|window| window.next_due.begun || window.sending.is_some());
+            begun && state.stop(run).is_none() && self.worker.connections.of(run).is_some()
         };
-        if Holder::is_failing(state.tenant().failing)
+        if TenantWorker::is_failing(state.tenant().failing)
             && !state.admitted.iter().any(|id| can_retry(state.run(*id)))
         {
             state.tenant_mut().failing = 0;
@@ -335,17 +336,17 @@ impl<'a> Scheduler<'a> {
     }
 
     fn start_key_task(&mut self, state: &State, admitted: &[RunId], now: Timestamp) {
-        let holder = self.holder;
+        let worker = self.worker;
         let is_done = |id: &RunId| {
             let Run { phase, work, .. } = state.run(*id);
-            let in_round = self
+            let in_pass = self
                 .runs
                 .get(id)
-                .is_some_and(|progress| !progress.rounds.is_empty());
+                .is_some_and(|progress| !progress.passes.is_empty());
             *phase == Phase::Active
                 && work.unopened.is_empty()
                 && work.windows.is_empty()
-                && !in_round
+                && !in_pass
         };
         let done: Vec<_> = admitted
             .iter()
@@ -355,14 +356,14 @@ impl<'a> Scheduler<'a> {
             .collect();
         self.keys_busy = true;
         if !done.is_empty() {
-            return self.start(async move { Done::Keys(holder.close(done).await) });
+            return self.start(async move { Done::Keys(worker.close(done).await) });
         }
         let waiting = self.admissible(state, now);
         if !waiting.is_empty() {
-            return self.start(async move { Done::Keys(holder.admit_all(waiting).await) });
+            return self.start(async move { Done::Keys(worker.admit_all(waiting).await) });
         }
         if state.tenant().swept + SWEEP_EVERY <= now {
-            return self.start(holder.sweep().map(|()| Done::Keys(Vec::new())));
+            return self.start(worker.sweep().map(|()| Done::Keys(Vec::new())));
         }
         self.keys_busy = false;
     }
@@ -388,78 +389,78 @@ impl<'a> Scheduler<'a> {
             if state.stop(run).is_some() || streams_behind.contains(&&run.plan.first_name) {
                 continue;
             }
-            let survey_due = run
+            let search_due = run
                 .work
-                .survey
+                .prior_usage
                 .as_ref()
-                .map(|survey| survey.due.max(self.holder.gate.opens().0));
+                .map(|search| search.due.max(self.worker.limiter.opens().0));
             let can_go = !is_blocked
                 && self.is_rested(run.id, now)
-                && survey_due.is_none_or(|due| self.is_due(due, now));
+                && search_due.is_none_or(|due| self.is_due(due, now));
             if can_go
                 && self
-                    .holder
-                    .links
+                    .worker
+                    .connections
                     .of(run)
-                    .is_some_and(|link| link.tenant == self.holder.tenure.id)
+                    .is_some_and(|live| live.tenant == self.worker.leased.id)
             {
                 chosen.push(run.id);
-            } else if run.plan.overwrite || survey_due.is_some() {
-                // Corrections keep their order, and one survey serves the whole stream.
+            } else if run.plan.overwrite || search_due.is_some() {
+                // Corrections keep their order, and one search serves the whole stream.
                 streams_behind.push(&run.plan.first_name);
             }
         }
         chosen
     }
 
-    fn resume_windows(&mut self, state: &State, loaded: &Loaded, now: Timestamp) {
-        let run = state.run(loaded.run.id);
+    fn resume_windows(&mut self, state: &State, staged: &StagedRun, now: Timestamp) {
+        let run = state.run(staged.run.id);
         for (&number, window) in &run.work.windows {
-            if !self.runs[&run.id].rounds.contains_key(&number)
-                && let Some(duty) = self.duty(state, loaded, number, window, now)
-                && self.has_room(loaded, number)
+            if !self.runs[&run.id].passes.contains_key(&number)
+                && let Some(pass_kind) = self.pass_kind(state, staged, number, window, now)
+                && self.has_room(staged, number)
             {
-                self.start_round(loaded, number, duty);
+                self.start_pass(staged, number, pass_kind);
             }
         }
     }
 
-    fn duty(
+    fn pass_kind(
         &mut self,
         state: &State,
-        loaded: &Loaded,
+        staged: &StagedRun,
         number: u32,
         window: &WindowState,
         now: Timestamp,
-    ) -> Option<Duty> {
-        let (run, (reads, writes)) = (state.run(loaded.run.id), self.holder.gate.opens());
+    ) -> Option<PassKind> {
+        let (run, (reads, writes)) = (state.run(staged.run.id), self.worker.limiter.opens());
         let is_new = window.journal.is_none() && window.sending.is_none();
-        if window.unpublished || is_new && loaded.sends_nothing(number) {
-            return Some(Duty::Account);
+        if window.unpublished || is_new && staged.sends_nothing(number) {
+            return Some(PassKind::Account);
         }
-        self.holder.links.of(run)?;
+        self.worker.connections.of(run)?;
         let reopened = is_new && run.reopenings > 0;
         let check = if window.sending.is_some() || reopened {
             Some(now)
         } else {
-            window.agenda.check
+            window.next_due.check
         };
         if check.is_some_and(|check| self.is_due(check.max(reads), now)) {
-            return Some(Duty::Check);
+            return Some(PassKind::Check);
         }
         if window.sending.is_some() || reopened || state.stop(run).is_some() {
             return None;
         }
-        let fresh = window.agenda.fresh && !Holder::is_failing(state.tenant().failing);
-        let send = if fresh { now } else { window.agenda.retry? };
-        self.is_due(send.max(writes), now).then_some(Duty::Send)
+        let fresh = window.next_due.fresh && !TenantWorker::is_failing(state.tenant().failing);
+        let send = if fresh { now } else { window.next_due.retry? };
+        self.is_due(send.max(writes), now).then_some(PassKind::Send)
     }
 
     /// `true` if it opened one.
-    fn open_window(&mut self, state: &mut State, loaded: &Loaded, now: Timestamp) -> bool {
-        let (id, plans) = (loaded.run.id, &loaded.notes.windows);
+    fn open_window(&mut self, state: &mut State, staged: &StagedRun, now: Timestamp) -> bool {
+        let (id, plans) = (staged.run.id, &staged.manifest.windows);
         let work = &state.run(id).work;
-        let has_lanes = loaded.rules.shape == Shape::Lanes;
+        let has_lanes = staged.rules.shape == Shape::Lanes;
         if work.windows.len() >= OPEN_WINDOWS_MAX {
             return false;
         }
@@ -478,34 +479,34 @@ impl<'a> Scheduler<'a> {
         } else {
             ready.next()
         };
-        let Some(number) = next.filter(|number| self.needs_window_like(loaded, *number)) else {
+        let Some(number) = next.filter(|number| self.needs_window_like(staged, *number)) else {
             return false;
         };
         let window = WindowState {
-            agenda: Agenda {
+            next_due: NextDue {
                 fresh: true,
-                ..Agenda::default()
+                ..NextDue::default()
             },
             ..WindowState::default()
         };
-        let Some(duty) = self
-            .duty(state, loaded, number, &window, now)
-            .filter(|_| self.has_room(loaded, number))
+        let Some(pass_kind) = self
+            .pass_kind(state, staged, number, &window, now)
+            .filter(|_| self.has_room(staged, number))
         else {
             return false;
         };
         let work = &mut state.run_mut(id).work;
         work.unopened.remove(number);
         work.windows.insert(number, window);
-        self.start_round(loaded, number, duty);
+        self.start_pass(staged, number, pass_kind);
         true
     }
 
     /// One window is sent while the next stands ready. One of a few long lanes fills only a few slots.
-    fn needs_window_like(&self, loaded: &Loaded, number: u32) -> bool {
-        let (id, plans) = (loaded.run.id, &loaded.notes.windows);
+    fn needs_window_like(&self, staged: &StagedRun, number: u32) -> bool {
+        let (id, plans) = (staged.run.id, &staged.manifest.windows);
         let is_narrow = |number: u32| plans[number as usize].longest_lane >= LONG_LANE_ENTRIES;
-        let alike = lock(&self.holder.feeding)
+        let alike = lock(&self.worker.feeding)
             .range((id, 0)..=(id, u32::MAX))
             .filter(|(_, other)| is_narrow(*other) == is_narrow(number))
             .count();
@@ -517,35 +518,35 @@ impl<'a> Scheduler<'a> {
             }
     }
 
-    fn has_room(&self, loaded: &Loaded, number: u32) -> bool {
-        let rounds = self
+    fn has_room(&self, staged: &StagedRun, number: u32) -> bool {
+        let passes = self
             .runs
             .values()
-            .flat_map(|progress| progress.rounds.values());
-        let (count, bytes) = rounds.fold((0, 0), |(count, bytes), size| {
+            .flat_map(|progress| progress.passes.values());
+        let (count, bytes) = passes.fold((0, 0), |(count, bytes), size| {
             (count + 1, bytes + u64::from(*size))
         });
-        let size = weight(loaded, number);
-        count < ROUNDS_MAX
-            && (size <= SMALL_WINDOW_BYTES || bytes + u64::from(size) <= ROUND_BYTES_MAX)
+        let size = weight(staged, number);
+        count < PASSES_MAX
+            && (size <= SMALL_WINDOW_BYTES || bytes + u64::from(size) <= PASS_BYTES_MAX)
     }
 
-    fn start_round(&mut self, loaded: &Loaded, number: u32, duty: Duty) {
-        let (holder, id) = (self.holder, loaded.run.id);
+    fn start_pass(&mut self, staged: &StagedRun, number: u32, pass_kind: PassKind) {
+        let (worker, id) = (self.worker, staged.run.id);
         self.runs
             .entry(id)
             .or_default()
-            .rounds
-            .insert(number, weight(loaded, number));
-        lock(&holder.feeding).insert((id, number));
-        self.start(async move { Done::Round(id, number, holder.round(id, number, duty).await) });
+            .passes
+            .insert(number, weight(staged, number));
+        lock(&worker.feeding).insert((id, number));
+        self.start(async move { Done::Pass(id, number, worker.pass(id, number, pass_kind).await) });
     }
 }
 
-/// What a window's round counts for against [`ROUND_BYTES_MAX`].
-fn weight(loaded: &Loaded, number: u32) -> u32 {
-    let bytes = loaded.notes.windows[number as usize].bytes;
+/// What a window's pass counts for against [`PASS_BYTES_MAX`].
+fn weight(staged: &StagedRun, number: u32) -> u32 {
+    let bytes = staged.manifest.windows[number as usize].bytes;
     // A full window of short rows has as many requests, replies and log entries as one of long rows.
-    let is_full = loaded.rules.shape == Shape::Batches && bytes > 1 << 20;
+    let is_full = staged.rules.shape == Shape::Batches && bytes > 1 << 20;
     if is_full { bytes.max(4 << 20) } else { bytes }
 }

@@ -5,7 +5,7 @@ use jiff::Timestamp;
 use crate::{Key, RunId};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Entry {
+pub struct KeyEntry {
     pub key: Key,
     pub kind: Kind,
     /// The row that claims it, and in the index that row's run. An adopted key has none.
@@ -43,7 +43,7 @@ const KINDS: [Kind; 6] = [
 ];
 const ORDINAL_BITS: u32 = 29;
 
-impl Entry {
+impl KeyEntry {
     pub const BYTES: usize = 56;
 
     pub fn new(key: Key, kind: Kind, ordinal: u32) -> Self {

@@ -5,8 +5,8 @@ use std::cmp::Ordering;
 use jiff::Timestamp;
 use meterpost_core::KeyKind;
 
-use super::{Entry, Kind, Shelf, Table};
-use crate::stored::notes::Verdicts;
+use super::{KeyEntry, KeyTable, Kind, TableStore};
+use crate::stored::manifest::Verdicts;
 use crate::stored::run::Plan;
 use crate::{Key, Result};
 
@@ -15,13 +15,13 @@ pub struct Judge<'a> {
     /// Keys of records that start at or before this minute may have expired.
     forgotten_minute: u32,
     /// The claim that leads among those for the current key, and the index's entry for that key.
-    leader: Option<(Entry, Option<Entry>)>,
+    leader: Option<(KeyEntry, Option<KeyEntry>)>,
     verdicts: Verdicts,
 }
 
 impl<'a> Judge<'a> {
     pub fn new(plan: &'a Plan, forgotten_before: Option<Timestamp>) -> Self {
-        let forgotten_minute = forgotten_before.map_or(0, Entry::minute_of);
+        let forgotten_minute = forgotten_before.map_or(0, KeyEntry::minute_of);
         Self {
             plan,
             forgotten_minute,
@@ -32,10 +32,10 @@ impl<'a> Judge<'a> {
 
     pub async fn judge(
         mut self,
-        work: &Shelf,
-        claims: &Table,
-        keys: &Shelf,
-        index: &[Table],
+        work: &TableStore,
+        claims: &KeyTable,
+        keys: &TableStore,
+        index: &[KeyTable],
     ) -> Result<Verdicts> {
         for chunk in 0..claims.chunks() {
             let claims = work.read(claims, chunk).await?;
@@ -50,7 +50,7 @@ impl<'a> Judge<'a> {
         Ok(self.verdicts)
     }
 
-    fn hear(&mut self, claim: Entry, known: Option<Entry>) {
+    fn hear(&mut self, claim: KeyEntry, known: Option<KeyEntry>) {
         if self
             .leader
             .is_some_and(|(leader, _)| leader.key != claim.key)
@@ -92,7 +92,7 @@ impl<'a> Judge<'a> {
     }
 
     /// Of a run's copies of one key only the newest is sent, so one version is unsettled at a time.
-    fn contest(&mut self, claim: Entry, known: Option<Entry>) {
+    fn contest(&mut self, claim: KeyEntry, known: Option<KeyEntry>) {
         let Some((leader, _)) = self.leader else {
             return self.leader = Some((claim, known));
         };
@@ -149,7 +149,7 @@ impl<'a> Judge<'a> {
 }
 
 /// A row that was billed stays a duplicate, whatever a changed mapping now makes of it.
-fn is_same_row(plan: &Plan, claim: &Entry, known: &Entry) -> bool {
+fn is_same_row(plan: &Plan, claim: &KeyEntry, known: &KeyEntry) -> bool {
     plan.key == KeyKind::Content && claim.kind == Kind::Probe
         || !plan.versioned && claim.version == known.version
 }

@@ -7,7 +7,7 @@ use std::collections::binary_heap::PeekMut;
 use bytes::Bytes;
 
 use super::table::{SMALL_ENTRIES, entries};
-use super::{Entry, Kind, Shelf, Table, TableWriter};
+use super::{KeyEntry, KeyTable, Kind, TableStore, TableWriter};
 use crate::Result;
 use crate::ports::Clock;
 
@@ -17,12 +17,12 @@ const GROWTH: u64 = 4;
 /// Keeps a merge well within one invocation.
 const MERGED_ENTRIES_MAX: u64 = 16 << 20;
 
-type Select<'a> = Box<dyn Fn(Entry) -> Option<Entry> + Send + Sync + 'a>;
+type Select<'a> = Box<dyn Fn(KeyEntry) -> Option<KeyEntry> + Send + Sync + 'a>;
 
 /// A sorted table, and what of it enters the index.
 pub struct Input<'a> {
-    shelf: &'a Shelf,
-    table: &'a Table,
+    table_store: &'a TableStore,
+    table: &'a KeyTable,
     select: Select<'a>,
     chunks_read: usize,
     chunk: Bytes,
@@ -31,12 +31,12 @@ pub struct Input<'a> {
 
 impl<'a> Input<'a> {
     pub fn new(
-        shelf: &'a Shelf,
-        table: &'a Table,
-        select: impl Fn(Entry) -> Option<Entry> + Send + Sync + 'a,
+        table_store: &'a TableStore,
+        table: &'a KeyTable,
+        select: impl Fn(KeyEntry) -> Option<KeyEntry> + Send + Sync + 'a,
     ) -> Self {
         Self {
-            shelf,
+            table_store,
             table,
             select: Box::new(select),
             chunks_read: 0,
@@ -45,19 +45,19 @@ impl<'a> Input<'a> {
         }
     }
 
-    fn next_in_chunk(&mut self) -> Option<Entry> {
+    fn next_in_chunk(&mut self) -> Option<KeyEntry> {
         entries(&self.chunk)[self.position..]
             .iter()
             .find_map(|bytes| {
                 self.position += 1;
-                (self.select)(Entry::from_bytes(bytes))
+                (self.select)(KeyEntry::from_bytes(bytes))
             })
     }
 
-    async fn next_in_later_chunk(&mut self) -> Result<Option<Entry>> {
+    async fn next_in_later_chunk(&mut self) -> Result<Option<KeyEntry>> {
         while self.chunks_read < self.table.chunks() {
             self.chunk = Bytes::new();
-            self.chunk = self.shelf.chunk(self.table, self.chunks_read).await?;
+            self.chunk = self.table_store.chunk(self.table, self.chunks_read).await?;
             (self.chunks_read, self.position) = (self.chunks_read + 1, 0);
             if let Some(entry) = self.next_in_chunk() {
                 return Ok(Some(entry));
@@ -70,18 +70,18 @@ impl<'a> Input<'a> {
 /// The index with `inputs` added, which are about `count` entries. Of equal keys the first input's
 /// wins. Tables that it no longer names can be deleted once it is committed.
 pub async fn merge_into_index<'a>(
-    shelf: &'a Shelf,
-    index: &'a [Table],
+    table_store: &'a TableStore,
+    index: &'a [KeyTable],
     mut inputs: Vec<Input<'a>>,
     mut count: u64,
     clock: &dyn Clock,
-) -> Result<Vec<Table>> {
+) -> Result<Vec<KeyTable>> {
     let mut kept = index;
     while let [older @ .., newest] = kept
         && newest.entries <= (count * GROWTH).max(SMALL_ENTRIES - 1)
         && newest.entries + count <= MERGED_ENTRIES_MAX
     {
-        inputs.push(Input::new(shelf, newest, Some));
+        inputs.push(Input::new(table_store, newest, Some));
         (kept, count) = (older, count + newest.entries);
     }
 
@@ -92,8 +92,8 @@ pub async fn merge_into_index<'a>(
         order.extend(head.map(|entry| Reverse((entry.key.value(), place))));
         heads.push(head);
     }
-    let minute = Entry::minute_of(clock.now());
-    let mut writer = TableWriter::new(shelf, format!("tables/{:016x}", clock.random()));
+    let minute = KeyEntry::minute_of(clock.now());
+    let mut writer = TableWriter::new(table_store, format!("tables/{:016x}", clock.random()));
     let mut last_key = None;
     while let Some(mut least) = order.peek_mut() {
         let Reverse((key, place)) = *least;

@@ -8,7 +8,9 @@ mod table;
 #[cfg(test)]
 mod tests;
 
-pub use entry::{Entry, Fingerprint, Kind};
+pub use entry::{Fingerprint, KeyEntry, Kind};
 pub use judge::Judge;
 pub use merge::{Input, merge_into_index};
-pub use table::{Shelf, Table, TableCache, TableWriter};
+pub use table::{TableCache, TableStore, TableWriter};
+
+pub use crate::stored::key_table::KeyTable;

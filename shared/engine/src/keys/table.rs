@@ -10,9 +10,9 @@ use std::sync::{Arc, Mutex};
 
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
-use serde::{Deserialize, Serialize};
 
-use super::Entry;
+use super::KeyEntry;
+use crate::stored::key_table::KeyTable;
 use crate::stored::work::Folder;
 use crate::stored::{Packed, check_version, damaged_work_file};
 use crate::{Key, Result};
@@ -28,15 +28,6 @@ const GAP_BLOCKS: usize = 4;
 const TAGS_WORTHWHILE_KEYS: usize = 8;
 const READS_AT_ONCE: usize = 6;
 const CACHE_BYTES: usize = 16 << 20;
-
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
-pub struct Table {
-    pub version: u8,
-    pub name: String,
-    pub entries: u64,
-    /// A small run's claims, which need no file.
-    pub inline: Option<Packed>,
-}
 
 /// Fences and small tables. They never change, so a warm function reads each once.
 #[derive(Default)]
@@ -64,12 +55,12 @@ impl TableCache {
 
 /// The folder that some tables stand in.
 #[derive(Clone)]
-pub struct Shelf {
+pub struct TableStore {
     pub folder: Folder,
     pub cache: Arc<TableCache>,
 }
 
-impl Table {
+impl KeyTable {
     pub fn chunks(&self) -> usize {
         (self.entries as usize).div_ceil(CHUNK_ENTRIES)
     }
@@ -90,9 +81,9 @@ impl Table {
     }
 }
 
-impl Shelf {
+impl TableStore {
     /// One chunk's entries, for [`entries`].
-    pub async fn chunk(&self, table: &Table, chunk: usize) -> Result<Bytes> {
+    pub async fn chunk(&self, table: &KeyTable, chunk: usize) -> Result<Bytes> {
         check_version(table.version, TABLE_VERSION, || {
             format!("the key table {}", table.name)
         })?;
@@ -102,24 +93,24 @@ impl Shelf {
             None => self.folder.get(&table.file(chunk)).await?,
         };
         let count = table.chunk_entries(chunk);
-        if bytes.len() != count * (Entry::BYTES + 2) {
+        if bytes.len() != count * (KeyEntry::BYTES + 2) {
             return Err(damaged_work_file(format!(
                 "the key table {} has the wrong size",
                 table.name
             )));
         }
-        Ok(bytes.slice(..count * Entry::BYTES))
+        Ok(bytes.slice(..count * KeyEntry::BYTES))
     }
 
-    pub async fn read(&self, table: &Table, chunk: usize) -> Result<Vec<Entry>> {
+    pub async fn read(&self, table: &KeyTable, chunk: usize) -> Result<Vec<KeyEntry>> {
         Ok(entries(&self.chunk(table, chunk).await?)
             .iter()
-            .map(Entry::from_bytes)
+            .map(KeyEntry::from_bytes)
             .collect())
     }
 
     /// The newest entry for each of `keys`, which are sorted. `tables` go from oldest to newest.
-    pub async fn find(&self, tables: &[Table], keys: &[Key]) -> Result<Vec<Option<Entry>>> {
+    pub async fn find(&self, tables: &[KeyTable], keys: &[Key]) -> Result<Vec<Option<KeyEntry>>> {
         let mut found = vec![None; keys.len()];
         for table in tables.iter().rev().filter(|table| table.entries > 0) {
             let unfound: Vec<usize> = (0..keys.len())
@@ -166,7 +157,11 @@ impl Shelf {
         Ok(found)
     }
 
-    async fn search_chunk(&self, table: &Table, probes: &[Probe]) -> Result<Vec<(usize, Entry)>> {
+    async fn search_chunk(
+        &self,
+        table: &KeyTable,
+        probes: &[Probe],
+    ) -> Result<Vec<(usize, KeyEntry)>> {
         let chunk = probes[0].block / CHUNK_BLOCKS;
         let (file, count) = (
             self.folder.key(&table.file(chunk)),
@@ -183,7 +178,7 @@ impl Shelf {
         };
         let mut probes = probes.to_vec();
         if probes.len() >= TAGS_WORTHWHILE_KEYS {
-            let tags = read(count * Entry::BYTES..count * (Entry::BYTES + 2)).await?;
+            let tags = read(count * KeyEntry::BYTES..count * (KeyEntry::BYTES + 2)).await?;
             let tags = tags.as_chunks::<2>().0;
             probes.retain(|probe| {
                 let wanted = tag(probe.key);
@@ -199,11 +194,11 @@ impl Shelf {
                 block_entries(&near[0]).start,
                 block_entries(&near[near.len() - 1]).end,
             );
-            let bytes = read(first * Entry::BYTES..end * Entry::BYTES).await?;
+            let bytes = read(first * KeyEntry::BYTES..end * KeyEntry::BYTES).await?;
             for probe in near {
                 let block = block_entries(probe);
-                let block = &bytes
-                    [(block.start - first) * Entry::BYTES..(block.end - first) * Entry::BYTES];
+                let block = &bytes[(block.start - first) * KeyEntry::BYTES
+                    ..(block.end - first) * KeyEntry::BYTES];
                 hits.extend(search(block, probe.key).map(|entry| (probe.index, entry)));
             }
         }
@@ -234,19 +229,19 @@ struct Probe {
     block: usize,
 }
 
-pub(super) fn entries(bytes: &[u8]) -> &[[u8; Entry::BYTES]] {
+pub(super) fn entries(bytes: &[u8]) -> &[[u8; KeyEntry::BYTES]] {
     bytes.as_chunks().0
 }
 
-fn search(bytes: &[u8], key: Key) -> Option<Entry> {
+fn search(bytes: &[u8], key: Key) -> Option<KeyEntry> {
     let entries = entries(bytes);
-    let value = |entry: &[u8; Entry::BYTES]| {
+    let value = |entry: &[u8; KeyEntry::BYTES]| {
         u128::from_be_bytes(*entry.first_chunk().expect("starts with its key"))
     };
     entries
         .binary_search_by_key(&key.value(), value)
         .ok()
-        .map(|index| Entry::from_bytes(&entries[index]))
+        .map(|index| KeyEntry::from_bytes(&entries[index]))
 }
 
 /// Neighbours share their first bits, and repeats of a row all but the last, so both ends count.
@@ -255,23 +250,23 @@ fn tag(key: Key) -> u16 {
 }
 
 pub struct TableWriter<'a> {
-    shelf: &'a Shelf,
-    table: Table,
+    table_store: &'a TableStore,
+    table: KeyTable,
     chunk: Vec<u8>,
     tags: Vec<u8>,
     fences: Vec<u8>,
 }
 
 impl<'a> TableWriter<'a> {
-    pub fn new(shelf: &'a Shelf, name: String) -> Self {
-        let table = Table {
+    pub fn new(table_store: &'a TableStore, name: String) -> Self {
+        let table = KeyTable {
             version: TABLE_VERSION,
             name,
             entries: 0,
             inline: None,
         };
         Self {
-            shelf,
+            table_store,
             table,
             chunk: Vec::new(),
             tags: Vec::new(),
@@ -281,7 +276,7 @@ impl<'a> TableWriter<'a> {
 
     /// Adds the next entry in key order. `true`: the chunk is full, and [`Self::flush`] is due.
     #[must_use]
-    pub fn push(&mut self, entry: Entry) -> bool {
+    pub fn push(&mut self, entry: KeyEntry) -> bool {
         if self.table.entries.is_multiple_of(BLOCK_ENTRIES as u64) {
             self.fences.extend_from_slice(&entry.key.0);
         }
@@ -294,7 +289,7 @@ impl<'a> TableWriter<'a> {
     pub async fn flush(&mut self) -> Result<()> {
         let chunk = self.take_chunk();
         self.chunk.reserve(chunk.len());
-        self.shelf
+        self.table_store
             .folder
             .put(&self.table.file(self.table.chunks() - 1), chunk)
             .await
@@ -305,19 +300,21 @@ impl<'a> TableWriter<'a> {
         std::mem::take(&mut self.chunk).into()
     }
 
-    pub async fn finish(mut self, may_inline: bool) -> Result<Table> {
+    pub async fn finish(mut self, may_inline: bool) -> Result<KeyTable> {
         if self.table.entries > SMALL_ENTRIES {
             if !self.chunk.is_empty() {
                 self.flush().await?;
             }
-            self.shelf
+            self.table_store
                 .put_cached(&self.table.file("fences"), self.fences.into())
                 .await?;
         } else if may_inline || self.table.entries == 0 {
             self.table.inline = Some(Packed(self.take_chunk()));
         } else {
             let chunk = self.take_chunk();
-            self.shelf.put_cached(&self.table.file(0), chunk).await?;
+            self.table_store
+                .put_cached(&self.table.file(0), chunk)
+                .await?;
         }
         Ok(self.table)
     }

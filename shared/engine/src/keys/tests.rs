@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 use async_trait::async_trait;
 use bytes::Bytes;
 
-use super::{Entry, Input, Kind, Shelf, Table, TableWriter, merge_into_index};
+use super::{Input, KeyEntry, KeyTable, Kind, TableStore, TableWriter, merge_into_index};
 use crate::ports::{Objects, SystemClock};
 use crate::stored::work::Folder;
 use crate::{Key, Result};
@@ -44,20 +44,20 @@ fn key(number: u32) -> Key {
 }
 
 async fn add(
-    shelf: &Shelf,
-    index: &[Table],
+    table_store: &TableStore,
+    index: &[KeyTable],
     name: String,
-    entries: &BTreeMap<Key, Entry>,
-) -> Vec<Table> {
-    let mut writer = TableWriter::new(shelf, name);
+    entries: &BTreeMap<Key, KeyEntry>,
+) -> Vec<KeyTable> {
+    let mut writer = TableWriter::new(table_store, name);
     for entry in entries.values() {
         if writer.push(*entry) {
             writer.flush().await.unwrap();
         }
     }
     let claims = writer.finish(true).await.unwrap();
-    let inputs = vec![Input::new(shelf, &claims, Some)];
-    let merged = merge_into_index(shelf, index, inputs, claims.entries, &SystemClock);
+    let inputs = vec![Input::new(table_store, &claims, Some)];
+    let merged = merge_into_index(table_store, index, inputs, claims.entries, &SystemClock);
     merged.await.unwrap()
 }
 
@@ -65,7 +65,7 @@ async fn add(
 async fn the_index_gives_each_keys_newest_entry_whatever_the_tables_sizes() {
     const KEYS: u32 = 200_000;
     let objects: Arc<dyn Objects> = Arc::new(Memory::default());
-    let shelf = Shelf {
+    let table_store = TableStore {
         folder: Folder::new(&objects, "keys/"),
         cache: Arc::default(),
     };
@@ -83,20 +83,23 @@ async fn the_index_gives_each_keys_newest_entry_whatever_the_tables_sizes() {
             } else {
                 Kind::Record
             };
-            (key(number), Entry::new(key(number), kind, run))
+            (key(number), KeyEntry::new(key(number), kind, run))
         };
         let entries: BTreeMap<_, _> = (first..first + size).map(entry).collect();
-        index = add(&shelf, &index, format!("claims-{run}"), &entries).await;
+        index = add(&table_store, &index, format!("claims-{run}"), &entries).await;
         model.extend(entries);
         assert!(index.len() <= 5, "{} tables", index.len());
 
-        let is_taken = |entry: &Entry| entry.kind != Kind::Freed;
+        let is_taken = |entry: &KeyEntry| entry.kind != Kind::Freed;
         for count in [1, 7, 3_000] {
             let mut keys: Vec<_> = (0..count).map(|_| key(random.u32(..KEYS))).collect();
             keys.extend([first, first + size - 1].map(key));
             keys.extend(model.keys().take(1).chain(model.keys().next_back()));
             keys.sort();
-            for (key, found) in keys.iter().zip(shelf.find(&index, &keys).await.unwrap()) {
+            for (key, found) in keys
+                .iter()
+                .zip(table_store.find(&index, &keys).await.unwrap())
+            {
                 assert_eq!(
                     found.filter(is_taken),
                     model.get(key).copied().filter(is_taken),

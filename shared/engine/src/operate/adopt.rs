@@ -8,16 +8,16 @@ use meterpost_core::KeyKind;
 use serde::Serialize;
 
 use super::books::{Books, Coverage};
-use super::pile::{InOrder, Pile};
-use crate::deliver::guard::vet;
-use crate::deliver::survey::FUTURE_MAX;
-use crate::deliver::tenure::Tenure;
-use crate::keys::{Entry, Input, Kind, TableWriter, merge_into_index};
+use super::spool::{InOrder, SortedSpool};
+use crate::keys::{Input, KeyEntry, Kind, TableWriter, merge_into_index};
 use crate::ports::Expect;
 use crate::stored::open::Open;
 use crate::stored::run::{Origin, Run, Source, Span};
 use crate::stored::tenant::SourceState;
 use crate::stored::{Numbers, to_work_file};
+use crate::tenant::lease::LeasedState;
+use crate::tenant::stream_change::check_stream_change;
+use crate::vendor::FUTURE_MAX;
 use crate::vendor::Usage;
 use crate::{Engine, Error, Key, Markers, Result};
 
@@ -43,10 +43,10 @@ pub struct Adoption {
 /// What the books hold of a stream.
 #[derive(Default)]
 struct Found {
-    keys: Pile<Key>,
+    keys: SortedSpool<Key>,
     /// Under `key: source`: the keys of files' rows.
-    rows: Pile<Key>,
-    markers: Pile<Key>,
+    rows: SortedSpool<Key>,
+    markers: SortedSpool<Key>,
     latest: Option<Timestamp>,
     others: u64,
 }
@@ -73,18 +73,18 @@ impl Engine {
         if first > self.now() {
             return Err(Error::WrongCall(format!("{from} is still to come")));
         }
-        // What is surveyed is one stretch, so a gap before `from` is listed too.
+        // What is searched is one stretch, so a gap before `from` is listed too.
         let known = books.stored_tenant().await?;
-        if let Some(surveyed) =
-            known.and_then(|known| known.data.streams.get(&plan.first_name)?.surveyed)
+        if let Some(searched) =
+            known.and_then(|known| known.data.streams.get(&plan.first_name)?.searched)
         {
-            first = first.min(surveyed.last);
+            first = first.min(searched.last);
         }
 
         let (markers, mut found) = (Markers::new(&plan.first_name), Found::default());
         let mut note = |usage: Usage| {
             let marker = usage.marker.as_deref();
-            let (pile, key) = match (marker.and_then(|marker| markers.read(marker)), marker) {
+            let (spool, key) = match (marker.and_then(|marker| markers.read(marker)), marker) {
                 (Some(key), _) if plan.key == KeyKind::Source => (&mut found.rows, key),
                 (Some(key), _) => (&mut found.keys, key),
                 (None, Some(marker)) if plan.users_markers && !Markers::is_any_streams(marker) => {
@@ -96,7 +96,7 @@ impl Engine {
                 }
             };
             found.latest = found.latest.max(Some(usage.start));
-            pile.push(key.value(), &key)
+            spool.push(key.value(), &key)
         };
         let last = self.now() + FUTURE_MAX;
         let listed = books
@@ -117,8 +117,8 @@ impl Engine {
             known: 0,
             others: found.others,
         };
-        let tenure = self.wait_for_lease(&books, is_alone).await?;
-        let before = tenure.state().tenant().tables.clone();
+        let leased = self.wait_for_lease(&books, is_alone).await?;
+        let before = leased.state().tenant().tables.clone();
         let stand_in = Run::new(
             self.new_id(),
             stream,
@@ -126,32 +126,36 @@ impl Engine {
             Origin::Upload,
             plan,
         );
-        let recorded = self.record(&tenure, &stand_in, found, first, &mut adoption);
+        let recorded = self.record(&leased, &stand_in, found, first, &mut adoption);
         if let Err(error) = recorded.await {
-            tenure.abandon().await;
+            leased.abandon().await;
             return Err(error);
         }
-        tenure.release().await?;
-        let after = tenure.state().tenant().tables.clone();
-        self.delete_merged_tables(tenure.id, &before, &after).await;
+        leased.release().await?;
+        let after = leased.state().tenant().tables.clone();
+        self.delete_merged_tables(leased.id, &before, &after).await;
         Ok(adoption)
     }
 
-    async fn wait_for_lease<'a>(&'a self, books: &Books<'a>, is_alone: bool) -> Result<Tenure<'a>> {
+    async fn wait_for_lease<'a>(
+        &'a self,
+        books: &Books<'a>,
+        is_alone: bool,
+    ) -> Result<LeasedState<'a>> {
         let (vendor, give_up) = (books.route.vendor(), self.now() + LEASE_PATIENCE);
         while self.now() < give_up {
             let open = Open::read(self.ledger(), vendor).await?;
             let stored = open.tenants.get(&books.tenant);
             let deadline = (!is_alone).then(|| self.now() + LEASE);
-            if Tenure::is_free(stored, deadline, self.now())
-                && let Some(tenure) =
-                    Tenure::acquire(self, vendor, &books.tenant_name, stored, deadline).await?
+            if LeasedState::is_free(stored, deadline, self.now())
+                && let Some(leased) =
+                    LeasedState::acquire(self, vendor, &books.tenant_name, stored, deadline).await?
             {
-                // What active runs are about to bill counts when the stream is vetted.
+                // What active runs are about to bill counts when the stream is checked.
                 let runs = open.runs.into_values();
-                runs.filter(|run| run.data.tenant == Some(tenure.id))
-                    .for_each(|run| tenure.state().add(run));
-                return Ok(tenure);
+                runs.filter(|run| run.data.tenant == Some(leased.id))
+                    .for_each(|run| leased.state().add(run));
+                return Ok(leased);
             }
             tokio::time::sleep(LOOK_EVERY).await;
         }
@@ -161,34 +165,36 @@ impl Engine {
         ))
     }
 
-    /// The stream counts as surveyed only in the last commit, which holds the index too.
+    /// The stream counts as searched only in the last commit, which holds the index too.
     async fn record(
         &self,
-        tenure: &Tenure<'_>,
+        leased: &LeasedState<'_>,
         stand_in: &Run,
         found: Found,
         first: Timestamp,
         adoption: &mut Adoption,
     ) -> Result<()> {
         // Adopting must not be a way round the refusal of a renamed stream or a changed key.
-        let mut stream = vet(stand_in, &tenure.state()).map_err(Error::WrongCall)?;
-        self.adopt_rows(tenure, found.rows.sorted()?, adoption)
+        let mut stream =
+            check_stream_change(stand_in, &leased.state()).map_err(Error::WrongCall)?;
+        self.adopt_rows(leased, found.rows.sorted()?, adoption)
             .await?;
 
-        let shelf = self.key_shelf(tenure.id);
-        let index = tenure.state().tenant().tables.clone();
+        let table_store = self.key_store(leased.id);
+        let index = leased.state().tenant().tables.clone();
         let mut new = Vec::new();
         for (keys, kind) in [(found.keys, Kind::Record), (found.markers, Kind::Marker)] {
-            let mut writer = TableWriter::new(&shelf, format!("tables/{:016x}", self.random()));
+            let mut writer =
+                TableWriter::new(&table_store, format!("tables/{:016x}", self.random()));
             let (mut keys, mut last) = (keys.sorted()?, None);
             while keys.next_key().is_some() {
                 let mut batch = keys.next_batch(KEYS_PER_LOOK_UP)?;
                 batch.retain(|key| last.replace(*key) != Some(*key));
-                for (key, known) in batch.iter().zip(shelf.find(&index, &batch).await?) {
+                for (key, known) in batch.iter().zip(table_store.find(&index, &batch).await?) {
                     // An entry of our own knows more than the books do.
                     if known.is_some_and(|known| known.kind != Kind::Freed) {
                         adoption.known += 1;
-                    } else if writer.push(Entry::new(*key, kind, 0)) {
+                    } else if writer.push(KeyEntry::new(*key, kind, 0)) {
                         writer.flush().await?;
                     }
                 }
@@ -199,23 +205,25 @@ impl Engine {
         adoption.adopted += count;
         let mut tables = index.clone();
         if count > 0 {
-            let inputs = new.iter().map(|table| Input::new(&shelf, table, Some));
+            let inputs = new
+                .iter()
+                .map(|table| Input::new(&table_store, table, Some));
             let clock = &*self.ports.clock;
-            tables = merge_into_index(&shelf, &index, inputs.collect(), count, clock).await?;
+            tables = merge_into_index(&table_store, &index, inputs.collect(), count, clock).await?;
             new.retain(|table| table.inline.is_none());
-            self.delete_merged_tables(tenure.id, &new, &[]).await;
+            self.delete_merged_tables(leased.id, &new, &[]).await;
         }
 
         stream.latest = stream.latest.max(found.latest);
         if adoption.listed == Coverage::All {
-            stream.surveyed = Some(Span {
+            stream.searched = Some(Span {
                 first: stream
-                    .surveyed
+                    .searched
                     .map_or(first, |known| known.first.min(first)),
                 last: Timestamp::MAX,
             });
         }
-        let mut state = tenure.state();
+        let mut state = leased.state();
         let tenant = state.tenant_mut();
         tenant.tables = tables;
         (tenant.streams).insert(stand_in.plan.first_name.clone(), stream);
@@ -225,20 +233,20 @@ impl Engine {
     /// A row's key is its file's stem and its ordinal, so each file's rows stand together.
     async fn adopt_rows(
         &self,
-        tenure: &Tenure<'_>,
+        leased: &LeasedState<'_>,
         mut rows: InOrder<Key>,
         adoption: &mut Adoption,
     ) -> Result<()> {
-        let folder = self.key_shelf(tenure.id).folder;
+        let folder = self.key_store(leased.id).folder;
         let next_stem = |rows: &InOrder<Key>| Some(Key::from_value(rows.next_key()?).numbered(0));
         while let Some(stem) = next_stem(&rows) {
             let mut billed = Numbers::default();
             while next_stem(&rows) == Some(stem) {
                 billed.extend(rows.next().transpose()?.map(Key::number));
             }
-            let (slot, mut records) = (SourceState::slot(tenure.id, stem), None);
+            let (document_id, mut records) = (SourceState::document(leased.id, stem), None);
             let mut known = Numbers::default();
-            if let Some(stored) = slot.get::<SourceState>(self.ledger()).await? {
+            if let Some(stored) = document_id.get::<SourceState>(self.ledger()).await? {
                 (records, known) = (stored.data.records, folder.load(&stored.data.billed).await?);
             }
             adoption.known += billed.intersection_len(&known);
@@ -253,9 +261,9 @@ impl Engine {
                 records,
                 billed: stored.await?,
             };
-            let change = slot.put(Expect::Anything, self.random(), &state);
-            tenure.state().commit_together(vec![change]);
-            tenure.save().await?;
+            let change = document_id.put(Expect::Anything, self.random(), &state);
+            leased.state().commit_together(vec![change]);
+            leased.save().await?;
         }
         Ok(())
     }

@@ -8,7 +8,7 @@ use jiff::civil::Date;
 use meterpost_core::Retry;
 use serde::Serialize;
 
-use crate::deliver::lock;
+use crate::lock::lock;
 use crate::setup::{Endpoint, Route};
 use crate::stored::Revised;
 use crate::stored::journal::Failures;
@@ -83,8 +83,8 @@ impl<'a> Books<'a> {
     }
 
     pub async fn stored_tenant(&self) -> Result<Option<Revised<Tenant>>> {
-        let slot = Tenant::slot(self.route.vendor(), self.tenant);
-        slot.get(self.engine.ledger()).await
+        let document_id = Tenant::document(self.route.vendor(), self.tenant);
+        document_id.get(self.engine.ledger()).await
     }
 
     /// Leaves most of the tenant's slots to a delivery that may be under way.

@@ -8,7 +8,7 @@ impl Engine {
     /// Ends a queued run as refused, like a file that cannot be read.
     pub async fn cancel(&self, id: RunId) -> Result<Receipt> {
         let cannot = |why: &str| Error::WrongCall(format!("run {id} cannot be cancelled: {why}"));
-        let (slot, stored) = (self.find_run(id).await?)
+        let (document_id, stored) = (self.find_run(id).await?)
             .ok_or_else(|| Error::WrongCall(format!("there is no run {id}")))?;
         let mut run = stored.data;
         match run.phase {
@@ -29,8 +29,8 @@ impl Engine {
         let work = std::mem::take(&mut run.work);
         // A deliverer commits a run's admission before it sends, so only one of the two succeeds.
         let changes = [
-            slot.delete(Expect::Revision(stored.revision)),
-            Run::history_slot(id).put(Expect::Absent, self.random(), &run),
+            document_id.delete(Expect::Revision(stored.revision)),
+            Run::history_document(id).put(Expect::Absent, self.random(), &run),
         ];
         if !self.ledger().commit(&changes).await? {
             return Err(cannot("it has just changed; look at its status again"));

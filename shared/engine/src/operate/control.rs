@@ -1,8 +1,8 @@
 //! A person's orders. Each changes the ledger, and the next delivery acts on it.
 
 use super::history::no_run;
-use crate::deliver::DOUBT_FILES;
 use crate::ports::Expect;
+use crate::run::files::DOUBT_FILES;
 use crate::stored::Numbers;
 use crate::stored::open::{Open, Stop};
 use crate::stored::run::{Phase, Resolution, Run};
@@ -20,7 +20,7 @@ impl Engine {
         if !stops.is_empty() {
             let changes: Vec<_> = stops
                 .iter()
-                .map(|stop| stop.slot(route.vendor()).delete(Expect::Anything))
+                .map(|stop| stop.document(route.vendor()).delete(Expect::Anything))
                 .collect();
             self.ledger().commit(&changes).await?;
         }
@@ -35,7 +35,7 @@ impl Engine {
                 "one `resolve` takes {RESOLUTION_BYTES_MAX} bytes of markers and note, or about 2,000 markers; give them in several"
             )));
         }
-        let (slot, stored) = self.find_run(id).await?.ok_or_else(|| no_run(id))?;
+        let (document_id, stored) = self.find_run(id).await?.ok_or_else(|| no_run(id))?;
         let mut run = stored.data.clone();
         if run.phase != Phase::Closed {
             return Err(Error::WrongCall(format!(
@@ -57,12 +57,12 @@ impl Engine {
         (run.phase, run.resolution, run.reopenings) =
             (Phase::Active, Some(resolution), run.reopenings + 1);
         let changes = [
-            slot.put(
+            document_id.put(
                 Expect::Revision(stored.revision),
                 self.random(),
                 &stored.data,
             ),
-            Run::open_slot(&run.plan.vendor, id).put(Expect::Absent, self.random(), &run),
+            Run::open_document(&run.plan.vendor, id).put(Expect::Absent, self.random(), &run),
         ];
         if !self.ledger().commit(&changes).await? {
             return Err(Error::WrongCall(format!(

@@ -6,7 +6,7 @@ use futures::TryStreamExt;
 use meterpost_core::quoted;
 use serde::Serialize;
 
-use crate::deliver::lines::Log;
+use crate::logs::Log;
 use crate::{Engine, Error, Outcome, Result, RunId};
 
 /// A resolution stands in its run's document, which must stay small.

@@ -11,9 +11,9 @@ use serde::{Deserialize, Serialize};
 
 use super::causes::{Cause, Causes};
 use super::members::Members;
-use super::pile::{InOrder, Pile};
 use super::sheet::Sheet;
-use crate::deliver::lines::Log;
+use super::spool::{InOrder, SortedSpool};
+use crate::logs::Log;
 use crate::stored::run::{Phase, Run};
 use crate::{Engine, Error, Key, Outcome, Receipt, Result, RunId};
 
@@ -69,7 +69,7 @@ impl Engine {
     }
 
     pub(super) async fn errors_of(&self, run: &Run, left_out: &RoaringBitmap) -> Result<Errors> {
-        let (mut pile, mut causes, mut count) = (Pile::default(), Causes::default(), 0);
+        let (mut spool, mut causes, mut count) = (SortedSpool::default(), Causes::default(), 0);
         let (mut columns, mut known, mut settled) = (Vec::new(), BTreeSet::new(), 0);
         let mut parts = self.read_log(&[run], Log::Error).await?;
         while let Some(part) = parts.try_next().await? {
@@ -101,7 +101,7 @@ impl Engine {
                         }
                     }
                     causes.add(&unbilled.reason);
-                    pile.push(unbilled.ordinal.into(), &unbilled)?;
+                    spool.push(unbilled.ordinal.into(), &unbilled)?;
                     count += 1;
                 }
             }
@@ -121,7 +121,7 @@ impl Engine {
             causes: causes.commonest(),
             replays: self.replays_of(run.id).await?,
             can_replay: run.logs_every_row(),
-            records: pile.sorted()?,
+            records: spool.sorted()?,
             columns,
         })
     }

@@ -12,9 +12,9 @@ use serde::Serialize;
 
 use super::causes::{Cause, Causes};
 use super::history::History;
-use super::logs::fetch;
 use super::loose_ends::LooseEnds;
-use crate::deliver::lines::Log;
+use crate::logs::Log;
+use crate::logs::read::fetch;
 use crate::stored::run::{Origin, Phase, Run};
 use crate::vendor::Shape;
 use crate::{Engine, Outcome, Records, Result};

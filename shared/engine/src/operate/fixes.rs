@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 
 use super::errors::{ID_COLUMN, is_source_column, read_id};
 use super::members::Members;
-use super::pile::{InOrder, Pile};
 use super::sheet::{has_lost_digits, is_resaved, unshield};
+use super::spool::{InOrder, SortedSpool};
 use crate::{Error, Result, RunId};
 
 /// A file of fixed records.
@@ -54,7 +54,7 @@ impl Fixed<'_> {
         }];
         let mut reader =
             Reader::open(file, name, &InputOptions::default(), &wanted).map_err(refused)?;
-        let (mut pile, mut packed) = (Pile::default(), Vec::new());
+        let (mut spool, mut packed) = (SortedSpool::default(), Vec::new());
         while let Some(record) = reader.next_record().map_err(refused)? {
             let mut cells = Vec::new();
             packed.clear();
@@ -69,7 +69,7 @@ impl Fixed<'_> {
             }
             let id = Members::parse(&fix.cells)?.text(ID_COLUMN);
             match read_id(&unshield(&id)) {
-                Some((of, ordinal)) if of == run => pile.push(ordinal.into(), &fix)?,
+                Some((of, ordinal)) if of == run => spool.push(ordinal.into(), &fix)?,
                 Some((of, _)) => {
                     return Err(fix.mistake(format!("this row is from run {of}, not {run}")));
                 }
@@ -81,7 +81,7 @@ impl Fixed<'_> {
                 }
             }
         }
-        pile.sorted()
+        spool.sorted()
     }
 }
 

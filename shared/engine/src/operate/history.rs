@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use crate::ports::Scan;
 use crate::stored::open::Open;
 use crate::stored::run::{HISTORY, Run};
-use crate::stored::{Slot, read_document};
+use crate::stored::{DocumentId, read_document};
 use crate::{Engine, Error, Result, RunId};
 
 const PAGE_RUNS: usize = 500;
@@ -72,8 +72,8 @@ impl<'a> History<'a> {
 }
 
 /// Says that `replay` replays the errors of `parent`.
-pub fn replay_slot(parent: RunId, replay: RunId) -> Slot {
-    Slot {
+pub fn replay_document(parent: RunId, replay: RunId) -> DocumentId {
+    DocumentId {
         partition: replays_partition(parent),
         id: replay.to_string(),
     }

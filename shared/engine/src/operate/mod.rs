@@ -10,15 +10,14 @@ mod errors;
 mod figures;
 mod fixes;
 mod history;
-mod logs;
 mod loose_ends;
 mod members;
-mod pile;
 mod preview;
 mod reconcile;
 mod replay;
 mod settled;
 mod sheet;
+mod spool;
 mod status;
 mod trace;
 
@@ -30,11 +29,11 @@ pub use errors::{Errors, Unbilled};
 pub use figures::{Figures, Latency, StreamFigures, UnitUsage};
 pub use fixes::Fixed;
 pub use loose_ends::{LooseEnd, LooseEnds};
-pub use pile::InOrder;
 pub use preview::{Preview, Previewed};
 pub use reconcile::{
     AccountTotal, Difference, DifferenceKind, Period, Reconciliation, Summary, write_totals,
 };
 pub use replay::Replay;
+pub use spool::InOrder;
 pub use status::{Obstacle, Overview, Standing, Standings, WaitingHandover};
 pub use trace::{Sought, Step, Trace, Traced};

@@ -1,10 +1,10 @@
 //! Shows what a file would send. It stages and sums as a run does, against an empty index.
 
-use crate::deliver::loaded::Loaded;
-use crate::deliver::window::Window;
 use crate::keys::Judge;
-use crate::stage::{Halt, hash_content};
-use crate::stored::row::{Row, split_segment};
+use crate::run::StagedRun;
+use crate::run::Window;
+use crate::stage::{StageError, hash_content};
+use crate::stored::row::{StagedRow, split_segment};
 use crate::stored::run::{Origin, Source};
 use crate::vendor::Shape;
 use crate::{Engine, Outcome, Receipt, Result, Status};
@@ -46,34 +46,34 @@ impl Engine {
         };
         let mut run = match self.read_file(route, run, file).await {
             Ok(run) => run,
-            Err(Halt::Refused(reason)) => {
+            Err(StageError::Refused(reason)) => {
                 return Ok(Receipt {
                     reason: Some(reason),
                     ..receipt
                 });
             }
-            Err(Halt::Failed(error)) => return Err(error),
+            Err(StageError::Failed(error)) => return Err(error),
         };
-        let loaded = Loaded::read(self, run.clone()).await?;
+        let staged = StagedRun::read(self, run.clone()).await?;
         let forgotten = run
             .plan
             .remember
             .and_then(|remember| self.now().checked_sub(remember).ok());
         let verdicts = Judge::new(&run.plan, forgotten)
-            .judge(&loaded.work, &loaded.notes.claims, &loaded.work, &[])
+            .judge(&staged.work, &staged.manifest.claims, &staged.work, &[])
             .await?;
-        let refusal = loaded
+        let refusal = staged
             .too_many_rejected(&verdicts)
-            .filter(|_| loaded.rules.shape != Shape::Queries);
-        let loaded = loaded.with_verdicts(run.clone(), verdicts);
+            .filter(|_| staged.rules.shape != Shape::Queries);
+        let staged = staged.with_verdicts(run.clone(), verdicts);
         let marker_field = self.setup.endpoints[&run.plan.connection]
             .destination
             .marker_field();
         let mut show =
             |shown: Previewed<'_>| show(shown).map_err(|cause| crate::Error::store("print", cause));
         let mut record = Vec::new();
-        for number in 0..loaded.notes.windows.len() as u32 {
-            let window = Window::read(&loaded, number).await?;
+        for number in 0..staged.manifest.windows.len() as u32 {
+            let window = Window::read(&staged, number).await?;
             window
                 .withheld
                 .iter()
@@ -86,7 +86,7 @@ impl Engine {
                 run.tally.shift(&entry.amount, None, Outcome::Delivered);
                 run.tally.round(&entry.amount, entry.quantity.into());
                 record.clear();
-                loaded
+                staged
                     .encoder
                     .write_record(&window.item(number), marker_field, &mut record);
                 show(Previewed::Record(&record))?;
@@ -118,11 +118,11 @@ async fn show_rejections(
     {
         return Ok(());
     }
-    let (loaded, mut index) = (window.loaded, 0);
+    let (staged, mut index) = (window.staged, 0);
     for segment in 0..window.segments() {
         for row in split_segment(&window.segment(segment).await?)? {
-            let row = Row::read(row)?;
-            let reason = match loaded.fate(&row) {
+            let row = StagedRow::read(row)?;
+            let reason = match staged.treatment(&row) {
                 Err((outcome, reason)) => Some(reason).filter(|_| outcome == Outcome::Rejected),
                 Ok(_) => {
                     let entry = window
@@ -134,7 +134,9 @@ async fn show_rejections(
             if let Some(reason) = reason {
                 show(Previewed::Rejected {
                     line: row.line,
-                    member: loaded.notes.layouts[row.layout as usize].member.as_deref(),
+                    member: staged.manifest.layouts[row.layout as usize]
+                        .member
+                        .as_deref(),
                     reason,
                 })?;
             }

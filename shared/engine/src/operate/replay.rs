@@ -9,12 +9,12 @@ use serde_json::value::RawValue;
 
 use super::errors::Unbilled;
 use super::fixes::{Applied, Fix, Fixed};
-use super::history::replay_slot;
-use super::pile::InOrder;
+use super::history::replay_document;
+use super::spool::InOrder;
 use crate::keys::Kind;
 use crate::ports::Expect;
 use crate::setup::Route;
-use crate::stage::{Halt, Stager, id_taken};
+use crate::stage::{StageError, Stager, id_taken};
 use crate::stored::row::Carried;
 use crate::stored::run::{Origin, Run};
 use crate::stored::tenant::Tenant;
@@ -99,8 +99,8 @@ impl Engine {
             }
         };
         let Some(run) = run else { return Ok(replay) };
-        let link = replay_slot(id, run.id).put(Expect::Absent, self.random(), &run.id);
-        if !self.commit_run(&run, Some(link)).await? {
+        let live = replay_document(id, run.id).put(Expect::Absent, self.random(), &run.id);
+        if !self.commit_run(&run, Some(live)).await? {
             return Err(id_taken(&run));
         }
         Ok(Replay {
@@ -208,11 +208,11 @@ impl Engine {
         let Some(tenant) = parent.tenant.filter(|_| plan.overwrite && !plan.versioned) else {
             return Ok(());
         };
-        let slot = Tenant::slot(&plan.vendor, tenant);
-        let stored = slot.get::<Tenant>(self.ledger()).await?;
+        let document_id = Tenant::document(&plan.vendor, tenant);
+        let stored = document_id.get::<Tenant>(self.ledger()).await?;
         let tables = stored.map_or(Vec::new(), |stored| stored.data.tables);
         let keys: Vec<Key> = lines.keys().copied().collect();
-        let entries = self.key_shelf(tenant).find(&tables, &keys).await?;
+        let entries = self.key_store(tenant).find(&tables, &keys).await?;
         for entry in entries.into_iter().flatten() {
             if let Some(later) = entry.run.filter(|run| *run > parent.id)
                 && entry.kind != Kind::Freed
@@ -262,7 +262,7 @@ impl Replayer<'_> {
             identity: unbilled.identity,
             record: after.unwrap_or(before),
         };
-        (self.stager.push_carried(&mut self.parser, &carried)).map_err(Halt::into_error)?;
+        (self.stager.push_carried(&mut self.parser, &carried)).map_err(StageError::into_error)?;
         self.keys.extend(carried.identity.zip(Some(carried.line)));
         if let Some(after) = after {
             let change = Change {

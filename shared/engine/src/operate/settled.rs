@@ -3,7 +3,7 @@
 use futures::TryStreamExt;
 use roaring::RoaringBitmap;
 
-use crate::deliver::lines::Log;
+use crate::logs::Log;
 use crate::stored::run::{Origin, Phase, Run};
 use crate::{Engine, Error, Result};
 

@@ -7,18 +7,14 @@ use meterpost_formats::Record;
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::SORT_MEMORY_BYTES;
-use crate::keys::{Entry, Fingerprint, Kind, Shelf, Table, TableWriter};
+use crate::identity::source_stem;
+use crate::keys::{Fingerprint, KeyEntry, KeyTable, Kind, TableStore, TableWriter};
 use crate::sorter::Sorter;
-use crate::stored::notes::Occurrences;
-use crate::stored::row::{Fate, Row, WireForm};
+use crate::stored::manifest::Occurrences;
+use crate::stored::row::{StagedRow, Treatment, WireForm};
 use crate::stored::run::{Plan, Run};
 use crate::vendor::Shape;
 use crate::{Key, Result};
-
-/// The key of a file's row 0 under `key: source`. The other rows differ only in their number.
-pub fn source_stem(first_name: &str, content: Key) -> Key {
-    Key::of("source", &[first_name.as_bytes(), &content.0]).numbered(0)
-}
 
 pub struct Claims {
     /// A query claims nothing.
@@ -28,7 +24,7 @@ pub struct Claims {
 }
 
 pub struct Claimant<'a> {
-    pub row: &'a Row<'a>,
+    pub row: &'a StagedRow<'a>,
     pub mapped: &'a Mapped,
     pub record: &'a Record,
     /// The key that a replayed record keeps.
@@ -76,8 +72,8 @@ impl Claims {
         let Some(sorter) = &mut self.sorter else {
             return Ok(key);
         };
-        let mut push = |entry: Entry, flags: u8| {
-            let mut payload = [flags; Entry::BYTES - 15];
+        let mut push = |entry: KeyEntry, flags: u8| {
+            let mut payload = [flags; KeyEntry::BYTES - 15];
             payload[1..].copy_from_slice(&entry.to_bytes()[16..]);
             sorter.push((entry.key.value(), entry.ordinal), &payload)
         };
@@ -89,13 +85,13 @@ impl Claims {
         let flags = if identity.is_some() { 0 } else { own_flags };
         let source_hash = || xxh3_128(row.source).to_le_bytes();
 
-        let wire = match (&row.fate, key) {
-            (Fate::Send(wire), _) => wire,
-            (Fate::Rejected(_), Some(key)) => {
+        let wire = match (&row.treatment, key) {
+            (Treatment::Send(wire), _) => wire,
+            (Treatment::Rejected(_), Some(key)) => {
                 push(
-                    Entry {
+                    KeyEntry {
                         version: source_hash(),
-                        ..Entry::new(key, Kind::Probe, row.ordinal)
+                        ..KeyEntry::new(key, Kind::Probe, row.ordinal)
                     },
                     flags,
                 )?;
@@ -104,9 +100,9 @@ impl Claims {
             _ => return Ok(key),
         };
         let minute = (wire.start_ms / 60_000).clamp(1, u32::MAX.into()) as u32;
-        let claim = |key, kind| Entry {
+        let claim = |key, kind| KeyEntry {
             minute,
-            ..Entry::new(key, kind, row.ordinal)
+            ..KeyEntry::new(key, kind, row.ordinal)
         };
         if !wire.marker.is_empty() {
             let owner = key.unwrap_or(self.stem.numbered(row.ordinal));
@@ -117,7 +113,7 @@ impl Claims {
                 owner
             };
             push(
-                Entry {
+                KeyEntry {
                     fingerprint: Fingerprint::of(&owner.0),
                     ..claim(Key::of_users_marker(wire.marker), Kind::Marker)
                 },
@@ -162,7 +158,7 @@ impl Claims {
         };
         if let Some(own) = own.filter(|own| !is_same(*own)) {
             push(
-                Entry {
+                KeyEntry {
                     key: own,
                     kind: Kind::Alias,
                     fingerprint: entry.fingerprint.kept_under(&key.0),
@@ -174,7 +170,7 @@ impl Claims {
         Ok(Some(key))
     }
 
-    pub async fn finish(self, work: &Shelf) -> Result<(Table, Occurrences)> {
+    pub async fn finish(self, work: &TableStore) -> Result<(KeyTable, Occurrences)> {
         let (mut writer, mut occurrences) = (
             TableWriter::new(work, "claims".into()),
             Occurrences::default(),
@@ -182,13 +178,13 @@ impl Claims {
         let mut sorted = self.sorter.unwrap_or_else(|| Sorter::new(0)).finish()?;
         let (mut last, mut occurrence) = (None, 0);
         // A replay mixes kept keys with keys numbered here, which can upset the order a little.
-        let mut kin: Vec<Entry> = Vec::new();
+        let mut kin: Vec<KeyEntry> = Vec::new();
         loop {
             let next = sorted.next_record()?.map(|((key, _), payload)| {
-                let mut bytes = [0; Entry::BYTES];
+                let mut bytes = [0; KeyEntry::BYTES];
                 bytes[..16].copy_from_slice(&Key::from_value(key).0);
                 bytes[16..].copy_from_slice(&payload[1..]);
-                (Entry::from_bytes(&bytes), payload[0])
+                (KeyEntry::from_bytes(&bytes), payload[0])
             });
             let stem = next.map(|(entry, _)| entry.key.numbered(0));
             if stem != last || kin.len() >= KIN_MAX {
@@ -221,7 +217,13 @@ impl Claims {
 const KIN_MAX: usize = 1 << 16;
 
 /// What must agree for a repeat to be a duplicate: what the record bills, or under `overwrite` all of it.
-fn describe(plan: &Plan, row: &Row<'_>, wire: &WireForm<'_>, mapped: &Mapped, out: &mut Vec<u8>) {
+fn describe(
+    plan: &Plan,
+    row: &StagedRow<'_>,
+    wire: &WireForm<'_>,
+    mapped: &Mapped,
+    out: &mut Vec<u8>,
+) {
     let (mantissa, scale) = row
         .raw_quantity
         .and_then(|raw| plan.scaling.read(raw))

@@ -2,7 +2,7 @@
 //! before that commit, and any number of stagers may work at once.
 
 mod claims;
-mod cutter;
+mod splitter;
 mod stager;
 
 use std::collections::BTreeMap;
@@ -11,7 +11,6 @@ use std::io::Seek;
 use meterpost_core::KeyKind;
 use meterpost_formats::{JsonRecords, Reader, Refusal, file_hash};
 
-pub use self::claims::source_stem;
 pub use self::stager::RECORDS_MAX;
 pub(crate) use self::stager::Stager;
 use crate::ports::{Change, Expect};
@@ -19,7 +18,7 @@ use crate::setup::Route;
 use crate::stored::open::{self, Handover, Open};
 use crate::stored::row::Carried;
 use crate::stored::run::{Origin, Phase, Plan, Run, Source};
-use crate::stored::{Revised, Slot, damaged_work_file};
+use crate::stored::{DocumentId, Revised, damaged_work_file};
 use crate::{Engine, Error, Key, Receipt, Result, RunId};
 
 /// For each of a stager's two sorters: rows and claims.
@@ -51,18 +50,18 @@ pub struct Message<'a> {
 pub struct Unfinished(BTreeMap<Key, Receipt>);
 
 /// Why reading a source ended early.
-pub(crate) enum Halt {
+pub(crate) enum StageError {
     Refused(String),
     Failed(Error),
 }
 
-impl<E: Into<Error>> From<E> for Halt {
+impl<E: Into<Error>> From<E> for StageError {
     fn from(error: E) -> Self {
         Self::Failed(error.into())
     }
 }
 
-impl Halt {
+impl StageError {
     fn unreadable(refusal: Refusal) -> Self {
         if refusal.is_io {
             Self::Failed(Error::store("read the file", refusal))
@@ -89,8 +88,8 @@ impl Arrival<'_> {
     }
 }
 
-fn upload_slot(upload: &str) -> Slot {
-    Slot {
+fn upload_document(upload: &str) -> DocumentId {
+    DocumentId {
         partition: "uploads".into(),
         id: Key::of("upload", &[upload.as_bytes()]).to_string(),
     }
@@ -122,11 +121,11 @@ impl Engine {
                 // Best effort: the daily sweep finds what this leaves.
                 let _ = folder.clear().await;
                 match halt {
-                    Halt::Refused(reason) => {
+                    StageError::Refused(reason) => {
                         self.refuse_file(route.vendor(), Some(stream), arrival, &reason)
                             .await
                     }
-                    Halt::Failed(error) => Err(error),
+                    StageError::Failed(error) => Err(error),
                 }
             }
         }
@@ -137,12 +136,12 @@ impl Engine {
         route: &Route,
         run: Run,
         file: Box<dyn meterpost_formats::Source>,
-    ) -> Result<Run, Halt> {
+    ) -> Result<Run, StageError> {
         let (name, options) = (run.source.name.clone(), &route.stream.input.options);
-        let mut reader =
-            Reader::open(file, &name, options, route.mapping.wanted()).map_err(Halt::unreadable)?;
+        let mut reader = Reader::open(file, &name, options, route.mapping.wanted())
+            .map_err(StageError::unreadable)?;
         let mut stager = Stager::new(self, route, run);
-        while let Some(record) = reader.next_record().map_err(Halt::unreadable)? {
+        while let Some(record) = reader.next_record().map_err(StageError::unreadable)? {
             stager.push_read(record)?;
             if stager.has_segments() {
                 stager.store_segments().await?;
@@ -189,7 +188,8 @@ impl Engine {
 
     /// The run that this upload has already become. A host asks before it fetches the file.
     pub async fn staged_before(&self, upload: &str) -> Result<Option<Receipt>> {
-        let Some(Revised { data: id, .. }) = upload_slot(upload).get(self.ledger()).await? else {
+        let Some(Revised { data: id, .. }) = upload_document(upload).get(self.ledger()).await?
+        else {
             return Ok(None);
         };
         let (_, run) = self
@@ -251,7 +251,7 @@ impl Engine {
             for (text, line) in message.records.iter().zip(1..) {
                 stager
                     .push_message(parser.parse(text.as_bytes(), line), message.id)
-                    .map_err(Halt::into_error)?;
+                    .map_err(StageError::into_error)?;
             }
             stager.store_segments().await?;
         }
@@ -282,12 +282,12 @@ impl Engine {
             for carried in serde_json::Deserializer::from_slice(&part).into_iter::<Carried>() {
                 stager
                     .push_carried(&mut parser, &carried.map_err(damaged_work_file)?)
-                    .map_err(Halt::into_error)?;
+                    .map_err(StageError::into_error)?;
             }
             stager.store_segments().await?;
         }
-        let claim =
-            open::slot(vendor, open::HANDOVER, handover.run).delete(Expect::Revision(*revision));
+        let claim = open::document(vendor, open::HANDOVER, handover.run)
+            .delete(Expect::Revision(*revision));
         self.commit_run(&stager.finish().await?, Some(claim)).await
     }
 
@@ -314,7 +314,7 @@ impl Engine {
         if self
             .commit_run(
                 &run,
-                Some(upload_slot(upload).put(Expect::Absent, self.random(), &run.id)),
+                Some(upload_document(upload).put(Expect::Absent, self.random(), &run.id)),
             )
             .await?
         {
@@ -340,14 +340,14 @@ impl Engine {
     /// One attempt only, and the files stay after an error: the commit may have happened, and a
     /// repeat could bring back a run that has since been delivered.
     pub(crate) async fn commit_run(&self, run: &Run, claim: Option<Change>) -> Result<bool> {
-        let slot = if run.phase == Phase::Closed {
-            Run::history_slot(run.id)
+        let document_id = if run.phase == Phase::Closed {
+            Run::history_document(run.id)
         } else {
-            Run::open_slot(&run.plan.vendor, run.id)
+            Run::open_document(&run.plan.vendor, run.id)
         };
         let changes: Vec<_> = claim
             .into_iter()
-            .chain([slot.put(Expect::Absent, self.random(), run)])
+            .chain([document_id.put(Expect::Absent, self.random(), run)])
             .collect();
         self.ledger().commit(&changes).await
     }

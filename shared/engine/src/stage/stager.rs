@@ -9,13 +9,13 @@ use meterpost_formats::{JsonRecords, Layout, Record};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::claims::{Claimant, Claims};
-use super::cutter::Cutter;
-use super::{Halt, SORT_MEMORY_BYTES};
-use crate::keys::Shelf;
+use super::splitter::WindowSplitter;
+use super::{SORT_MEMORY_BYTES, StageError};
+use crate::keys::TableStore;
 use crate::setup::Route;
 use crate::sorter::Sorter;
-use crate::stored::notes::Notes;
-use crate::stored::row::{Carried, Fate, Row, WireForm};
+use crate::stored::manifest::Manifest;
+use crate::stored::row::{Carried, StagedRow, Treatment, WireForm};
 use crate::stored::run::{Run, Span};
 use crate::stored::to_work_file;
 use crate::stored::work::INLINE_IN_DOCUMENT_BYTES;
@@ -31,16 +31,16 @@ const OTHER_UNITS: &str = "(other)";
 
 pub struct Stager<'a> {
     route: &'a Route,
-    work: Shelf,
+    work: TableStore,
     run: Run,
-    notes: Notes,
+    manifest: Manifest,
     shape: Shape,
     mapper: Mapper<'a>,
     claims: Claims,
     /// Brings each lane, sum or query together. Without it rows keep their order.
     sorter: Option<Sorter>,
-    to_send: Cutter,
-    set_aside: Cutter,
+    to_send: WindowSplitter,
+    set_aside: WindowSplitter,
     units: BTreeMap<String, u16>,
     last_layout: Option<Arc<Layout>>,
     members: BTreeMap<Option<String>, u32>,
@@ -65,14 +65,14 @@ impl<'a> Stager<'a> {
         let sorts = shape != Shape::Batches || run.plan.sums;
         Self {
             route,
-            work: engine.shelf(&run.work.folder),
-            notes: Notes::default(),
+            work: engine.table_store(&run.work.folder),
+            manifest: Manifest::default(),
             shape,
             mapper: route.mapping.mapper(engine.now()),
             claims: Claims::new(&run, shape),
             sorter: sorts.then(|| Sorter::new(SORT_MEMORY_BYTES)),
-            to_send: Cutter::to_send(shape, run.plan.sums),
-            set_aside: Cutter::set_aside(),
+            to_send: WindowSplitter::to_send(shape, run.plan.sums),
+            set_aside: WindowSplitter::set_aside(),
             units: BTreeMap::new(),
             last_layout: None,
             members: BTreeMap::new(),
@@ -87,16 +87,19 @@ impl<'a> Stager<'a> {
         self.run.tally.records.read
     }
 
-    pub fn push_read(&mut self, record: &Record) -> Result<(), Halt> {
+    pub fn push_read(&mut self, record: &Record) -> Result<(), StageError> {
         if !self
             .last_layout
             .as_ref()
             .is_some_and(|last| Arc::ptr_eq(last, record.layout()))
         {
-            self.notes.layouts.push(Layout::clone(record.layout()));
+            self.manifest.layouts.push(Layout::clone(record.layout()));
             self.last_layout = Some(record.layout().clone());
         }
-        let (ordinal, layout) = (self.records() as u32, self.notes.layouts.len() as u32 - 1);
+        let (ordinal, layout) = (
+            self.records() as u32,
+            self.manifest.layouts.len() as u32 - 1,
+        );
         self.push(
             record,
             Provenance {
@@ -109,7 +112,7 @@ impl<'a> Stager<'a> {
         )
     }
 
-    pub fn push_message(&mut self, record: &Record, message_id: &str) -> Result<(), Halt> {
+    pub fn push_message(&mut self, record: &Record, message_id: &str) -> Result<(), StageError> {
         let (ordinal, layout) = (
             self.records() as u32,
             self.json_layout(Some(message_id.into())),
@@ -131,7 +134,7 @@ impl<'a> Stager<'a> {
         &mut self,
         parser: &mut JsonRecords,
         carried: &Carried<'_>,
-    ) -> Result<(), Halt> {
+    ) -> Result<(), StageError> {
         let Carried {
             ordinal,
             line,
@@ -154,7 +157,7 @@ impl<'a> Stager<'a> {
     }
 
     fn json_layout(&mut self, member: Option<String>) -> u32 {
-        let layouts = &mut self.notes.layouts;
+        let layouts = &mut self.manifest.layouts;
         *self.members.entry(member).or_insert_with_key(|member| {
             layouts.push(Layout::default());
             layouts
@@ -166,7 +169,7 @@ impl<'a> Stager<'a> {
         })
     }
 
-    fn push(&mut self, record: &Record, provenance: Provenance) -> Result<(), Halt> {
+    fn push(&mut self, record: &Record, provenance: Provenance) -> Result<(), StageError> {
         let Provenance {
             ordinal,
             layout,
@@ -175,19 +178,19 @@ impl<'a> Stager<'a> {
             stands_alone,
         } = provenance;
         if ordinal >= RECORDS_MAX {
-            return Err(Halt::Refused(format!(
+            return Err(StageError::Refused(format!(
                 "it has more than {RECORDS_MAX} records; split it"
             )));
         }
         let place = || {
             place(
                 record.line(),
-                self.notes.layouts[layout as usize].member.as_deref(),
+                self.manifest.layouts[layout as usize].member.as_deref(),
             )
         };
         let verdict = match self.mapper.apply(record) {
             Verdict::Refused(reason) if !stands_alone => {
-                return Err(Halt::Refused(format!("{}: {reason}", place())));
+                return Err(StageError::Refused(format!("{}: {reason}", place())));
             }
             Verdict::Mapped => {
                 let Prepared {
@@ -207,14 +210,14 @@ impl<'a> Stager<'a> {
         };
         let (mapped, plan) = (self.mapper.mapped(), &self.run.plan);
         let start = mapped.start().unwrap_or(Timestamp::UNIX_EPOCH);
-        let fate = match &verdict {
-            Verdict::Filtered => Fate::Filtered,
+        let treatment = match &verdict {
+            Verdict::Filtered => Treatment::Filtered,
             Verdict::Rejected(reason) | Verdict::Refused(reason) => {
-                self.notes
+                self.manifest
                     .first_rejection
                     .get_or_insert_with(|| format!("{}: {reason}", place()));
-                self.notes.rejected.insert(ordinal);
-                Fate::Rejected(reason)
+                self.manifest.rejected.insert(ordinal);
+                Treatment::Rejected(reason)
             }
             Verdict::Mapped => {
                 let Prepared {
@@ -237,8 +240,8 @@ impl<'a> Stager<'a> {
                     first: span.first.min(start),
                     last: span.last.max(start),
                 };
-                self.notes.sendable.insert(ordinal);
-                Fate::Send(WireForm {
+                self.manifest.sendable.insert(ordinal);
+                Treatment::Send(WireForm {
                     members,
                     marker,
                     lane: if self.shape == Shape::Lanes {
@@ -254,13 +257,13 @@ impl<'a> Stager<'a> {
             }
         };
         self.packed.clear();
-        if !matches!(fate, Fate::Filtered) || plan.responds() {
+        if !matches!(treatment, Treatment::Filtered) || plan.responds() {
             record.pack(&mut self.packed);
         }
         let needs_content =
             plan.key == KeyKind::Content || plan.then.is_some() || plan.responses_stream.is_some();
         let raw_quantity = mapped.raw_quantity();
-        let mut row = Row {
+        let mut row = StagedRow {
             ordinal,
             line: record.line(),
             layout,
@@ -276,7 +279,7 @@ impl<'a> Stager<'a> {
             }),
             raw_quantity,
             source: &self.packed,
-            fate,
+            treatment,
         };
         row.key = self.claims.claim(
             plan,
@@ -289,8 +292,8 @@ impl<'a> Stager<'a> {
         )?;
         self.run.tally.read(&row.amount(&plan.scaling));
 
-        match (&row.fate, &mut self.sorter) {
-            (Fate::Send(wire), Some(sorter)) => {
+        match (&row.treatment, &mut self.sorter) {
+            (Treatment::Send(wire), Some(sorter)) => {
                 self.encoded.clear();
                 row.write(&mut self.encoded);
                 sorter.push(
@@ -301,7 +304,7 @@ impl<'a> Stager<'a> {
                     &self.encoded,
                 )?;
             }
-            (Fate::Send(_), None) => row.write(self.to_send.make_room(0, 0)),
+            (Treatment::Send(_), None) => row.write(self.to_send.make_room(0, 0)),
             _ => row.write(self.set_aside.make_room(0, 0)),
         }
         Ok(())
@@ -321,14 +324,14 @@ impl<'a> Stager<'a> {
         let Self {
             work,
             mut run,
-            mut notes,
+            mut manifest,
             claims,
             sorter,
             mut to_send,
             set_aside,
             ..
         } = self;
-        (notes.claims, notes.occurrences) = claims.finish(&work).await?;
+        (manifest.claims, manifest.occurrences) = claims.finish(&work).await?;
         if let Some(sorter) = sorter {
             let mut sorted = sorter.finish()?;
             while let Some(((key, _), row)) = sorted.next_record()? {
@@ -341,16 +344,18 @@ impl<'a> Stager<'a> {
             }
         }
         // Rejections come first, so that the log names them while the rest is still on its way.
-        set_aside.finish(&work.folder, &mut notes.windows).await?;
-        to_send.finish(&work.folder, &mut notes.windows).await?;
+        set_aside
+            .finish(&work.folder, &mut manifest.windows)
+            .await?;
+        to_send.finish(&work.folder, &mut manifest.windows).await?;
         run.work
             .unopened
-            .insert_range(0..notes.windows.len() as u32);
-        run.work.notes = Some(
+            .insert_range(0..manifest.windows.len() as u32);
+        run.work.manifest = Some(
             work.folder
                 .store(
                     "notes".into(),
-                    to_work_file(&notes),
+                    to_work_file(&manifest),
                     INLINE_IN_DOCUMENT_BYTES,
                 )
                 .await?,

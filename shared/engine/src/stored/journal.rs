@@ -1,4 +1,4 @@
-//! A window's checkpoint: what one round decided, and the batches that are left.
+//! A window's checkpoint: what one pass decided, and the batches that are left.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -13,7 +13,7 @@ use crate::ports::Clock;
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Journal {
-    /// The window's first round, which also accounts for the rows that are not sent.
+    /// The window's first pass, which also accounts for the rows that are not sent.
     pub first: bool,
     pub at: Timestamp,
     pub events: Vec<Event>,

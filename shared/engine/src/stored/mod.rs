@@ -5,7 +5,8 @@
 
 mod fixed;
 pub mod journal;
-pub mod notes;
+pub mod key_table;
+pub mod manifest;
 pub mod open;
 pub mod row;
 pub mod run;
@@ -27,7 +28,7 @@ pub const WORK_FILE_VERSION: u8 = 1;
 
 /// Where a document stands in the ledger.
 #[derive(Debug, Clone)]
-pub struct Slot {
+pub struct DocumentId {
     pub partition: String,
     pub id: String,
 }
@@ -38,7 +39,7 @@ struct Envelope<T> {
     data: T,
 }
 
-impl Slot {
+impl DocumentId {
     pub fn put(&self, expect: Expect, revision: u64, data: &impl Serialize) -> Change {
         let envelope = Envelope {
             version: DOCUMENT_VERSION,

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::journal::Failures;
 use super::run::{Phase, Run, Source};
 use super::tenant::Tenant;
-use super::{Revised, Slot, read_document};
+use super::{DocumentId, Revised, read_document};
 use crate::ports::{Ledger, Scan};
 use crate::{Key, Receipt, Result, RunId, Status};
 
@@ -22,8 +22,8 @@ pub const RUN: &str = "run";
 
 const PAGE_DOCUMENTS: usize = 250;
 
-pub fn slot(vendor: &str, kind: &str, id: impl Display) -> Slot {
-    Slot {
+pub fn document(vendor: &str, kind: &str, id: impl Display) -> DocumentId {
+    DocumentId {
         partition: partition(vendor),
         id: format!("{kind}/{id}"),
     }
@@ -68,8 +68,8 @@ pub struct Stop {
 }
 
 impl Stop {
-    pub fn slot(&self, vendor: &str) -> Slot {
-        slot(
+    pub fn document(&self, vendor: &str) -> DocumentId {
+        document(
             vendor,
             STOP,
             format_args!("{}/{}", self.first_name, self.tenant),

@@ -12,11 +12,11 @@ use crate::receipt::Amount;
 use crate::{Key, Result};
 
 #[derive(Debug)]
-pub struct Row<'a> {
+pub struct StagedRow<'a> {
     /// Its place among the records of the first source, from 0. Hand-overs and replays keep it.
     pub ordinal: u32,
     pub line: u64,
-    /// A place in [`Notes::layouts`](super::notes::Notes).
+    /// A place in [`Manifest::layouts`](super::manifest::Manifest).
     pub layout: u32,
     /// Under `key: content` the count of earlier equal rows is still to be filled in.
     pub key: Option<Key>,
@@ -29,11 +29,11 @@ pub struct Row<'a> {
     pub raw_quantity: Option<Decimal>,
     /// The source record, packed.
     pub source: &'a [u8],
-    pub fate: Fate<'a>,
+    pub treatment: Treatment<'a>,
 }
 
 #[derive(Debug)]
-pub enum Fate<'a> {
+pub enum Treatment<'a> {
     Send(WireForm<'a>),
     Filtered,
     Rejected(&'a str),
@@ -66,7 +66,7 @@ pub fn split_segment(segment: &[u8]) -> Result<Vec<&[u8]>> {
     Ok(rows)
 }
 
-impl<'a> Row<'a> {
+impl<'a> StagedRow<'a> {
     pub fn write(&self, out: &mut Vec<u8>) {
         sized(out, |out| {
             self.ordinal.put(out);
@@ -78,8 +78,8 @@ impl<'a> Row<'a> {
             self.unit.put(out);
             self.raw_quantity.put(out);
             self.source.put(out);
-            match &self.fate {
-                Fate::Send(wire) => {
+            match &self.treatment {
+                Treatment::Send(wire) => {
                     SEND.put(out);
                     wire.members.put(out);
                     wire.marker.put(out);
@@ -89,8 +89,8 @@ impl<'a> Row<'a> {
                     wire.start_ms.put(out);
                     wire.end_ms.put(out);
                 }
-                Fate::Filtered => FILTERED.put(out),
-                Fate::Rejected(reason) => {
+                Treatment::Filtered => FILTERED.put(out),
+                Treatment::Rejected(reason) => {
                     REJECTED.put(out);
                     reason.put(out);
                 }
@@ -115,8 +115,8 @@ impl<'a> Row<'a> {
             unit: Fixed::take(rest)?,
             raw_quantity: Fixed::take(rest)?,
             source: Fixed::take(rest)?,
-            fate: match u8::take(rest)? {
-                SEND => Fate::Send(WireForm {
+            treatment: match u8::take(rest)? {
+                SEND => Treatment::Send(WireForm {
                     members: Fixed::take(rest)?,
                     marker: Fixed::take(rest)?,
                     lane: Fixed::take(rest)?,
@@ -125,8 +125,8 @@ impl<'a> Row<'a> {
                     start_ms: Fixed::take(rest)?,
                     end_ms: Fixed::take(rest)?,
                 }),
-                FILTERED => Fate::Filtered,
-                REJECTED => Fate::Rejected(Fixed::take(rest)?),
+                FILTERED => Treatment::Filtered,
+                REJECTED => Treatment::Rejected(Fixed::take(rest)?),
                 _ => return None,
             },
         })

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::journal::Failures;
 use super::work::Blob;
-use super::{Numbers, Slot};
+use super::{DocumentId, Numbers};
 use crate::receipt::{RECEIPT_VERSION, Tally, is_default};
 use crate::{Key, Receipt, RunId, Status};
 
@@ -203,8 +203,8 @@ pub struct Work {
     /// A fresh prefix for each attempt at staging, so that two stagers never share a file.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub folder: String,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub notes: Option<Blob>,
+    #[serde(rename = "notes", skip_serializing_if = "Option::is_none")]
+    pub manifest: Option<Blob>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub verdicts: Option<Blob>,
     /// The hand-over that it was staged from, to be deleted with its own files.
@@ -214,8 +214,8 @@ pub struct Work {
     pub unopened: Numbers,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub windows: BTreeMap<u32, WindowState>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub survey: Option<Survey>,
+    #[serde(rename = "survey", skip_serializing_if = "Option::is_none")]
+    pub prior_usage: Option<PriorUsageSearch>,
     /// The status and the pending count in the receipt that was last written.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reported: Option<(Status, u64)>,
@@ -223,7 +223,7 @@ pub struct Work {
 
 /// An unfinished search of the vendor's books before a first run.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
-pub struct Survey {
+pub struct PriorUsageSearch {
     /// The stretch that was being listed, and the page to go on from.
     pub cursor: Option<(Span, String)>,
     pub failures: Failures,
@@ -235,7 +235,8 @@ pub struct Survey {
 #[serde(default)]
 pub struct WindowState {
     /// Checkpoints so far.
-    pub round: u32,
+    #[serde(rename = "round")]
+    pub passes: u32,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub journal: Option<Blob>,
     /// The journal's logs and other derived files may not be written yet.
@@ -243,33 +244,34 @@ pub struct WindowState {
     pub unpublished: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub sending: Option<Sending>,
-    pub agenda: Agenda,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub holds: Vec<Hold>,
+    #[serde(rename = "agenda")]
+    pub next_due: NextDue,
+    #[serde(rename = "holds", skip_serializing_if = "Vec::is_empty")]
+    pub reserved: Vec<ReservedSlot>,
 }
 
 impl WindowState {
     /// It has something to do even while its stream is stopped.
     pub fn needs_attention(&self) -> bool {
-        self.unpublished || self.sending.is_some() || self.agenda.check.is_some()
+        self.unpublished || self.sending.is_some() || self.next_due.check.is_some()
     }
 }
 
-/// Committed before a round's requests leave. With the journal it fixes their bytes and keys.
+/// Committed before a pass's requests leave. With the journal it fixes their bytes and keys.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Sending {
     pub at: Timestamp,
     /// Batches that have never failed were included.
     pub fresh: bool,
     pub marker_field: String,
-    /// When the round was found to have no checkpoint. Its requests' outcomes are unknown.
+    /// When the pass was found to have no checkpoint. Its requests' outcomes are unknown.
     pub lost: Option<Timestamp>,
 }
 
 /// When a window's batches are next due, so that nothing is loaded to find out.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Agenda {
+pub struct NextDue {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub check: Option<Timestamp>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -281,7 +283,7 @@ pub struct Agenda {
     pub begun: bool,
 }
 
-impl Agenda {
+impl NextDue {
     pub fn is_empty(&self) -> bool {
         self.check.is_none() && self.retry.is_none() && !self.fresh
     }
@@ -289,7 +291,7 @@ impl Agenda {
 
 /// A request that may still be running at the vendor. It keeps its slot and its lane.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
-pub struct Hold {
+pub struct ReservedSlot {
     pub lane: u64,
     pub until: Timestamp,
 }
@@ -316,12 +318,12 @@ impl Run {
         }
     }
 
-    pub fn open_slot(vendor: &str, id: RunId) -> Slot {
-        super::open::slot(vendor, super::open::RUN, id)
+    pub fn open_document(vendor: &str, id: RunId) -> DocumentId {
+        super::open::document(vendor, super::open::RUN, id)
     }
 
-    pub fn history_slot(id: RunId) -> Slot {
-        Slot {
+    pub fn history_document(id: RunId) -> DocumentId {
+        DocumentId {
             partition: HISTORY.into(),
             id: id.to_string(),
         }
@@ -342,18 +344,18 @@ impl Run {
         let Work {
             unopened,
             windows,
-            survey,
+            prior_usage,
             ..
         } = &self.work;
         let busy = |window: &WindowState| {
-            window.unpublished || window.sending.is_some() || window.agenda.fresh
+            window.unpublished || window.sending.is_some() || window.next_due.fresh
         };
         let due = match self.phase {
-            Phase::Queued => survey.as_ref().map(|survey| survey.due),
+            Phase::Queued => prior_usage.as_ref().map(|search| search.due),
             _ if !unopened.is_empty() || windows.values().any(busy) => None,
             _ => windows
                 .values()
-                .flat_map(|window| [window.agenda.check, window.agenda.retry])
+                .flat_map(|window| [window.next_due.check, window.next_due.retry])
                 .flatten()
                 .min(),
         };

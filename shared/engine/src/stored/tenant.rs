@@ -1,4 +1,4 @@
-//! What the ledger knows of a tenant. Only the holder of its lease changes any of it.
+//! What the ledger knows of a tenant. Only the worker of its lease changes any of it.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -7,11 +7,11 @@ use jiff::Timestamp;
 use meterpost_core::KeyKind;
 use serde::{Deserialize, Serialize};
 
+use super::key_table::KeyTable;
 use super::run::Span;
 use super::work::Blob;
-use super::{Slot, open};
+use super::{DocumentId, open};
 use crate::Key;
-use crate::keys::Table;
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -20,7 +20,7 @@ pub struct Tenant {
     pub name: String,
     pub lease: Option<Lease>,
     /// The key index, oldest first. A later table's entry replaces an earlier one's.
-    pub tables: Vec<Table>,
+    pub tables: Vec<KeyTable>,
     /// By first name.
     pub streams: BTreeMap<String, StreamState>,
     /// Batches in a row whose first attempt failed.
@@ -33,7 +33,8 @@ pub struct Tenant {
 
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 pub struct Lease {
-    pub holder: u64,
+    #[serde(rename = "holder")]
+    pub worker: u64,
     pub until: Timestamp,
 }
 
@@ -50,7 +51,8 @@ pub struct StreamState {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub succeeds: Vec<String>,
     /// The vendor's books held none of its markers for these times, or they were adopted.
-    pub surveyed: Option<Span>,
+    #[serde(rename = "surveyed")]
+    pub searched: Option<Span>,
     /// The shortest `remember` that it has had, and the latest usage sent under any.
     pub forgets: Option<(Duration, Timestamp)>,
 }
@@ -63,7 +65,7 @@ impl StreamState {
             latest: None,
             floor: None,
             succeeds: Vec::new(),
-            surveyed: None,
+            searched: None,
             forgets: None,
         }
     }
@@ -74,8 +76,8 @@ impl Tenant {
         Key::of("tenant", &[name.as_bytes()])
     }
 
-    pub fn slot(vendor: &str, id: Key) -> Slot {
-        open::slot(vendor, open::LEASE, id)
+    pub fn document(vendor: &str, id: Key) -> DocumentId {
+        open::document(vendor, open::LEASE, id)
     }
 
     /// Its key index. Unlike `work/`, this is kept for ever.
@@ -98,16 +100,16 @@ impl SourceState {
     pub const INLINE_BYTES_MAX: usize = 32 << 10;
 
     /// `stem` is any key of the file's rows, with the number 0.
-    pub fn slot(tenant: Key, stem: Key) -> Slot {
-        Slot {
+    pub fn document(tenant: Key, stem: Key) -> DocumentId {
+        DocumentId {
             partition: format!("sources/{tenant}"),
             id: stem.to_string(),
         }
     }
 
     /// Holds the hash of the content that was delivered from a place.
-    pub fn name_slot(tenant: Key, first_name: &str, place: Key) -> Slot {
-        Slot {
+    pub fn name_document(tenant: Key, first_name: &str, place: Key) -> DocumentId {
+        DocumentId {
             partition: format!("names/{tenant}"),
             id: format!("{first_name}/{place}"),
         }

@@ -96,10 +96,14 @@ fn lease() {
 
 #[test]
 fn holds_on_slow_requests() {
-    catches(Safeguard::Holds, Promise::LimitsAreKept, |scenario| {
-        (scenario.concurrency, scenario.timeout) = (1, Duration::from_secs(10));
-        (scenario.faults.slow, scenario.faults.slow_ms) = (0.5, 60_000);
-    });
+    catches(
+        Safeguard::ReservedSlots,
+        Promise::LimitsAreKept,
+        |scenario| {
+            (scenario.concurrency, scenario.timeout) = (1, Duration::from_secs(10));
+            (scenario.faults.slow, scenario.faults.slow_ms) = (0.5, 60_000);
+        },
+    );
 }
 
 #[test]
@@ -116,7 +120,7 @@ fn republish() {
 #[test]
 fn stream_guard_on_a_rename() {
     catches(
-        Safeguard::StreamGuard,
+        Safeguard::StreamChange,
         Promise::NothingTwice,
         later(Event::Rename { with_was: false }),
     );
@@ -125,7 +129,7 @@ fn stream_guard_on_a_rename() {
 #[test]
 fn stream_guard_on_a_changed_key() {
     catches(
-        Safeguard::StreamGuard,
+        Safeguard::StreamChange,
         Promise::NothingTwice,
         later(Event::ChangeKey),
     );
@@ -134,7 +138,7 @@ fn stream_guard_on_a_changed_key() {
 #[test]
 fn survey() {
     catches(
-        Safeguard::Survey,
+        Safeguard::PriorUsage,
         Promise::NothingTwice,
         later(Event::LoseLedger),
     );

@@ -10,9 +10,9 @@ use super::content::{changes, content_key};
 use super::sent::{Ours, Standing};
 use super::totals::Totals;
 use super::{Counts, Difference, DifferenceKind, Period};
-use crate::keys::{Entry, Kind};
+use crate::keys::{KeyEntry, Kind};
 use crate::operate::books::Books;
-use crate::operate::pile::{InOrder, Pile};
+use crate::operate::spool::{InOrder, SortedSpool};
 use crate::stored::Numbers;
 use crate::stored::tenant::SourceState;
 use crate::vendor::{Finding, Item, Usage};
@@ -34,16 +34,16 @@ pub struct Comparer<'a> {
     /// In lower case. Empty: all.
     accounts_with_extras: BTreeSet<String>,
     /// What no marker paired, by vendor id.
-    leftovers: Pile<Side>,
+    leftovers: SortedSpool<Side>,
     /// What no list showed, by time.
-    unseen: Pile<Ours>,
+    unseen: SortedSpool<Ours>,
     /// What the vendor does not hold under its marker or id, with a note, by content.
-    absent: Pile<(Side, Option<String>)>,
+    absent: SortedSpool<(Side, Option<String>)>,
     /// Those name their accounts by id.
     has_account_ids: bool,
-    unmarked: Pile<Usage>,
+    unmarked: SortedSpool<Usage>,
     counts: Counts,
-    differences: Pile<Difference>,
+    differences: SortedSpool<Difference>,
     totals: Totals,
 }
 
@@ -60,13 +60,13 @@ impl<'a> Comparer<'a> {
             days,
             lists_unbilled: period.lists_unbilled,
             accounts_with_extras: BTreeSet::new(),
-            leftovers: Pile::default(),
-            unseen: Pile::default(),
-            absent: Pile::default(),
+            leftovers: SortedSpool::default(),
+            unseen: SortedSpool::default(),
+            absent: SortedSpool::default(),
             has_account_ids: false,
-            unmarked: Pile::default(),
+            unmarked: SortedSpool::default(),
             counts: Counts::default(),
-            differences: Pile::default(),
+            differences: SortedSpool::default(),
             totals: Totals::default(),
         }
     }
@@ -134,7 +134,10 @@ impl<'a> Comparer<'a> {
     /// `is_busy`: a run of the stream has not logged all that it sent.
     pub async fn join_by_id(&mut self, is_busy: bool) -> Result<()> {
         let mut sides = std::mem::take(&mut self.leftovers).sorted()?;
-        let (markers, mut marked) = (Markers::new(self.books.route.first_name()), Pile::default());
+        let (markers, mut marked) = (
+            Markers::new(self.books.route.first_name()),
+            SortedSpool::default(),
+        );
         let users_markers = self.books.route.plan(self.engine.now()).users_markers;
         while let Some(group) = sides.next_group()? {
             let (ours, mut theirs) = split(group);
@@ -162,7 +165,7 @@ impl<'a> Comparer<'a> {
 
     /// Asks the keys about records that bear the stream's markers and are in no log for these days.
     async fn explain(&mut self, mut marked: InOrder<(Key, Usage)>, is_busy: bool) -> Result<()> {
-        let shelf = self.engine.key_shelf(self.books.tenant);
+        let table_store = self.engine.key_store(self.books.tenant);
         while marked.next_key().is_some() {
             let mut batch = marked.next_batch(KEYS_PER_LOOK_UP)?;
             batch.retain(|(_, usage)| self.days.contains(&usage.start));
@@ -170,11 +173,11 @@ impl<'a> Comparer<'a> {
             // Read anew each time, as a delivery replaces tables.
             let tenant = self.books.stored_tenant().await?;
             let tables = tenant.map_or(Vec::new(), |tenant| tenant.data.tables);
-            let (entries, mut files) = (shelf.find(&tables, &keys).await?, BTreeMap::new());
+            let (entries, mut files) = (table_store.find(&tables, &keys).await?, BTreeMap::new());
             for ((key, usage), entry) in batch.into_iter().zip(entries) {
                 match entry.filter(|entry| entry.kind != Kind::Freed) {
-                    Some(Entry { run: None, .. }) => self.adopted(usage)?,
-                    Some(Entry { run: Some(run), .. }) => {
+                    Some(KeyEntry { run: None, .. }) => self.adopted(usage)?,
+                    Some(KeyEntry { run: Some(run), .. }) => {
                         let note = format!("run {run} sent it, and no log has it on these days");
                         self.totals.add_theirs(&usage, &usage)?;
                         self.differ(DifferenceKind::Changed, None, Some(usage), Some(note))?;
@@ -201,12 +204,12 @@ impl<'a> Comparer<'a> {
         }
         let (stem, tenant) = (key.numbered(0), self.books.tenant);
         if !files.contains_key(&stem) {
-            let state = SourceState::slot(tenant, stem);
+            let state = SourceState::document(tenant, stem);
             let billed = match state.get::<SourceState>(self.engine.ledger()).await? {
                 Some(state) => {
                     (self
                         .engine
-                        .key_shelf(tenant)
+                        .key_store(tenant)
                         .folder
                         .load(&state.data.billed))
                     .await?

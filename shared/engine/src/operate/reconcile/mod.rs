@@ -19,7 +19,7 @@ use serde::{Deserialize, Serialize};
 use self::compare::{Comparer, Side};
 pub use self::totals::{AccountTotal, Total, write_totals};
 use super::books::{Books, Coverage};
-use super::pile::{InOrder, Pile};
+use super::spool::{InOrder, SortedSpool};
 use crate::stored::run::Span;
 use crate::vendor::Usage;
 use crate::{Engine, Error, Key, Result, RunId};
@@ -152,7 +152,7 @@ impl Engine {
         let mut comparer = Comparer::new(self, &books, days, period);
 
         // The books come first: what is delivered meanwhile is then in the logs, and is looked up.
-        let mut by_marker = Pile::default();
+        let mut by_marker = SortedSpool::default();
         let mut note = |usage: Usage| match usage.marker.as_deref().map(Key::of_users_marker) {
             Some(marker) => by_marker.push(marker.value(), &Side::Theirs(usage)),
             None => comparer.leave(Side::Theirs(usage)),

@@ -8,13 +8,13 @@ use serde::{Deserialize, Serialize};
 
 use super::Sent;
 use super::compare::Side;
-use crate::deliver::lines::Log;
-use crate::deliver::survey::FUTURE_MAX;
+use crate::logs::Log;
+use crate::logs::read::{Logged, Part};
 use crate::operate::books::Books;
 use crate::operate::history::History;
-use crate::operate::logs::{Logged, Part};
-use crate::operate::pile::Pile;
+use crate::operate::spool::SortedSpool;
 use crate::stored::run::{Phase, Run, Span};
+use crate::vendor::FUTURE_MAX;
 use crate::vendor::Usage;
 use crate::{Engine, Key, Outcome, Result, RunId};
 
@@ -48,7 +48,7 @@ struct Gatherer<'a> {
     engine: &'a Engine,
     first_name: &'a str,
     span: Span,
-    pile: &'a mut Pile<Side>,
+    spool: &'a mut SortedSpool<Side>,
 }
 
 impl Engine {
@@ -56,14 +56,14 @@ impl Engine {
         &self,
         books: &Books<'_>,
         span: Span,
-        pile: &mut Pile<Side>,
+        spool: &mut SortedSpool<Side>,
     ) -> Result<Gathered> {
         let first_name = books.route.first_name();
         let mut gatherer = Gatherer {
             engine: self,
             first_name,
             span,
-            pile,
+            spool,
         };
         let is_own = |run: &Run| run.plan.first_name == first_name;
         let matters = |run: &&Run| {
@@ -160,7 +160,7 @@ impl Gatherer<'_> {
                     },
                 };
                 let key = Key::of_users_marker(marker).value();
-                self.pile.push(key, &Side::Ours(Box::new(ours)))?;
+                self.spool.push(key, &Side::Ours(Box::new(ours)))?;
             }
         }
         Ok(delivered)

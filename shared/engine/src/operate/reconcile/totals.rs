@@ -6,8 +6,8 @@ use std::io::{self, Write};
 use meterpost_core::Sum;
 use serde::{Deserialize, Serialize};
 
-use crate::operate::pile::{InOrder, Pile};
 use crate::operate::sheet::Sheet;
+use crate::operate::spool::{InOrder, SortedSpool};
 use crate::vendor::Usage;
 use crate::{Error, Result};
 
@@ -61,7 +61,7 @@ impl Total {
 pub struct Totals {
     recent: BTreeMap<(String, String), Total>,
     /// By the start of the account's name.
-    earlier: Pile<AccountTotal>,
+    earlier: SortedSpool<AccountTotal>,
 }
 
 impl Totals {
@@ -101,7 +101,7 @@ impl Totals {
     /// The totals by unit, and by account and unit.
     pub fn finish(mut self) -> Result<(BTreeMap<String, Total>, InOrder<AccountTotal>)> {
         pile_up(self.recent, &mut self.earlier)?;
-        let (mut parts, mut whole) = (self.earlier.sorted()?, Pile::default());
+        let (mut parts, mut whole) = (self.earlier.sorted()?, SortedSpool::default());
         let mut units = BTreeMap::<String, Total>::new();
         while let Some(start) = parts.next_key() {
             let mut alike = BTreeMap::<_, Total>::new();
@@ -120,11 +120,14 @@ impl Totals {
     }
 }
 
-fn pile_up(totals: BTreeMap<(String, String), Total>, pile: &mut Pile<AccountTotal>) -> Result<()> {
+fn pile_up(
+    totals: BTreeMap<(String, String), Total>,
+    spool: &mut SortedSpool<AccountTotal>,
+) -> Result<()> {
     for ((account, unit), total) in totals {
         let mut start = [0; 16];
         (start.iter_mut().zip(account.bytes())).for_each(|(place, byte)| *place = byte);
-        pile.push(
+        spool.push(
             u128::from_be_bytes(start),
             &AccountTotal {
                 account,
@@ -155,7 +158,7 @@ pub fn write_totals(
     let unwritable = |cause: io::Error| Error::store("write the totals", cause);
     let (mut sheet, mut kept) = (
         Sheet::new(out, delimiter).map_err(unwritable)?,
-        Pile::default(),
+        SortedSpool::default(),
     );
     (HEADER.iter().try_for_each(|name| sheet.text(name)))
         .and_then(|()| sheet.end_row())

@@ -13,9 +13,9 @@ use meterpost_core::Decimal;
 use serde::Serialize;
 use serde_json::value::RawValue;
 
-use super::logs::{Part, fetch};
 use super::replay::Change;
-use crate::deliver::lines::Log;
+use crate::logs::Log;
+use crate::logs::read::{Part, fetch};
 use crate::stored::damaged_work_file;
 use crate::stored::journal::EventKind;
 use crate::stored::run::{Origin, Phase, Run};

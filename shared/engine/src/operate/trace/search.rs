@@ -7,13 +7,13 @@ use jiff::tz::Offset;
 use meterpost_core::{KeyKind, key_bytes, key_parts};
 
 use super::{Hits, RECORDS_MAX, Sought};
-use crate::deliver::lines::Log;
-use crate::deliver::loaded::Loaded;
+use crate::identity::source_stem;
 use crate::keys::Kind;
+use crate::logs::Log;
+use crate::logs::read::Logged;
 use crate::operate::history::History;
-use crate::operate::logs::Logged;
+use crate::run::StagedRun;
 use crate::setup::Route;
-use crate::stage::source_stem;
 use crate::stored::open::Open;
 use crate::stored::run::{Phase, Run};
 use crate::{Engine, Error, Key, Markers, Result};
@@ -142,7 +142,7 @@ impl Engine {
             let mut keys: Vec<Key> = routes.iter().flat_map(|route| name.keys(route)).collect();
             keys.sort();
             for (id, tenant) in &open.tenants {
-                let entries = self.key_shelf(*id).find(&tenant.data.tables, &keys).await?;
+                let entries = self.key_store(*id).find(&tenant.data.tables, &keys).await?;
                 let billed = entries
                     .into_iter()
                     .flatten()
@@ -175,8 +175,8 @@ impl Engine {
 
     /// The ordinals of an open run's rows that claim any of these keys.
     async fn claimed(&self, run: Run, keys: &[Key]) -> Result<Vec<u32>> {
-        let Loaded { work, notes, .. } = Loaded::read(self, run).await?;
-        let claims = work.find(&[notes.claims], keys).await?;
+        let StagedRun { work, manifest, .. } = StagedRun::read(self, run).await?;
+        let claims = work.find(&[manifest.claims], keys).await?;
         Ok(claims
             .into_iter()
             .flatten()

@@ -1,40 +1,45 @@
-//! One round of one window: commit, send or read back, checkpoint, publish.
+//! One pass of one window: commit, send or read back, checkpoint, publish.
+
+mod publish;
+mod rules;
+mod sender;
 
 use meterpost_core::OnError;
 
-use super::batch::{agenda, resolve};
-use super::courier::Courier;
-use super::holder::{Holder, shortened};
-use super::publish::{doubt_file, publish};
+use self::publish::publish;
+use self::rules::{next_due, resolve};
+use self::sender::Sender;
 use super::schedule::SMALL_WINDOW_BYTES;
-use super::window::Window;
+use crate::deliver::worker::{TenantWorker, shortened};
+use crate::run::Window;
+use crate::run::files::doubt_file;
 use crate::safeguard::Safeguard;
 use crate::stored::journal::{Batch, EntryResult, Event, EventKind, Journal};
-use crate::stored::run::{Hold, Run, Sending, WindowState};
+use crate::stored::run::{ReservedSlot, Run, Sending, WindowState};
 use crate::stored::work::INLINE_IN_DOCUMENT_BYTES;
 use crate::stored::{from_work_file, to_work_file};
 use crate::{Outcome, Result, RunId};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Duty {
+pub enum PassKind {
     /// Needs no vendor: a journal is to be published, or the window sends nothing.
     Account,
     Check,
     Send,
 }
 
-impl Holder<'_> {
-    pub async fn round(&self, id: RunId, number: u32, duty: Duty) -> Result<()> {
-        let loaded = self.load(id).await?;
-        let state = self.tenure.state().run(id).work.windows[&number].clone();
-        let window = Window::read(&loaded, number).await?;
+impl TenantWorker<'_> {
+    pub async fn pass(&self, id: RunId, number: u32, pass_kind: PassKind) -> Result<()> {
+        let staged = self.load(id).await?;
+        let state = self.leased.state().run(id).work.windows[&number].clone();
+        let window = Window::read(&staged, number).await?;
         let mut journal = match &state.journal {
             Some(blob) => {
-                let last: Journal = loaded.work.folder.load(blob).await?;
+                let last: Journal = staged.work.folder.load(blob).await?;
                 window.check(&last.batches)?;
                 if state.unpublished {
                     return self
-                        .publish(&window, state.round, &last, Safeguard::Republish.is_on())
+                        .publish(&window, state.passes, &last, Safeguard::Republish.is_on())
                         .await;
                 }
                 Journal {
@@ -45,36 +50,38 @@ impl Holder<'_> {
             None => self.first_journal(&window).await?,
         };
 
-        let link = self.links.of(self.tenure.state().run(id));
-        let settle = link.as_ref().map(|link| link.endpoint.connection.settle);
-        let key_stem = format!("mp-{id}-{number}-{}", state.round);
+        let live = self.connections.of(self.leased.state().run(id));
+        let settle = live.as_ref().map(|live| live.endpoint.connection.settle);
+        let key_stem = format!("mp-{id}-{number}-{}", state.passes);
         if let Some(sending) = &state.sending {
-            let chosen = Courier::chosen(&window, &journal.batches, sending);
+            let chosen = Sender::chosen(&window, &journal.batches, sending);
             for (batch, _) in journal
                 .batches
                 .iter_mut()
                 .zip(chosen)
                 .filter(|(_, chosen)| *chosen)
             {
-                batch.address(sending, &key_stem, loaded.rules);
+                batch.address(sending, &key_stem, staged.rules);
                 batch.lose(
                     sending.lost.unwrap_or_else(|| self.engine.now()),
-                    loaded.rules,
+                    staged.rules,
                     settle.unwrap_or_default(),
-                    loaded.run.plan.overwrite,
+                    staged.run.plan.overwrite,
                 );
             }
         }
 
-        if let Some(link) = link.filter(|_| duty != Duty::Account && !journal.batches.is_empty()) {
-            let marker_field = link.endpoint.destination.marker_field().into();
-            let (courier, batches) = (
-                Courier::new(self, &window, link),
+        if let Some(live) =
+            live.filter(|_| pass_kind != PassKind::Account && !journal.batches.is_empty())
+        {
+            let marker_field = live.endpoint.destination.marker_field().into();
+            let (sender, batches) = (
+                Sender::new(self, &window, live),
                 std::mem::take(&mut journal.batches),
             );
-            journal.batches = match duty {
-                Duty::Send => {
-                    courier
+            journal.batches = match pass_kind {
+                PassKind::Send => {
+                    sender
                         .send(
                             batches,
                             &self.commit_sending(id, number, marker_field).await?,
@@ -82,22 +89,23 @@ impl Holder<'_> {
                         )
                         .await
                 }
-                _ => courier.check(batches).await,
+                _ => sender.check(batches).await,
             };
             journal.batches.sort_by_key(|batch| batch.entries[0]);
-            journal.events.extend(courier.into_events());
+            journal.events.extend(sender.into_events());
         }
         journal.at = self.engine.now();
-        let holds = settle.map_or(state.holds, |settle| {
-            self.holds(&window, &journal.batches, settle)
+        let reserved = settle.map_or(state.reserved, |settle| {
+            self.reserved(&window, &journal.batches, settle)
         });
-        self.checkpoint(&window, state.round + 1, &journal, holds)
+        self.checkpoint(&window, state.passes + 1, &journal, reserved)
             .await?;
-        self.publish(&window, state.round + 1, &journal, true).await
+        self.publish(&window, state.passes + 1, &journal, true)
+            .await
     }
 
     async fn first_journal(&self, window: &Window<'_>) -> Result<Journal> {
-        let (run, now) = (&window.loaded.run, self.engine.now());
+        let (run, now) = (&window.staged.run, self.engine.now());
         let Some(resolution) = &run.resolution else {
             let unsent = |(&entry, reason): (&u32, &String)| {
                 if run.plan.on_error == OnError::Stop {
@@ -121,7 +129,7 @@ impl Holder<'_> {
         };
         let in_doubt: Vec<Batch> = from_work_file(
             &window
-                .loaded
+                .staged
                 .work
                 .folder
                 .get(&doubt_file(window.number))
@@ -153,7 +161,7 @@ impl Holder<'_> {
         number: u32,
         marker_field: String,
     ) -> Result<Sending> {
-        let fresh = !Self::is_failing(self.tenure.state().tenant().failing);
+        let fresh = !Self::is_failing(self.leased.state().tenant().failing);
         let sending = Sending {
             at: self.engine.now(),
             fresh,
@@ -161,7 +169,7 @@ impl Holder<'_> {
             lost: None,
         };
         if Safeguard::CommitBeforeSending.is_on() {
-            self.tenure
+            self.leased
                 .state()
                 .run_mut(id)
                 .work
@@ -169,59 +177,59 @@ impl Holder<'_> {
                 .get_mut(&number)
                 .expect("it is open")
                 .sending = Some(sending.clone());
-            self.tenure.save().await?;
+            self.leased.save().await?;
         }
         Ok(sending)
     }
 
-    /// As many as the gate has slots already shut it, so the latest of them say it all.
-    fn holds(
+    /// As many as the limiter has slots already shut it, so the latest of them say it all.
+    fn reserved(
         &self,
         window: &Window<'_>,
         batches: &[Batch],
         settle: std::time::Duration,
-    ) -> Vec<Hold> {
+    ) -> Vec<ReservedSlot> {
         let now = self.engine.now();
-        let mut holds: Vec<_> = batches
+        let mut reserved: Vec<_> = batches
             .iter()
-            .filter_map(|batch| batch.hold(window.lane(batch), settle))
-            .filter(|hold| hold.until > now)
+            .filter_map(|batch| batch.reserved_slot(window.lane(batch), settle))
+            .filter(|reserved_slot| reserved_slot.until > now)
             .collect();
         // A lane had one request in flight at most.
-        holds.dedup_by(|later, earlier| later.lane != 0 && later == earlier);
-        holds.sort_by_key(|hold| std::cmp::Reverse(hold.until));
-        holds.truncate(self.gate.concurrency);
-        holds
+        reserved.dedup_by(|later, earlier| later.lane != 0 && later == earlier);
+        reserved.sort_by_key(|reserved_slot| std::cmp::Reverse(reserved_slot.until));
+        reserved.truncate(self.limiter.concurrency);
+        reserved
     }
 
     async fn checkpoint(
         &self,
         window: &Window<'_>,
-        round: u32,
+        pass: u32,
         journal: &Journal,
-        holds: Vec<Hold>,
+        reserved: Vec<ReservedSlot>,
     ) -> Result<()> {
-        let (loaded, number) = (window.loaded, window.number);
-        // A fresh name, so that a replaced holder's late write cannot land on its successor's.
+        let (staged, number) = (window.staged, window.number);
+        // A fresh name, so that a replaced worker's late write cannot land on its successor's.
         let name = format!(
-            "journal-{number}-{round}-{:08x}",
+            "journal-{number}-{pass}-{:08x}",
             self.engine.random() as u32
         );
-        let inline_bytes_max = if loaded.notes.windows.len() <= 2 {
+        let inline_bytes_max = if staged.manifest.windows.len() <= 2 {
             INLINE_IN_DOCUMENT_BYTES
         } else {
             0
         };
-        let blob = loaded
+        let blob = staged
             .work
             .folder
             .store(name, to_work_file(journal), inline_bytes_max)
             .await?;
         {
-            let mut state = self.tenure.state();
-            let run = state.run_mut(loaded.run.id);
+            let mut state = self.leased.state();
+            let run = state.run_mut(staged.run.id);
             count(run, window, journal);
-            let agenda = agenda(&journal.batches, |batch| window.lane(batch));
+            let next_due = next_due(&journal.batches, |batch| window.lane(batch));
             let mut pending = journal
                 .events
                 .iter()
@@ -229,55 +237,56 @@ impl Holder<'_> {
                 .filter(|result| result.outcome.is_none());
             if let Some(result) = pending
                 .rfind(|result| !result.reason.is_empty())
-                .filter(|_| !agenda.is_empty())
+                .filter(|_| !next_due.is_empty())
             {
                 run.hindrance = Some(shortened(result.reason.clone()));
             } else if journal.batches.iter().any(|batch| batch.running) && run.hindrance.is_none() {
                 run.hindrance = Some("requests were cut off; what the vendor does not show after `settle` goes again".into());
             }
-            self.gate.set_holds(run.id, number, holds.clone());
+            self.limiter.set_reserved(run.id, number, reserved.clone());
             run.work.windows.insert(
                 number,
                 WindowState {
-                    round,
+                    passes: pass,
                     journal: Some(blob),
                     unpublished: true,
                     sending: None,
-                    agenda,
-                    holds,
+                    next_due,
+                    reserved,
                 },
             );
         }
-        self.tenure.save().await
+        self.leased.save().await
     }
 
     async fn publish(
         &self,
         window: &Window<'_>,
-        round: u32,
+        pass: u32,
         journal: &Journal,
         writes: bool,
     ) -> Result<()> {
-        let (id, number) = (window.loaded.run.id, window.number);
+        let (id, number) = (window.staged.run.id, window.number);
         if writes {
-            let is_large = window.loaded.notes.windows[number as usize].bytes > SMALL_WINDOW_BYTES;
+            let is_large =
+                window.staged.manifest.windows[number as usize].bytes > SMALL_WINDOW_BYTES;
             let _turn = self.publishing.acquire_many(is_large.into()).await;
-            publish(self.engine, window, round, journal).await?;
+            publish(self.engine, window, pass, journal).await?;
         }
         {
             // This waits for the next commit: publishing twice writes the same bytes.
-            let mut state = self.tenure.state();
+            let mut state = self.leased.state();
             let run = state.run_mut(id);
             let open = run.work.windows.get_mut(&number).expect("it is open");
             open.unpublished = false;
-            if open.agenda.is_empty() {
+            if open.next_due.is_empty() {
                 run.work.windows.remove(&number);
             }
             if run
                 .work
                 .windows
                 .values()
-                .all(|open| open.journal.is_none() || open.agenda.is_empty())
+                .all(|open| open.journal.is_none() || open.next_due.is_empty())
             {
                 run.hindrance = None;
             }
@@ -287,7 +296,7 @@ impl Holder<'_> {
     }
 }
 
-/// Moves a round's records from pending, or in a resolution from in doubt, to their outcomes.
+/// Moves a pass's records from pending, or in a resolution from in doubt, to their outcomes.
 fn count(run: &mut Run, window: &Window<'_>, journal: &Journal) {
     let from = run.resolution.as_ref().map(|_| Outcome::InDoubt);
     let tally = &mut run.tally;

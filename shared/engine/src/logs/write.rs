@@ -6,44 +6,17 @@ use bytes::Bytes;
 use meterpost_core::{write_json_text, write_time};
 use serde_json::value::RawValue;
 
-use super::window::Window;
+use super::Log;
 use crate::ports::MESSAGE_BYTES_MAX;
+use crate::run::Window;
 use crate::stored::journal::{Event, EventKind};
-use crate::stored::row::Row;
+use crate::stored::row::StagedRow;
 use crate::vendor::Shape;
 use crate::{LOG_VERSION, Outcome};
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Log {
-    Success,
-    Error,
-    /// Duplicates and filtered records.
-    Skipped,
-}
-
-impl Log {
-    pub const ALL: [Self; 3] = [Self::Success, Self::Error, Self::Skipped];
-
-    pub fn folder(self) -> &'static str {
-        match self {
-            Self::Success => "Success",
-            Self::Error => "Error",
-            Self::Skipped => "Skipped",
-        }
-    }
-
-    fn of(outcome: Outcome) -> Self {
-        match outcome {
-            Outcome::Delivered => Self::Success,
-            Outcome::Duplicate | Outcome::Filtered => Self::Skipped,
-            Outcome::Rejected | Outcome::Failed | Outcome::InDoubt => Self::Error,
-        }
-    }
-}
-
 /// A source record and its outcome.
 pub struct Settled<'a> {
-    pub row: Row<'a>,
+    pub row: StagedRow<'a>,
     /// Its place, or its sum's, in the request.
     pub item: Option<usize>,
     pub outcome: Outcome,
@@ -129,7 +102,7 @@ impl<'a> Lines<'a> {
     pub fn new(window: &'a Window<'a>) -> Self {
         Self {
             window,
-            run: window.loaded.run.id.to_string(),
+            run: window.staged.run.id.to_string(),
             key: String::new(),
         }
     }
@@ -164,8 +137,8 @@ impl<'a> Lines<'a> {
         write_time(event.time, line.out);
         line.out.push(b'"');
         line.text("run", &self.run);
-        line.text("stream", &window.loaded.run.stream);
-        line.text("source", &window.loaded.run.source.name);
+        line.text("stream", &window.staged.run.stream);
+        line.text("source", &window.staged.run.source.name);
         line.value("kind", &event.kind);
         if continued {
             line.value("continued", &true);
@@ -186,7 +159,7 @@ impl<'a> Lines<'a> {
         write_reply(&event.reply, was_parsed, line.member("reply"));
         if event.kind == EventKind::Request {
             line.number("latency_ms", event.latency_ms);
-            if window.loaded.rules.key_memory.is_some() {
+            if window.staged.rules.key_memory.is_some() {
                 line.text("idempotency_key", &event.idempotency_key);
             }
         }
@@ -204,19 +177,19 @@ impl<'a> Lines<'a> {
         out.push(b'\n');
     }
 
-    fn write_place(&mut self, row: &Row<'_>, object: &mut Object<'_>) {
-        let loaded = self.window.loaded;
+    fn write_place(&mut self, row: &StagedRow<'_>, object: &mut Object<'_>) {
+        let staged = self.window.staged;
         object.number("line", row.line);
-        if let Some(member) = &loaded.notes.layouts[row.layout as usize].member {
+        if let Some(member) = &staged.manifest.layouts[row.layout as usize].member {
             object.text("member", member);
         }
         self.key.clear();
-        loaded.write_key_text(row, &mut self.key);
+        staged.write_key_text(row, &mut self.key);
         object.text("key", &self.key);
     }
 
     fn write_record(&mut self, event: &Event, settled: &Settled<'_>, record: &mut Object<'_>) {
-        let (loaded, row) = (self.window.loaded, &settled.row);
+        let (staged, row) = (self.window.staged, &settled.row);
         self.write_place(row, record);
         record.number("ordinal", row.ordinal);
         if let Some(item) = settled.item {
@@ -227,11 +200,11 @@ impl<'a> Lines<'a> {
             }
         }
         record.text_if_any("vendor_id", settled.vendor_id);
-        if loaded.run.plan.sums && settled.item.is_some() {
+        if staged.run.plan.sums && settled.item.is_some() {
             record.value(
                 "quantity",
                 &row.raw_quantity
-                    .and_then(|raw| loaded.run.plan.scaling.read(raw)),
+                    .and_then(|raw| staged.run.plan.scaling.read(raw)),
             );
         }
         if settled.outcome != Outcome::Delivered {
@@ -240,8 +213,8 @@ impl<'a> Lines<'a> {
         record.text_if_any("reason", settled.reason);
         if Log::of(settled.outcome) == Log::Error {
             // A query has no key of its own to keep.
-            if loaded.rules.shape != Shape::Queries {
-                record.value("identity", &loaded.key(row));
+            if staged.rules.shape != Shape::Queries {
+                record.value("identity", &staged.key(row));
             }
             row.content
                 .inspect(|content| record.value("content", content));
@@ -249,13 +222,13 @@ impl<'a> Lines<'a> {
         }
     }
 
-    fn write_source(&self, row: &Row<'_>, out: &mut Vec<u8>) {
-        self.window.loaded.notes.layouts[row.layout as usize].write_json(row.source, out);
+    fn write_source(&self, row: &StagedRow<'_>, out: &mut Vec<u8>) {
+        self.window.staged.manifest.layouts[row.layout as usize].write_json(row.source, out);
     }
 
     pub fn write_response(&mut self, event: &Event, settled: &Settled<'_>, out: &mut Vec<u8>) {
         let (window, start) = (self.window, out.len());
-        let run = &window.loaded.run;
+        let run = &window.staged.run;
         let mut response = Object::start(out);
         response.text(
             "id",
@@ -280,7 +253,7 @@ impl<'a> Lines<'a> {
         self.write_place(&settled.row, &mut response);
         response.text_if_any("reason", settled.reason);
         match settled.item.filter(|_| event.kind != EventKind::Unsent) {
-            Some(item) => window.loaded.encoder.write_record(
+            Some(item) => window.staged.encoder.write_record(
                 &window.item(event.entries[item]),
                 &event.marker_field,
                 response.member("request"),
@@ -299,7 +272,12 @@ impl<'a> Lines<'a> {
     }
 
     /// The source record with a query's output, which replaces any members of the same names.
-    pub fn write_enriched(&self, row: &Row<'_>, members: &[(String, Bytes)], out: &mut Vec<u8>) {
+    pub fn write_enriched(
+        &self,
+        row: &StagedRow<'_>,
+        members: &[(String, Bytes)],
+        out: &mut Vec<u8>,
+    ) {
         let start = out.len();
         self.write_source(row, out);
         let source = String::from_utf8_lossy(&out[start..]);
@@ -331,14 +309,14 @@ impl<'a> Lines<'a> {
     /// A line that reads as a [`Carried`](crate::stored::row::Carried).
     pub fn write_carried(
         &mut self,
-        row: &Row<'_>,
+        row: &StagedRow<'_>,
         out: &mut Vec<u8>,
         write_record: impl FnOnce(&mut Self, &mut Vec<u8>),
     ) {
         let mut carried = Object::start(out);
         carried.number("ordinal", row.ordinal);
         carried.number("line", row.line);
-        self.window.loaded.notes.layouts[row.layout as usize]
+        self.window.staged.manifest.layouts[row.layout as usize]
             .member
             .as_ref()
             .inspect(|member| carried.text("member", member));

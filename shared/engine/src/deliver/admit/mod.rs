@@ -3,22 +3,24 @@
 //! A key is never claimed by two active runs: the later one waits until the earlier has closed and
 //! the index says what was billed.
 
+mod prior_usage;
+
 use std::sync::Arc;
 
 use meterpost_core::{KeyKind, OnError};
 
-use super::guard::vet;
-use super::holder::{Holder, shortened};
-use super::loaded::Loaded;
-use super::lock;
-use super::survey::Surveyed;
+use self::prior_usage::Searched;
+use crate::deliver::worker::{TenantWorker, shortened};
 use crate::keys::Judge;
+use crate::lock::lock;
+use crate::run::StagedRun;
 use crate::safeguard::Safeguard;
-use crate::stored::notes::Verdicts;
+use crate::stored::manifest::Verdicts;
 use crate::stored::run::{Origin, Phase, Run};
 use crate::stored::tenant::{SourceState, StreamState};
 use crate::stored::work::INLINE_IN_DOCUMENT_BYTES;
 use crate::stored::{Numbers, to_work_file};
+use crate::tenant::stream_change::check_stream_change;
 use crate::vendor::Shape;
 use crate::{Key, Result, RunId};
 
@@ -34,12 +36,12 @@ enum Ruling {
     Later,
 }
 
-impl Holder<'_> {
+impl TenantWorker<'_> {
     pub async fn admit_all(&self, ids: Vec<RunId>) -> Vec<(RunId, Result<Admission>)> {
         let (mut results, mut streams_behind) = (Vec::new(), Vec::new());
         for id in ids {
             let (run, is_stopped) = {
-                let state = self.tenure.state();
+                let state = self.leased.state();
                 (state.run(id).clone(), state.stop(state.run(id)).is_some())
             };
             let (first_name, overwrite) = (run.plan.first_name.clone(), run.plan.overwrite);
@@ -58,19 +60,19 @@ impl Holder<'_> {
     }
 
     async fn admit(&self, run: Run) -> Result<Admission> {
-        let (id, loaded) = (run.id, Loaded::read(self.engine, run).await?);
-        let bills = loaded.rules.shape != Shape::Queries;
+        let (id, staged) = (run.id, StagedRun::read(self.engine, run).await?);
+        let bills = staged.rules.shape != Shape::Queries;
         if bills
             && Safeguard::ActiveClaims.is_on()
-            && let Some(blocker) = self.overlap(&loaded).await?
+            && let Some(blocker) = self.overlap(&staged).await?
         {
-            self.tenure.state().run_mut(id).hindrance = Some(format!(
+            self.leased.state().run_mut(id).hindrance = Some(format!(
                 "run {blocker} has some of the same records, and goes first"
             ));
             return Ok(Admission::BlockedBy(blocker));
         }
         let ruling = if bills {
-            self.rule(&loaded).await?
+            self.rule(&staged).await?
         } else {
             Ruling::Admitted(None, Box::default())
         };
@@ -83,55 +85,55 @@ impl Holder<'_> {
         if !verdicts.is_empty() {
             let name = format!("verdicts-{:08x}", self.engine.random() as u32);
             blob = Some(
-                loaded
+                staged
                     .work
                     .folder
                     .store(name, to_work_file(&verdicts), INLINE_IN_DOCUMENT_BYTES)
                     .await?,
             );
         }
-        let rejected = loaded.rejected(&verdicts);
-        if refusal.is_none() && rejected > 0 && loaded.run.plan.on_error == OnError::Stop {
-            let first = loaded
-                .notes
+        let rejected = staged.rejected(&verdicts);
+        if refusal.is_none() && rejected > 0 && staged.run.plan.on_error == OnError::Stop {
+            let first = staged
+                .manifest
                 .first_rejection
                 .as_ref()
                 .map_or(String::new(), |first| format!(", such as {first}"));
             self.stop_stream(
-                &loaded.run,
+                &staged.run,
                 format!("{rejected} of its records could not be sent{first}"),
             );
         }
 
         // This need not be committed yet: whatever the run does next commits it first.
-        let mut state = self.tenure.state();
+        let mut state = self.leased.state();
         if let Some(stream) = stream {
             state
                 .tenant_mut()
                 .streams
-                .insert(loaded.run.plan.first_name.clone(), stream);
+                .insert(staged.run.plan.first_name.clone(), stream);
         }
         state.queued.remove(&id);
         state.admitted.insert(id);
         let run = state.run_mut(id);
         (run.phase, run.tenant, run.refusal, run.hindrance) =
-            (Phase::Active, Some(self.tenure.id), refusal, None);
-        (run.work.verdicts, run.work.survey) = (blob, None);
+            (Phase::Active, Some(self.leased.id), refusal, None);
+        (run.work.verdicts, run.work.prior_usage) = (blob, None);
         if !run.logs_every_row() {
             let set_aside = (0..)
-                .zip(&loaded.notes.windows)
+                .zip(&staged.manifest.windows)
                 .filter(|(_, window)| window.set_aside);
             run.work.unopened = Numbers(set_aside.map(|(number, _)| number).collect());
         }
-        lock(&self.loaded).insert(id, Arc::new(loaded.with_verdicts(run.clone(), verdicts)));
+        lock(&self.staged).insert(id, Arc::new(staged.with_verdicts(run.clone(), verdicts)));
         Ok(Admission::Done)
     }
 
     /// An active run that claims any of the same keys.
-    async fn overlap(&self, loaded: &Loaded) -> Result<Option<RunId>> {
-        let (run, mut rivals) = (&loaded.run, Vec::new());
+    async fn overlap(&self, staged: &StagedRun) -> Result<Option<RunId>> {
+        let (run, mut rivals) = (&staged.run, Vec::new());
         {
-            let state = self.tenure.state();
+            let state = self.leased.state();
             for other in state
                 .admitted
                 .iter()
@@ -152,11 +154,11 @@ impl Holder<'_> {
         for chunk in 0..if rivals.is_empty() {
             0
         } else {
-            loaded.notes.claims.chunks()
+            staged.manifest.claims.chunks()
         } {
-            let keys: Vec<Key> = loaded
+            let keys: Vec<Key> = staged
                 .work
-                .read(&loaded.notes.claims, chunk)
+                .read(&staged.manifest.claims, chunk)
                 .await?
                 .iter()
                 .map(|claim| claim.key)
@@ -165,7 +167,7 @@ impl Holder<'_> {
                 let rival = self.load(id).await?;
                 if rival
                     .work
-                    .find(std::slice::from_ref(&rival.notes.claims), &keys)
+                    .find(std::slice::from_ref(&rival.manifest.claims), &keys)
                     .await?
                     .iter()
                     .any(Option::is_some)
@@ -177,32 +179,38 @@ impl Holder<'_> {
         Ok(None)
     }
 
-    async fn rule(&self, loaded: &Loaded) -> Result<Ruling> {
-        let (run, plan) = (&loaded.run, &loaded.run.plan);
+    async fn rule(&self, staged: &StagedRun) -> Result<Ruling> {
+        let (run, plan) = (&staged.run, &staged.run.plan);
         if run.source.messages && !matches!(plan.key, KeyKind::Fields(_)) {
             return Ok(Ruling::Refused(
                 "these records came in messages, which need `key: [fields]`".into(),
             ));
         }
-        let (vetted, mut index) = {
-            let state = self.tenure.state();
-            (vet(run, &state), state.tenant().tables.clone())
+        let (checked, mut index) = {
+            let state = self.leased.state();
+            (
+                check_stream_change(run, &state),
+                state.tenant().tables.clone(),
+            )
         };
-        let mut stream = match vetted {
+        let mut stream = match checked {
             Ok(stream) => stream,
             Err(reason) => return Ok(Ruling::Refused(reason)),
         };
-        let Some(link) = self
-            .links
+        let Some(live) = self
+            .connections
             .of(run)
-            .filter(|link| link.tenant == self.tenure.id)
+            .filter(|live| live.tenant == self.leased.id)
         else {
             return Ok(Ruling::Later);
         };
-        stream.surveyed = match self.survey(loaded, &link, stream.surveyed).await? {
-            Surveyed::Clear(surveyed) => surveyed,
-            Surveyed::Refused(reason) => return Ok(Ruling::Refused(reason)),
-            Surveyed::Later => return Ok(Ruling::Later),
+        stream.searched = match self
+            .search_prior_usage(staged, &live, stream.searched)
+            .await?
+        {
+            Searched::Clear(searched) => searched,
+            Searched::Refused(reason) => return Ok(Ruling::Refused(reason)),
+            Searched::Later => return Ok(Ruling::Later),
         };
         if !Safeguard::KeyIndex.is_on() {
             index.clear();
@@ -210,14 +218,14 @@ impl Holder<'_> {
         let judge = Judge::new(plan, stream.forgotten_before(run, self.engine.now()));
         let mut verdicts = judge
             .judge(
-                &loaded.work,
-                &loaded.notes.claims,
-                &self.engine.key_shelf(self.tenure.id),
+                &staged.work,
+                &staged.manifest.claims,
+                &self.engine.key_store(self.leased.id),
                 &index,
             )
             .await?;
         if plan.key == KeyKind::Source
-            && let Some(reason) = self.judge_source(loaded, &mut verdicts).await?
+            && let Some(reason) = self.judge_source(staged, &mut verdicts).await?
         {
             return Ok(Ruling::Refused(reason));
         }
@@ -227,11 +235,11 @@ impl Holder<'_> {
     /// Under `key: source` a corrected file is another file, so nothing may invite one. Returns a refusal.
     async fn judge_source(
         &self,
-        loaded: &Loaded,
+        staged: &StagedRun,
         verdicts: &mut Verdicts,
     ) -> Result<Option<String>> {
-        let (run, ledger, tenant) = (&loaded.run, self.engine.ledger(), self.tenure.id);
-        if let Some(known) = SourceState::slot(tenant, loaded.stem)
+        let (run, ledger, tenant) = (&staged.run, self.engine.ledger(), self.leased.id);
+        if let Some(known) = SourceState::document(tenant, staged.stem)
             .get::<SourceState>(ledger)
             .await?
             .filter(|_| Safeguard::KeyIndex.is_on())
@@ -249,13 +257,14 @@ impl Holder<'_> {
             }
             let billed: Numbers = self
                 .engine
-                .key_shelf(tenant)
+                .key_store(tenant)
                 .folder
                 .load(&known.data.billed)
                 .await?;
-            *verdicts.duplicate |= (&*loaded.notes.sendable | &*loaded.notes.rejected) & billed.0;
+            *verdicts.duplicate |=
+                (&*staged.manifest.sendable | &*staged.manifest.rejected) & billed.0;
         }
-        let delivered = SourceState::name_slot(tenant, &run.plan.first_name, run.source.place)
+        let delivered = SourceState::name_document(tenant, &run.plan.first_name, run.source.place)
             .get::<Key>(ledger)
             .await?;
         if delivered.is_some_and(|delivered| delivered.data != run.source.hash) {
@@ -267,24 +276,6 @@ impl Holder<'_> {
         }
         // A replay is all errors, and no corrected file can follow from refusing it.
         let is_replay = matches!(run.origin, Origin::Replay(_));
-        Ok(loaded.too_many_rejected(verdicts).filter(|_| !is_replay))
-    }
-}
-
-impl Loaded {
-    fn rejected(&self, verdicts: &Verdicts) -> u64 {
-        self.notes.rejected.difference_len(&verdicts.duplicate) + verdicts.rejected().len()
-    }
-
-    pub fn too_many_rejected(&self, verdicts: &Verdicts) -> Option<String> {
-        let (rejected, allowed) = (self.rejected(verdicts), self.run.plan.max_rejected);
-        let first = self
-            .notes
-            .first_rejection
-            .as_deref()
-            .unwrap_or("a marker that another record has");
-        (self.run.plan.key == KeyKind::Source && rejected > allowed).then(|| {
-            format!("{rejected} record(s) are rejected, and under `key: source` `max_rejected` allows {allowed}. The first: {first}")
-        })
+        Ok(staged.too_many_rejected(verdicts).filter(|_| !is_replay))
     }
 }

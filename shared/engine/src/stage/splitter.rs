@@ -5,14 +5,14 @@
 
 use crate::Result;
 use crate::stored::WORK_FILE_VERSION;
-use crate::stored::notes::WindowPlan;
+use crate::stored::manifest::WindowPlan;
 use crate::stored::work::Folder;
 use crate::vendor::Shape;
 
-/// A run this small keeps its rows in its notes.
+/// A run this small keeps its rows in its manifest.
 const INLINE_SEGMENT_BYTES: usize = 128 << 10;
 
-pub struct Cutter {
+pub struct WindowSplitter {
     set_aside: bool,
     /// Rows of one group are one entry.
     merges: bool,
@@ -44,7 +44,7 @@ const START: Mark = Mark {
     entries: 0,
 };
 
-impl Cutter {
+impl WindowSplitter {
     pub fn to_send(shape: Shape, sums: bool) -> Self {
         // Lanes get small windows, as ten long ones must be open at once. Queries' replies are large.
         let (entries_max, bytes_max) = match shape {
@@ -227,10 +227,10 @@ mod tests {
         for seed in 0..300 {
             let mut random = fastrand::Rng::with_seed(seed);
             let (has_lanes, sums) = (random.bool(), random.bool());
-            let mut cutter = Cutter {
+            let mut splitter = WindowSplitter {
                 entries_max: 6,
                 bytes_max: 60,
-                ..Cutter::to_send(Shape::Batches, sums)
+                ..WindowSplitter::to_send(Shape::Batches, sums)
             };
             let (mut lane, mut group, mut rows) = (u8::from(has_lanes), 0, Vec::new());
             let (lane_odds, group_odds) = (random.u8(1..60), random.u8(1..30));
@@ -238,14 +238,14 @@ mod tests {
                 lane += u8::from(has_lanes && random.u8(..lane_odds) == 0);
                 group += u8::from(sums && random.u8(..group_odds) == 0);
                 rows.push([lane, group, 0, 0, 0]);
-                cutter
+                splitter
                     .make_room(lane.into(), group.into())
                     .extend_from_slice(&[lane, group, 0, 0, 0]);
             }
-            cutter.end_window(cutter.end(), false);
+            splitter.end_window(splitter.end(), false);
 
-            let mut windows = vec![Vec::new(); cutter.windows.len() - 1];
-            for (window, segment) in &cutter.unstored {
+            let mut windows = vec![Vec::new(); splitter.windows.len() - 1];
+            for (window, segment) in &splitter.unstored {
                 assert!(segment.len() > 1 && segment.len() < 70, "seed {seed}");
                 windows[*window].extend_from_slice(segment[1..].as_chunks::<5>().0);
             }
@@ -255,7 +255,7 @@ mod tests {
                 assert!(!sums || last != first, "seed {seed}: a sum is split");
                 let follows = has_lanes && last[0] == first[0];
                 assert_eq!(
-                    cutter.windows[number + 1].after,
+                    splitter.windows[number + 1].after,
                     follows.then_some(number as u32),
                     "seed {seed}"
                 );
@@ -265,7 +265,7 @@ mod tests {
                 );
             }
             for (number, rows) in windows.iter().enumerate() {
-                let segments = cutter
+                let segments = splitter
                     .unstored
                     .iter()
                     .filter(|(window, _)| *window == number)

@@ -1,8 +1,8 @@
-//! A tenant's lease, and the documents that its holder changes.
+//! A tenant's lease, and the documents that its worker changes.
 //!
-//! Tasks change [`State`] in memory and call [`Tenure::save`] when they need that to be durable, so
+//! Tasks change [`State`] in memory and call [`LeasedState::save`] when they need that to be durable, so
 //! many changes share a commit. The state must be fit to commit whenever its lock is free. Every
-//! commit rewrites the tenant's document on condition, which shuts out a holder that was replaced.
+//! commit rewrites the tenant's document on condition, which shuts out a worker that was replaced.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Mutex, MutexGuard};
@@ -10,27 +10,27 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::lock;
+use crate::lock::lock;
 use crate::ports::{Action, COMMIT_BYTES_MAX, COMMIT_CHANGES_MAX, Change, Expect};
 use crate::safeguard::Safeguard;
 use crate::stored::open::Stop;
 use crate::stored::run::{Phase, Run};
 use crate::stored::tenant::{Lease, Tenant};
-use crate::stored::{Revised, Slot};
+use crate::stored::{DocumentId, Revised};
 use crate::{Engine, Error, Key, Result, RunId};
 
-/// A lease outlasts its holder's deadline by this much, for clocks that disagree.
+/// A lease outlasts its worker's deadline by this much, for clocks that disagree.
 pub const CLOCK_SKEW_MAX: Duration = Duration::from_secs(15);
 const COMMIT_ATTEMPTS: u32 = 4;
 /// Leaves room in each commit for the tenant's document.
 const TENANT_BYTES_MAX: usize = 400_000;
 
-pub struct Tenure<'a> {
+pub struct LeasedState<'a> {
     engine: &'a Engine,
     vendor: &'a str,
     pub id: Key,
-    slot: Slot,
-    holder: u64,
+    document_id: DocumentId,
+    worker: u64,
     state: Mutex<State>,
     /// Held while committing. It has the tenant's revision, or why commits have ended.
     writing: tokio::sync::Mutex<Result<Expect>>,
@@ -43,7 +43,7 @@ pub struct State {
     pub queued: BTreeSet<RunId>,
     /// Active or closing.
     pub admitted: BTreeSet<RunId>,
-    /// By first name, with whether this holder raised it since the last look at the ledger began.
+    /// By first name, with whether this worker raised it since the last look at the ledger began.
     pub stops: BTreeMap<String, (Stop, bool)>,
     changed: bool,
     changed_runs: BTreeSet<RunId>,
@@ -106,12 +106,12 @@ impl State {
         } = self.runs.remove(&id).expect("tasks are only for held runs");
         self.admitted.remove(&id);
         self.changed_runs.remove(&id);
-        changes.push(Run::open_slot(&run.plan.vendor, id).delete(Expect::Revision(revision)));
+        changes.push(Run::open_document(&run.plan.vendor, id).delete(Expect::Revision(revision)));
         self.commit_together(changes);
     }
 }
 
-impl<'a> Tenure<'a> {
+impl<'a> LeasedState<'a> {
     pub fn is_free(
         stored: Option<&Revised<Tenant>>,
         deadline: Option<Timestamp>,
@@ -131,7 +131,7 @@ impl<'a> Tenure<'a> {
         stored: Option<&Revised<Tenant>>,
         deadline: Option<Timestamp>,
     ) -> Result<Option<Self>> {
-        let (id, holder, now) = (Tenant::id(name), engine.random(), engine.now());
+        let (id, worker, now) = (Tenant::id(name), engine.random(), engine.now());
         let mut tenant = stored.map_or_else(
             || Tenant {
                 name: name.into(),
@@ -141,15 +141,15 @@ impl<'a> Tenure<'a> {
             |stored| stored.data.clone(),
         );
         tenant.lease = Some(Lease {
-            holder,
+            worker,
             until: deadline.map_or(now, |deadline| deadline + CLOCK_SKEW_MAX),
         });
-        let tenure = Self {
+        let leased = Self {
             engine,
             vendor,
             id,
-            slot: Tenant::slot(vendor, id),
-            holder,
+            document_id: Tenant::document(vendor, id),
+            worker,
             state: Mutex::new(State {
                 tenant,
                 changed: true,
@@ -158,11 +158,11 @@ impl<'a> Tenure<'a> {
             writing: Ok(stored.map_or(Expect::Absent, |stored| Expect::Revision(stored.revision)))
                 .into(),
         };
-        match tenure.save().await {
-            Ok(()) => Ok(Some(tenure)),
+        match leased.save().await {
+            Ok(()) => Ok(Some(leased)),
             Err(Error::LeaseLost) => Ok(None),
             Err(error) => {
-                tenure.abandon().await;
+                leased.abandon().await;
                 Err(error)
             }
         }
@@ -177,7 +177,7 @@ impl<'a> Tenure<'a> {
         self.writing.try_lock().ok()?.clone().err()
     }
 
-    /// Returns once every change made so far is durable. After an error the tenure is over.
+    /// Returns once every change made so far is durable. After an error the leased is over.
     pub async fn save(&self) -> Result<()> {
         let mut writing = self.writing.lock().await;
         let mut expect = writing.clone()?;
@@ -188,7 +188,7 @@ impl<'a> Tenure<'a> {
         loop {
             let revision = self.engine.random();
             let (mut changes, mut bytes) = (
-                vec![self.slot.put(expect, revision, &tenant)],
+                vec![self.document_id.put(expect, revision, &tenant)],
                 TENANT_BYTES_MAX,
             );
             while let Some(group) = groups.next_if(|group| {
@@ -228,7 +228,7 @@ impl<'a> Tenure<'a> {
                 .expect("a retired run is not changed");
             let expect =
                 Expect::Revision(std::mem::replace(&mut run.revision, self.engine.random()));
-            groups.push(vec![Run::open_slot(self.vendor, id).put(
+            groups.push(vec![Run::open_document(self.vendor, id).put(
                 expect,
                 run.revision,
                 &run.data,
@@ -251,7 +251,10 @@ impl<'a> Tenure<'a> {
                 Ok(false) => Error::LeaseLost,
                 Err(error) => error,
             };
-            let error = match ledger.get(&self.slot.partition, &self.slot.id).await {
+            let error = match ledger
+                .get(&self.document_id.partition, &self.document_id.id)
+                .await
+            {
                 Ok(stored)
                     if stored
                         .as_ref()
@@ -282,19 +285,19 @@ impl<'a> Tenure<'a> {
     /// Gives up the lease and leaves all else as last committed. If that fails too, it expires.
     pub async fn abandon(&self) {
         for _ in 0..COMMIT_ATTEMPTS {
-            let Ok(stored) = self.slot.get::<Tenant>(self.engine.ledger()).await else {
+            let Ok(stored) = self.document_id.get::<Tenant>(self.engine.ledger()).await else {
                 continue;
             };
             let is_ours = |stored: &Revised<Tenant>| {
                 stored
                     .data
                     .lease
-                    .is_some_and(|lease| lease.holder == self.holder)
+                    .is_some_and(|lease| lease.worker == self.worker)
             };
             let Some(Revised { revision, data }) = stored.filter(is_ours) else {
                 return;
             };
-            let change = self.slot.put(
+            let change = self.document_id.put(
                 Expect::Revision(revision),
                 self.engine.random(),
                 &Tenant {

@@ -3,20 +3,20 @@
 use jiff::Timestamp;
 use meterpost_core::KeyKind;
 
-use super::tenure::State;
 use crate::safeguard::Safeguard;
 use crate::stored::run::{Phase, Run};
 use crate::stored::tenant::StreamState;
+use crate::tenant::lease::State;
 
 /// The stream's state once this run is admitted, or why it is refused.
-pub fn vet(run: &Run, state: &State) -> Result<StreamState, String> {
+pub fn check_stream_change(run: &Run, state: &State) -> Result<StreamState, String> {
     let (plan, streams) = (&run.plan, &state.tenant().streams);
     let known = streams.get(&plan.first_name);
     let mut stream = known
         .cloned()
         .unwrap_or_else(|| StreamState::new(&run.stream, &plan.key));
     stream.name.clone_from(&run.stream);
-    if !Safeguard::StreamGuard.is_on() {
+    if !Safeguard::StreamChange.is_on() {
         return Ok(stream);
     }
     let is_past = |latest: Timestamp| {
@@ -24,7 +24,7 @@ pub fn vet(run: &Run, state: &State) -> Result<StreamState, String> {
             .is_some_and(|not_before| not_before > latest)
     };
 
-    // The run's own plan decides, not the holder's configuration: around a deploy, either may be the older.
+    // The run's own plan decides, not the worker's configuration: around a deploy, either may be the older.
     let strangers = streams
         .iter()
         .filter(|(other, _)| **other != plan.first_name && !plan.siblings.contains(other));

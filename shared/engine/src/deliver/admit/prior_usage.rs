@@ -1,47 +1,45 @@
 //! Searches the vendor's books for a stream's markers that this ledger knows nothing of: a trial
-//! from a laptop, or a ledger that was lost. A stream sends only within the times it has surveyed,
+//! from a laptop, or a ledger that was lost. A stream sends only within the times it has searched,
 //! so any marker of its own outside them came from elsewhere.
 
 use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::gate::Ticket;
-use super::holder::Holder;
-use super::links::Link;
-use super::loaded::Loaded;
+use crate::deliver::worker::TenantWorker;
+use crate::run::StagedRun;
 use crate::safeguard::Safeguard;
-use crate::stored::run::{Span, Survey};
-use crate::vendor::{Listing, Trouble, Usage};
+use crate::stored::run::{PriorUsageSearch, Span};
+use crate::tenant::connections::LiveConnection;
+use crate::tenant::limiter::SlotRequest;
+use crate::vendor::{FUTURE_MAX, Listing, Trouble, Usage};
 use crate::{Key, Result};
 
-/// The mapping rejects usage that is further ahead than two days.
-pub const FUTURE_MAX: Duration = Duration::from_secs(3 * 24 * 3600);
-/// Usage this recent is live, and the survey then covers all that is to come.
+/// Usage this recent is live, and the search then covers all that is to come.
 const LIVE: Duration = Duration::from_secs(2 * 24 * 3600);
 
-pub enum Surveyed {
-    /// With the times that are surveyed now: whole seconds, the last one excluded.
+pub enum Searched {
+    /// With the times that are searched now: whole seconds, the last one excluded.
     Clear(Option<Span>),
     Refused(String),
     Later,
 }
 
-impl Holder<'_> {
-    pub async fn survey(
+impl TenantWorker<'_> {
+    pub async fn search_prior_usage(
         &self,
-        loaded: &Loaded,
-        link: &Link<'_>,
+        staged: &StagedRun,
+        live: &LiveConnection<'_>,
         before: Option<Span>,
-    ) -> Result<Surveyed> {
-        let (run, now) = (&loaded.run, self.engine.now());
+    ) -> Result<Searched> {
+        let (run, now) = (&staged.run, self.engine.now());
         // A vendor that refuses repeated markers still takes the same rows in a sum with other members.
-        let could_repeat = loaded.rules.check_first_run || run.plan.sums;
+        let could_repeat = staged.rules.check_first_run || run.plan.sums;
         let Some(span) = run
             .span
-            .filter(|_| could_repeat && Safeguard::Survey.is_on())
+            .filter(|_| could_repeat && Safeguard::PriorUsage.is_on())
         else {
-            return Ok(Surveyed::Clear(before));
+            return Ok(Searched::Clear(before));
         };
         let second = |second| Timestamp::from_second(second).expect("near a usage time");
         // An earlier sum of these rows may have begun anywhere in their period.
@@ -81,51 +79,51 @@ impl Holder<'_> {
             },
         ] {
             if stretch.first < stretch.last
-                && let Some(ended) = self.list(loaded, link, stretch).await?
+                && let Some(ended) = self.list(staged, live, stretch).await?
             {
                 return Ok(ended);
             }
         }
-        Ok(Surveyed::Clear(Some(after)))
+        Ok(Searched::Clear(Some(after)))
     }
 
     /// `None`: the stretch holds none of the stream's markers.
     async fn list(
         &self,
-        loaded: &Loaded,
-        link: &Link<'_>,
+        staged: &StagedRun,
+        live: &LiveConnection<'_>,
         stretch: Span,
-    ) -> Result<Option<Surveyed>> {
-        let (run, now) = (&loaded.run, self.engine.now());
-        let Some(books) = link.call.read_back() else {
+    ) -> Result<Option<Searched>> {
+        let (run, now) = (&staged.run, self.engine.now());
+        let Some(books) = live.call.read_back() else {
             return Ok(None);
         };
-        let mut survey = run.work.survey.clone().unwrap_or_default();
-        let mut cursor = survey
+        let mut search = run.work.prior_usage.clone().unwrap_or_default();
+        let mut cursor = search
             .cursor
             .take()
             .filter(|(listed, _)| *listed == stretch)
             .map(|(_, cursor)| cursor);
         let listing = Listing {
             dialect: &run.plan.dialect,
-            marker_field: link.endpoint.destination.marker_field(),
+            marker_field: live.endpoint.destination.marker_field(),
             from: stretch.first,
             to: stretch.last.min(now + FUTURE_MAX).max(stretch.first),
             account: None,
         };
-        let survey = loop {
-            let Some(permit) = self.gate.enter(Ticket::READ, None).await else {
-                break Survey {
+        let search = loop {
+            let Some(permit) = self.limiter.enter(SlotRequest::READ, None).await else {
+                break PriorUsageSearch {
                     cursor: cursor.map(|cursor| (stretch, cursor)),
-                    ..survey
+                    ..search
                 };
             };
             let page = books.list(&listing, cursor.as_deref()).await;
             drop(permit);
             match page {
                 Ok(page) => {
-                    if let Some(usage) = own_usage(loaded, &page.usage).await? {
-                        return Ok(Some(Surveyed::Refused(format!(
+                    if let Some(usage) = own_usage(staged, &page.usage).await? {
+                        return Ok(Some(Searched::Refused(format!(
                             "the tenant holds usage of this stream that this ledger does not know, such as {} from {}. \
                              Run `meterpost adopt {} --from DATE`, or set `not_before` past what was sent before",
                             usage.id.as_deref().unwrap_or("a record"),
@@ -140,12 +138,12 @@ impl Holder<'_> {
                 }
                 Err(Trouble::Impossible(_))
                     if cursor.is_none()
-                        && (run.plan.not_before.is_some() || !loaded.rules.check_first_run) =>
+                        && (run.plan.not_before.is_some() || !staged.rules.check_first_run) =>
                 {
                     return Ok(None);
                 }
                 Err(Trouble::Impossible(reason)) if cursor.is_none() => {
-                    return Ok(Some(Surveyed::Refused(format!(
+                    return Ok(Some(Searched::Refused(format!(
                         "the tenant cannot be searched for earlier usage of this stream ({reason}). Set `not_before` to \
                          a time from which nothing of it has been sent"
                     ))));
@@ -159,42 +157,42 @@ impl Holder<'_> {
                         trouble => (
                             trouble,
                             cursor
-                                .filter(|_| survey.failures.count < 2)
+                                .filter(|_| search.failures.count < 2)
                                 .map(|cursor| (stretch, cursor)),
                         ),
                     };
                     let due = self
                         .after_failed_read(
                             run.id,
-                            link,
+                            live,
                             &trouble,
                             run.plan.retry,
-                            &mut survey.failures,
+                            &mut search.failures,
                         )
                         .await;
-                    break Survey {
+                    break PriorUsageSearch {
                         cursor,
                         due,
-                        ..survey
+                        ..search
                     };
                 }
             }
         };
-        self.tenure.state().run_mut(run.id).work.survey = Some(survey);
-        Ok(Some(Surveyed::Later))
+        self.leased.state().run_mut(run.id).work.prior_usage = Some(search);
+        Ok(Some(Searched::Later))
     }
 }
 
 /// A user's markers say nothing of their stream, so they count where this run claims them.
-async fn own_usage<'a>(loaded: &Loaded, page: &'a [Usage]) -> Result<Option<&'a Usage>> {
+async fn own_usage<'a>(staged: &StagedRun, page: &'a [Usage]) -> Result<Option<&'a Usage>> {
     let marked = || {
         page.iter()
             .filter_map(|usage| Some((usage.marker.as_deref()?, usage)))
     };
     let ours = marked()
-        .find(|(marker, _)| loaded.markers.read(marker).is_some())
+        .find(|(marker, _)| staged.markers.read(marker).is_some())
         .map(|(_, usage)| usage);
-    if ours.is_some() || !loaded.run.plan.users_markers {
+    if ours.is_some() || !staged.run.plan.users_markers {
         return Ok(ours);
     }
     let mut listed: Vec<(Key, &Usage)> = marked()
@@ -202,9 +200,9 @@ async fn own_usage<'a>(loaded: &Loaded, page: &'a [Usage]) -> Result<Option<&'a 
         .collect();
     listed.sort_by_key(|(key, _)| *key);
     let keys: Vec<Key> = listed.iter().map(|(key, _)| *key).collect();
-    let claimed = loaded
+    let claimed = staged
         .work
-        .find(std::slice::from_ref(&loaded.notes.claims), &keys)
+        .find(std::slice::from_ref(&staged.manifest.claims), &keys)
         .await?;
     Ok(claimed
         .iter()

@@ -11,13 +11,13 @@ use crate::stored::{from_work_file, to_work_file};
 
 const MEMORY_BYTES: usize = 12 << 20;
 
-pub struct Pile<T> {
+pub struct SortedSpool<T> {
     sorter: Sorter,
     pushed: u32,
     values: PhantomData<T>,
 }
 
-impl<T> Default for Pile<T> {
+impl<T> Default for SortedSpool<T> {
     fn default() -> Self {
         Self {
             sorter: Sorter::new(MEMORY_BYTES),
@@ -27,7 +27,7 @@ impl<T> Default for Pile<T> {
     }
 }
 
-impl<T: Serialize + DeserializeOwned> Pile<T> {
+impl<T: Serialize + DeserializeOwned> SortedSpool<T> {
     /// Values with equal keys keep their order.
     pub fn push(&mut self, key: u128, value: &T) -> Result<()> {
         self.pushed = self.pushed.saturating_add(1);

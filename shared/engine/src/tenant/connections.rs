@@ -7,7 +7,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use meterpost_core::Retry;
 
-use super::lock;
+use crate::lock::lock;
 use crate::ports::Expect;
 use crate::setup::Endpoint;
 use crate::stored::journal::Failures;
@@ -20,36 +20,36 @@ use crate::{Engine, Key, Result};
 /// Just under the schedule's minute, so that each tick probes.
 const PROBE_EVERY: Duration = Duration::from_secs(50);
 
-pub struct Links<'a> {
+pub struct Connections<'a> {
     engine: &'a Engine,
     pub vendor: &'a str,
     probe_now: bool,
     /// By connection, for those that have had work.
-    states: Mutex<BTreeMap<String, LinkState>>,
+    states: Mutex<BTreeMap<String, ConnectionState>>,
 }
 
 #[derive(Clone, Default)]
-struct LinkState {
+struct ConnectionState {
     tenant: Option<(Key, String)>,
     pause: Option<Pause>,
 }
 
 /// A connection that works.
 #[derive(Clone)]
-pub struct Link<'a> {
+pub struct LiveConnection<'a> {
     pub endpoint: &'a Endpoint,
     pub call: &'a Arc<dyn Call>,
     pub tenant: Key,
     pub tenant_name: String,
 }
 
-impl Link<'_> {
+impl LiveConnection<'_> {
     pub fn connection(&self) -> &str {
         &self.endpoint.connection.name
     }
 }
 
-impl<'a> Links<'a> {
+impl<'a> Connections<'a> {
     pub fn new(engine: &'a Engine, vendor: &'a str, probe_now: bool) -> Self {
         Self {
             engine,
@@ -94,7 +94,7 @@ impl<'a> Links<'a> {
         }
     }
 
-    pub fn of(&self, run: &Run) -> Option<Link<'a>> {
+    pub fn of(&self, run: &Run) -> Option<LiveConnection<'a>> {
         let states = lock(&self.states);
         self.candidates(run).into_iter().find_map(|endpoint| {
             let name = endpoint.connection.name.as_str();
@@ -103,13 +103,13 @@ impl<'a> Links<'a> {
                 .filter(|state| state.pause.is_none())?
                 .tenant
                 .clone()?;
-            let link = Link {
+            let live = LiveConnection {
                 endpoint,
                 call: &self.engine.clients[name],
                 tenant,
                 tenant_name,
             };
-            run.tenant.is_none_or(|own| own == tenant).then_some(link)
+            run.tenant.is_none_or(|own| own == tenant).then_some(live)
         })
     }
 
@@ -117,14 +117,14 @@ impl<'a> Links<'a> {
         lock(&self.states).get(connection)?.pause.clone()
     }
 
-    pub fn is_paused(&self, link: &Link<'_>) -> bool {
+    pub fn is_paused(&self, live: &LiveConnection<'_>) -> bool {
         let states = lock(&self.states);
-        let state = &states[link.connection()];
+        let state = &states[live.connection()];
         state.pause.is_some()
             || state
                 .tenant
                 .as_ref()
-                .is_none_or(|(tenant, _)| *tenant != link.tenant)
+                .is_none_or(|(tenant, _)| *tenant != live.tenant)
     }
 
     /// When a pause that can end by itself is next probed.
@@ -181,7 +181,7 @@ impl<'a> Links<'a> {
     async fn reach(&self, name: &str, run: &Run, stored: Option<&Pause>) -> Result<()> {
         let known = lock(&self.states).get(name).cloned();
         let urgent = self.probe_now && known.is_none();
-        let state = known.unwrap_or_else(|| LinkState {
+        let state = known.unwrap_or_else(|| ConnectionState {
             tenant: None,
             pause: stored.cloned(),
         });
@@ -203,7 +203,7 @@ impl<'a> Links<'a> {
                 }
                 lock(&self.states).insert(
                     name.into(),
-                    LinkState {
+                    ConnectionState {
                         tenant: Some((Tenant::id(&tenant), tenant)),
                         pause: None,
                     },
@@ -222,10 +222,10 @@ impl<'a> Links<'a> {
         if let Some(state) = lock(&self.states).get_mut(connection) {
             state.pause = None;
         }
-        let slot = open::slot(self.vendor, open::PAUSE, connection);
+        let document_id = open::document(self.vendor, open::PAUSE, connection);
         self.engine
             .ledger()
-            .commit(&[slot.delete(Expect::Anything)])
+            .commit(&[document_id.delete(Expect::Anything)])
             .await
             .map(drop)
     }
@@ -281,7 +281,7 @@ impl<'a> Links<'a> {
             needs_person: until.is_none(),
         };
         tracing::warn!(connection, reason = pause.reason, "connection paused");
-        let change = open::slot(self.vendor, open::PAUSE, connection).put(
+        let change = open::document(self.vendor, open::PAUSE, connection).put(
             Expect::Anything,
             self.engine.random(),
             &pause,

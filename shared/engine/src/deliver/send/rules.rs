@@ -13,7 +13,7 @@ use crate::Outcome;
 use crate::ports::Clock;
 use crate::safeguard::Safeguard;
 use crate::stored::journal::{Batch, EntryResult, Failures, IfAbsent, Step};
-use crate::stored::run::{Agenda, Decision, Hold, Resolution, Sending};
+use crate::stored::run::{Decision, NextDue, ReservedSlot, Resolution, Sending};
 use crate::vendor::{Answer, Finding, RowResult, Rules, Shape};
 
 pub struct Policy<'a> {
@@ -71,7 +71,7 @@ impl Batch {
             .get_or_insert_with(|| (format!("{key_stem}-{}", self.entries[0]), sending.at));
     }
 
-    /// It may have been sent in a round that has no checkpoint. That uses up no retry.
+    /// It may have been sent in a pass that has no checkpoint. That uses up no retry.
     pub fn lose(&mut self, since: Timestamp, rules: Rules, settle: Duration, overwrite: bool) {
         if rules.shape != Shape::Queries && Safeguard::ReadBack.is_on() {
             let due = self.first_check(since, settle, overwrite);
@@ -90,11 +90,13 @@ impl Batch {
         }
     }
 
-    pub fn hold(&self, lane: u64, settle: Duration) -> Option<Hold> {
-        self.doubt.filter(|_| self.running).map(|since| Hold {
-            lane,
-            until: since + settle,
-        })
+    pub fn reserved_slot(&self, lane: u64, settle: Duration) -> Option<ReservedSlot> {
+        self.doubt
+            .filter(|_| self.running)
+            .map(|since| ReservedSlot {
+                lane,
+                until: since + settle,
+            })
     }
 
     /// Some of its entries, with its history. A key stands for one body, so it stays with the whole.
@@ -125,25 +127,25 @@ impl Batch {
 }
 
 /// What a window's batches are waiting for. `lane` gives 0 where there are no lanes.
-pub fn agenda(batches: &[Batch], lane: impl Fn(&Batch) -> u64) -> Agenda {
-    let (mut agenda, mut blocked_lane) = (Agenda::default(), None);
+pub fn next_due(batches: &[Batch], lane: impl Fn(&Batch) -> u64) -> NextDue {
+    let (mut next_due, mut blocked_lane) = (NextDue::default(), None);
     let earliest = |time: Option<Timestamp>, batch: &Batch| {
         Some(time.map_or(batch.due, |time| time.min(batch.due)))
     };
     for batch in batches {
         let leads = blocked_lane != Some(lane(batch));
         match &batch.step {
-            Step::Check(_) => agenda.check = earliest(agenda.check, batch),
-            Step::Send if leads && batch.is_fresh() => agenda.fresh = true,
-            Step::Send if leads => agenda.retry = earliest(agenda.retry, batch),
+            Step::Check(_) => next_due.check = earliest(next_due.check, batch),
+            Step::Send if leads && batch.is_fresh() => next_due.fresh = true,
+            Step::Send if leads => next_due.retry = earliest(next_due.retry, batch),
             Step::Send | Step::InDoubt => {}
         }
         if batch.blocks_lane() {
-            agenda.begun |= leads && batch.failures.count > 0;
+            next_due.begun |= leads && batch.failures.count > 0;
             blocked_lane = Some(lane(batch)).filter(|lane| *lane != 0);
         }
     }
-    agenda
+    next_due
 }
 
 impl Policy<'_> {

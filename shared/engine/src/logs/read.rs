@@ -13,7 +13,7 @@ use roaring::RoaringBitmap;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use crate::deliver::lines::Log;
+use super::Log;
 use crate::stored::journal::EventKind;
 use crate::stored::run::Run;
 use crate::stored::work::Folder;
@@ -188,7 +188,7 @@ impl<'a> PartName<'a> {
 
 impl Engine {
     /// The parts that these runs have in one log: run by run as given, each run's in order.
-    pub(super) async fn log_parts<'a>(
+    pub(crate) async fn log_parts<'a>(
         &self,
         runs: &[&'a Run],
         log: Log,
@@ -227,7 +227,7 @@ impl Engine {
         Ok(parts.into_iter().map(|(_, part)| part).collect())
     }
 
-    pub(super) async fn read_log<'a>(
+    pub(crate) async fn read_log<'a>(
         &self,
         runs: &[&'a Run],
         log: Log,
@@ -236,7 +236,7 @@ impl Engine {
     }
 
     /// The ordinals whose `in_doubt` line a later one supersedes.
-    pub(super) async fn resolved_records(&self, run: &Run) -> Result<RoaringBitmap> {
+    pub(crate) async fn resolved_records(&self, run: &Run) -> Result<RoaringBitmap> {
         let mut resolved = RoaringBitmap::new();
         for log in Log::ALL.into_iter().filter(|_| run.reopenings > 0) {
             let mut names = self.log_parts(&[run], log).await?;

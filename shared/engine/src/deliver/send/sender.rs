@@ -1,4 +1,4 @@
-//! Makes one round's requests and read-backs, and gathers what happened.
+//! Makes one pass's requests and read-backs, and gathers what happened.
 
 use std::collections::BTreeMap;
 use std::sync::Mutex;
@@ -8,18 +8,18 @@ use futures::{StreamExt, stream};
 use jiff::Timestamp;
 use meterpost_core::OnError;
 
-use super::batch::{Decided, Policy};
-use super::gate::Ticket;
-use super::holder::Holder;
-use super::links::Link;
-use super::lock;
-use super::window::Window;
+use super::rules::{Decided, Policy};
 use crate::Outcome;
+use crate::deliver::worker::TenantWorker;
+use crate::lock::lock;
+use crate::run::Window;
 use crate::stored::journal::{Batch, Event, EventKind, Failures, Step};
-use crate::stored::run::{Hold, Sending};
+use crate::stored::run::{ReservedSlot, Sending};
+use crate::tenant::connections::LiveConnection;
+use crate::tenant::limiter::SlotRequest;
 use crate::vendor::{Answer, Attempt, Finding, Parcel, Trouble};
 
-/// Past this many bytes of replies a round starts no more requests, which bounds its journal.
+/// Past this many bytes of replies a pass starts no more requests, which bounds its journal.
 const REPLY_BYTES_MAX: usize = 8 << 20;
 /// Of a reply that holds no results, the log keeps this much.
 const FAILED_REPLY_BYTES_MAX: usize = 32 << 10;
@@ -28,50 +28,54 @@ const BLOCKED_MAX: u8 = 3;
 /// A longer wait for a quota shows as a pause.
 const QUIET_MAX: Duration = Duration::from_secs(60);
 
-pub struct Courier<'a> {
-    holder: &'a Holder<'a>,
+pub struct Sender<'a> {
+    worker: &'a TenantWorker<'a>,
     window: &'a Window<'a>,
-    link: Link<'a>,
+    live: LiveConnection<'a>,
     policy: Policy<'a>,
-    trip: Mutex<Trip>,
+    progress: Mutex<PassProgress>,
 }
 
 #[derive(Default)]
-struct Trip {
+struct PassProgress {
     events: Vec<Event>,
     reply_bytes: usize,
     unstarted: usize,
     /// By the first entry of the batch that timed out.
-    holds: BTreeMap<u32, Hold>,
+    reserved: BTreeMap<u32, ReservedSlot>,
 }
 
-impl<'a> Courier<'a> {
-    pub fn new(holder: &'a Holder<'a>, window: &'a Window<'a>, link: Link<'a>) -> Self {
-        let (loaded, settle) = (window.loaded, link.endpoint.connection.settle);
-        let plan = &loaded.run.plan;
+impl<'a> Sender<'a> {
+    pub fn new(
+        worker: &'a TenantWorker<'a>,
+        window: &'a Window<'a>,
+        live: LiveConnection<'a>,
+    ) -> Self {
+        let (staged, settle) = (window.staged, live.endpoint.connection.settle);
+        let plan = &staged.run.plan;
         let policy = Policy {
-            rules: loaded.rules,
+            rules: staged.rules,
             retry: plan.retry,
             settle,
             overwrite: plan.overwrite,
-            clock: &*holder.engine.ports.clock,
+            clock: &*worker.engine.ports.clock,
         };
         Self {
-            holder,
+            worker,
             window,
-            link,
+            live,
             policy,
-            trip: Mutex::default(),
+            progress: Mutex::default(),
         }
     }
 
     pub fn into_events(self) -> Vec<Event> {
-        let mut events = std::mem::take(&mut lock(&self.trip).events);
+        let mut events = std::mem::take(&mut lock(&self.progress).events);
         events.sort_by_key(|event| event.entries[0]);
         events
     }
 
-    /// The batches that a round sends: those that are due, with none before them in their lane that is not.
+    /// The batches that a pass sends: those that are due, with none before them in their lane that is not.
     pub fn chosen(window: &Window<'_>, batches: &[Batch], sending: &Sending) -> Vec<bool> {
         let mut blocked_lane = None;
         let choose = |batch: &Batch| {
@@ -93,10 +97,10 @@ impl<'a> Courier<'a> {
             let lane = self.window.lane(&batch);
             match lanes.last_mut() {
                 _ if !chosen => {
-                    lock(&self.trip).holds.extend(
+                    lock(&self.progress).reserved.extend(
                         batch
-                            .hold(lane, self.policy.settle)
-                            .map(|hold| (batch.entries[0], hold)),
+                            .reserved_slot(lane, self.policy.settle)
+                            .map(|reserved_slot| (batch.entries[0], reserved_slot)),
                     );
                     left.push(batch);
                 }
@@ -104,11 +108,11 @@ impl<'a> Courier<'a> {
                 _ => lanes.push(vec![batch]),
             }
         }
-        lock(&self.trip).unstarted = lanes.iter().map(Vec::len).sum();
+        lock(&self.progress).unstarted = lanes.iter().map(Vec::len).sum();
         lanes.sort_by_key(|lane| std::cmp::Reverse(lane.len()));
         let sends = stream::iter(lanes).map(|lane| self.send_lane(lane, sending, key_stem));
-        // Twice the slots, so that the gate has a choice and read-backs leave none empty.
-        let sent = sends.buffer_unordered(2 * self.holder.gate.concurrency);
+        // Twice the slots, so that the limiter has a choice and read-backs leave none empty.
+        let sent = sends.buffer_unordered(2 * self.worker.limiter.concurrency);
         left.extend(sent.concat().await);
         left
     }
@@ -116,7 +120,7 @@ impl<'a> Courier<'a> {
     pub async fn check(&self, batches: Vec<Batch>) -> Vec<Batch> {
         stream::iter(batches)
             .map(|batch| self.check_if_due(batch))
-            .buffer_unordered(self.holder.gate.concurrency)
+            .buffer_unordered(self.worker.limiter.concurrency)
             .concat()
             .await
     }
@@ -128,22 +132,22 @@ impl<'a> Courier<'a> {
         key_stem: &str,
     ) -> Vec<Batch> {
         let lane = self.window.lane(&batches[0]);
-        let later =
-            self.window.loaded.notes.windows[self.window.number as usize].lane_continues as usize;
+        let later = self.window.staged.manifest.windows[self.window.number as usize].lane_continues
+            as usize;
         let (mut batches, mut left, mut permit) =
             (batches.into_iter().peekable(), Vec::new(), None);
         while let Some(batch) = batches.peek().filter(|batch| self.may_start(batch)) {
             let is_fresh = batch.is_fresh();
             // The longest lane first, as it decides when the run ends. Else the window nearest its end.
             let priority = match lane {
-                0 => -(lock(&self.trip).unstarted as i64),
+                0 => -(lock(&self.progress).unstarted as i64),
                 _ => (batches.len() + later.div_ceil(self.policy.rules.request_records_max)) as i64,
             };
             permit = self
-                .holder
-                .gate
+                .worker
+                .limiter
                 .enter(
-                    Ticket {
+                    SlotRequest {
                         lane,
                         priority,
                         writes: true,
@@ -160,14 +164,14 @@ impl<'a> Courier<'a> {
             batch.address(sending, key_stem, self.policy.rules);
             let (first, mut next) = (batch.entries[0], self.attempt(batch).await);
             if !next.is_empty() {
-                self.update_hold(first, lane, &next);
+                self.update_reserved(first, lane, &next);
                 permit = None;
                 let count = next.iter().map(|batch| batch.entries.len()).sum::<usize>();
                 next = self.check(next).await;
-                self.update_hold(first, lane, &next);
+                self.update_reserved(first, lane, &next);
                 if is_fresh && next.iter().map(|batch| batch.entries.len()).sum::<usize>() < count {
                     // Only the reply was lost.
-                    self.holder.tenure.state().tenant_mut().failing = 0;
+                    self.worker.leased.state().tenant_mut().failing = 0;
                 }
             }
             let blocked = next.iter().any(Batch::blocks_lane);
@@ -182,44 +186,46 @@ impl<'a> Courier<'a> {
     }
 
     fn may_start(&self, batch: &Batch) -> bool {
-        let state = self.holder.tenure.state();
-        let held_back = state.stop(&self.window.loaded.run).is_some()
-            || batch.is_fresh() && Holder::is_failing(state.tenant().failing);
+        let state = self.worker.leased.state();
+        let held_back = state.stop(&self.window.staged.run).is_some()
+            || batch.is_fresh() && TenantWorker::is_failing(state.tenant().failing);
         drop(state);
         !held_back
-            && !self.holder.links.is_paused(&self.link)
-            && lock(&self.trip).reply_bytes < REPLY_BYTES_MAX
+            && !self.worker.connections.is_paused(&self.live)
+            && lock(&self.progress).reply_bytes < REPLY_BYTES_MAX
     }
 
     fn count_started(&self, batches: usize) {
-        let mut trip = lock(&self.trip);
-        trip.unstarted -= batches;
-        if trip.unstarted == 0
-            && lock(&self.holder.feeding).remove(&(self.window.loaded.run.id, self.window.number))
+        let mut progress = lock(&self.progress);
+        progress.unstarted -= batches;
+        if progress.unstarted == 0
+            && lock(&self.worker.feeding).remove(&(self.window.staged.run.id, self.window.number))
         {
-            self.holder.wake.notify_one();
+            self.worker.wake.notify_one();
         }
     }
 
-    fn update_hold(&self, first: u32, lane: u64, left: &[Batch]) {
-        let mut trip = lock(&self.trip);
-        let hold = left
+    fn update_reserved(&self, first: u32, lane: u64, left: &[Batch]) {
+        let mut progress = lock(&self.progress);
+        let reserved_slot = left
             .iter()
-            .find_map(|batch| batch.hold(lane, self.policy.settle));
-        let before = trip.holds.remove(&first);
-        trip.holds.extend(hold.map(|hold| (first, hold)));
-        if hold != before {
-            self.holder.gate.set_holds(
-                self.window.loaded.run.id,
+            .find_map(|batch| batch.reserved_slot(lane, self.policy.settle));
+        let before = progress.reserved.remove(&first);
+        progress
+            .reserved
+            .extend(reserved_slot.map(|reserved_slot| (first, reserved_slot)));
+        if reserved_slot != before {
+            self.worker.limiter.set_reserved(
+                self.window.staged.run.id,
                 self.window.number,
-                trip.holds.values().copied().collect(),
+                progress.reserved.values().copied().collect(),
             );
-            self.holder.wake.notify_one();
+            self.worker.wake.notify_one();
         }
     }
 
     async fn attempt(&self, batch: Batch) -> Vec<Batch> {
-        let (run, items) = (&self.window.loaded.run, self.window.items(&batch.entries));
+        let (run, items) = (&self.window.staged.run, self.window.items(&batch.entries));
         let request = self.window.request(&items, &batch.marker_field);
         let idempotency_key = batch
             .unanswered_key
@@ -232,19 +238,19 @@ impl<'a> Courier<'a> {
             marker_field: &batch.marker_field,
             items: &items,
         };
-        let time = self.holder.engine.now();
+        let time = self.worker.engine.now();
         let Attempt {
             status,
             mut reply,
             mut answer,
             wait,
         } = self
-            .link
+            .live
             .call
             .send(parcel, request.clone(), &idempotency_key)
             .await;
-        let took = self.holder.engine.now().duration_since(time).unsigned_abs();
-        self.holder
+        let took = self.worker.engine.now().duration_since(time).unsigned_abs();
+        self.worker
             .engine
             .ports
             .observer
@@ -266,7 +272,7 @@ impl<'a> Courier<'a> {
             None
         };
         match wait {
-            Some(wait) if blocked.is_none() || wait <= QUIET_MAX => self.holder.keep_quiet(wait),
+            Some(wait) if blocked.is_none() || wait <= QUIET_MAX => self.worker.keep_quiet(wait),
             _ => {}
         }
         let (failures, event) = (
@@ -305,7 +311,7 @@ impl<'a> Courier<'a> {
                 .next
                 .iter()
                 .all(|batch| batch.failures.count > failures_before);
-        let mut state = self.holder.tenure.state();
+        let mut state = self.worker.leased.state();
         match (all_failed, state.tenant().failing) {
             // One that has no retry left has none to spare.
             (true, _) if failures_before == 0 && !decided.next.is_empty() => {
@@ -313,7 +319,7 @@ impl<'a> Courier<'a> {
             }
             (false, 1..) => {
                 state.tenant_mut().failing = 0;
-                self.holder.wake.notify_one();
+                self.worker.wake.notify_one();
             }
             _ => {}
         }
@@ -321,34 +327,36 @@ impl<'a> Courier<'a> {
 
     /// An expired token looks like dead credentials until a probe tells them apart.
     async fn after_block(&self, batch: &mut Batch, reason: String, wait: Option<Duration>) {
-        let (links, plan) = (self.holder.links, &self.window.loaded.run.plan);
+        let (connections, plan) = (self.worker.connections, &self.window.staged.run.plan);
         let paused = match wait {
             Some(wait) => {
                 batch.blocked = 0;
                 if wait <= QUIET_MAX {
                     return;
                 }
-                links
+                connections
                     .pause(
-                        self.link.connection(),
+                        self.live.connection(),
                         reason,
-                        Some(self.holder.engine.now() + wait),
+                        Some(self.worker.engine.now() + wait),
                     )
                     .await
             }
             None if batch.blocked >= BLOCKED_MAX => {
-                links.pause(self.link.connection(), reason, None).await
+                connections
+                    .pause(self.live.connection(), reason, None)
+                    .await
             }
             None => {
                 // Those who come while a probe is out share its result.
-                let Ok(_probing) = self.holder.probing.try_lock() else {
-                    return drop(self.holder.probing.lock().await);
+                let Ok(_probing) = self.worker.probing.try_lock() else {
+                    return drop(self.worker.probing.lock().await);
                 };
-                match self.link.call.probe(Some(&plan.dialect)).await {
-                    Err(trouble) if !links.is_paused(&self.link) => {
-                        links
+                match self.live.call.probe(Some(&plan.dialect)).await {
+                    Err(trouble) if !connections.is_paused(&self.live) => {
+                        connections
                             .pause_for(
-                                self.link.connection(),
+                                self.live.connection(),
                                 trouble,
                                 plan.retry,
                                 Failures::default(),
@@ -359,12 +367,12 @@ impl<'a> Courier<'a> {
                 }
             }
         };
-        // It holds in memory all the same, and the next holder would find the cause again.
+        // It holds in memory all the same, and the next worker would find the cause again.
         paused.unwrap_or_else(|error| tracing::warn!(%error, "cannot store a pause"));
     }
 
     async fn check_if_due(&self, batch: Batch) -> Vec<Batch> {
-        let asked = self.holder.engine.now();
+        let asked = self.worker.engine.now();
         if !matches!(batch.step, Step::Check(_)) || batch.due > asked {
             return vec![batch];
         }
@@ -386,10 +394,10 @@ impl<'a> Courier<'a> {
                 ));
             }
             (Some(mut unread), Some(trouble)) => {
-                let (id, retry) = (self.window.loaded.run.id, self.policy.retry);
+                let (id, retry) = (self.window.staged.run.id, self.policy.retry);
                 unread.due = self
-                    .holder
-                    .after_failed_read(id, &self.link, &trouble, retry, &mut unread.read_failures)
+                    .worker
+                    .after_failed_read(id, &self.live, &trouble, retry, &mut unread.read_failures)
                     .await;
                 next.push(unread);
             }
@@ -402,18 +410,18 @@ impl<'a> Courier<'a> {
     async fn look_up(&self, batch: &Batch, findings: &mut Vec<Finding>) -> Result<(), Trouble> {
         let impossible = |reason: &str| Trouble::Impossible(reason.into());
         let books = self
-            .link
+            .live
             .call
             .read_back()
             .ok_or_else(|| impossible("this vendor keeps no books"))?;
         let items = self.window.items(&batch.entries);
         for items in items.chunks(self.policy.rules.look_up_records_max) {
-            let permit = self.holder.gate.enter(Ticket::READ, None).await;
-            if permit.is_none() || self.holder.links.is_paused(&self.link) {
+            let permit = self.worker.limiter.enter(SlotRequest::READ, None).await;
+            if permit.is_none() || self.worker.connections.is_paused(&self.live) {
                 break;
             }
             let parcel = Parcel {
-                dialect: &self.window.loaded.run.plan.dialect,
+                dialect: &self.window.staged.run.plan.dialect,
                 marker_field: &batch.marker_field,
                 items,
             };
@@ -435,7 +443,7 @@ impl<'a> Courier<'a> {
             held,
         }: Decided,
     ) -> Vec<Batch> {
-        let run = &self.window.loaded.run;
+        let run = &self.window.staged.run;
         let error = results
             .iter()
             .find(|result| result.outcome.is_some_and(Outcome::is_unbilled));
@@ -447,18 +455,18 @@ impl<'a> Courier<'a> {
             .or(error)
             .filter(|_| run.reopenings == 0)
         {
-            self.holder.stop_stream(run, reason);
+            self.worker.stop_stream(run, reason);
         }
         if event.kind == EventKind::Request || results.iter().any(|result| result.outcome.is_some())
         {
-            let mut trip = lock(&self.trip);
-            trip.reply_bytes += event.reply.len()
+            let mut progress = lock(&self.progress);
+            progress.reply_bytes += event.reply.len()
                 + event
                     .enrichment
                     .iter()
                     .map(|(_, value)| value.len())
                     .sum::<usize>();
-            trip.events.push(Event { results, ..event });
+            progress.events.push(Event { results, ..event });
         }
         next
     }
@@ -476,18 +484,19 @@ impl Event {
     }
 }
 
-impl Holder<'_> {
+impl TenantWorker<'_> {
     /// Says when to read again. What cannot be read stays pending, so in the end the connection pauses.
     pub async fn after_failed_read(
         &self,
         id: crate::RunId,
-        link: &Link<'_>,
+        live: &LiveConnection<'_>,
         trouble: &Trouble,
         retry: meterpost_core::Retry,
         failures: &mut Failures,
     ) -> Timestamp {
         let reason = format!("cannot read the vendor's books: {trouble}");
-        self.tenure.state().run_mut(id).hindrance = Some(super::holder::shortened(reason.clone()));
+        self.leased.state().run_mut(id).hindrance =
+            Some(crate::deliver::worker::shortened(reason.clone()));
         if let Trouble::Passing { wait, .. } = trouble {
             wait.inspect(|wait| self.keep_quiet(*wait));
             if let Some(due) = failures.add_read(retry, *wait, &*self.engine.ports.clock) {
@@ -495,7 +504,10 @@ impl Holder<'_> {
             }
         }
         *failures = Failures::default();
-        let paused = self.links.pause(link.connection(), reason, None).await;
+        let paused = self
+            .connections
+            .pause(live.connection(), reason, None)
+            .await;
         paused.unwrap_or_else(|error| tracing::warn!(%error, "cannot store a pause"));
         self.engine.now()
     }

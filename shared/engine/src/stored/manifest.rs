@@ -4,15 +4,15 @@ use meterpost_formats::Layout;
 use serde::{Deserialize, Serialize};
 
 use super::Numbers;
+use super::key_table::KeyTable;
 use super::work::Blob;
-use crate::keys::Table;
 
 #[derive(Debug, Default, Serialize, Deserialize)]
-pub struct Notes {
+pub struct Manifest {
     pub layouts: Vec<Layout>,
     pub windows: Vec<WindowPlan>,
     /// Sorted by key. While the run is active, this is its claim on those keys.
-    pub claims: Table,
+    pub claims: KeyTable,
     /// By ordinal: the rows to send, and those that the mapping rejected.
     pub sendable: Numbers,
     pub rejected: Numbers,

@@ -1,4 +1,4 @@
-//! What the tasks of one lease holder share.
+//! What the tasks of one lease worker share.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex};
@@ -7,15 +7,16 @@ use std::time::Duration;
 use jiff::Timestamp;
 use tokio::sync::{Notify, Semaphore};
 
-use super::gate::Gate;
-use super::links::Links;
-use super::loaded::Loaded;
 use super::schedule::Scheduler;
-use super::tenure::{CLOCK_SKEW_MAX, Tenure};
-use super::{Delivery, Seen, Shift, lock};
+use super::{Delivery, Seen, Shift};
+use crate::lock::lock;
 use crate::ports::Expect;
+use crate::run::StagedRun;
 use crate::stored::open::{Open, Stop, hindered_receipt};
-use crate::stored::run::{Hold, Run};
+use crate::stored::run::{ReservedSlot, Run};
+use crate::tenant::connections::Connections;
+use crate::tenant::lease::{CLOCK_SKEW_MAX, LeasedState};
+use crate::tenant::limiter::RequestLimiter;
 use crate::{Engine, Error, Key, Receipt, Result, RunId};
 
 /// Time for the last checkpoints, once the last request has ended.
@@ -25,16 +26,16 @@ const LAST_MOMENT: Duration = Duration::from_secs(2);
 /// After this many batches in a row have failed, only they are tried until one gets through.
 const FAILING_MAX: u32 = 5;
 
-pub struct Holder<'a> {
+pub struct TenantWorker<'a> {
     pub engine: &'a Engine,
-    pub links: &'a Links<'a>,
-    pub tenure: Tenure<'a>,
-    pub gate: Gate<'a>,
+    pub connections: &'a Connections<'a>,
+    pub leased: LeasedState<'a>,
+    pub limiter: RequestLimiter<'a>,
     /// Nothing new starts from then on.
     pub last_start: Option<Timestamp>,
     pub seen: Mutex<Seen>,
-    pub loaded: Mutex<BTreeMap<RunId, Arc<Loaded>>>,
-    /// The rounds that still have requests to start. When one leaves, the scheduler is woken.
+    pub staged: Mutex<BTreeMap<RunId, Arc<StagedRun>>>,
+    /// The passes that still have requests to start. When one leaves, the scheduler is woken.
     pub feeding: Mutex<BTreeSet<(RunId, u32)>>,
     pub wake: Notify,
     pub handed_to: Mutex<BTreeSet<String>>,
@@ -50,35 +51,39 @@ pub fn last_start(started: Timestamp, deadline: Timestamp, timeout: Duration) ->
     deadline - (timeout + WRAP_UP).min(shift / 2)
 }
 
-impl<'a> Holder<'a> {
+impl<'a> TenantWorker<'a> {
     /// Takes a tenant's lease and works until nothing is due. `None`: another process took it.
     pub async fn hold(
         engine: &'a Engine,
-        links: &'a Links<'a>,
+        connections: &'a Connections<'a>,
         open: &Open,
         (tenant, name): (Key, &str),
         shift: Shift,
         started: Timestamp,
     ) -> Result<Option<(Delivery, Seen)>> {
         let stored = open.tenants.get(&tenant);
-        let Some(tenure) =
-            Tenure::acquire(engine, links.vendor, name, stored, shift.deadline).await?
+        let Some(leased) =
+            LeasedState::acquire(engine, connections.vendor, name, stored, shift.deadline).await?
         else {
             return Ok(None);
         };
-        // On a stack, the holder that was asked to wait had another machine's clock.
+        // On a stack, the worker that was asked to wait had another machine's clock.
         let skew = shift.deadline.map_or(Duration::ZERO, |_| CLOCK_SKEW_MAX);
-        let quiet_until = tenure.state().tenant().quiet_until + skew;
-        let holder = Holder {
+        let quiet_until = leased.state().tenant().quiet_until + skew;
+        let worker = TenantWorker {
             engine,
-            links,
-            tenure,
-            gate: Gate::new(&*engine.ports.clock, links.concurrency(tenant), quiet_until),
+            connections,
+            leased,
+            limiter: RequestLimiter::new(
+                &*engine.ports.clock,
+                connections.concurrency(tenant),
+                quiet_until,
+            ),
             last_start: shift
                 .deadline
-                .map(|deadline| last_start(started, deadline, links.timeout())),
+                .map(|deadline| last_start(started, deadline, connections.timeout())),
             seen: Mutex::default(),
-            loaded: Mutex::default(),
+            staged: Mutex::default(),
             feeding: Mutex::default(),
             wake: Notify::new(),
             handed_to: Mutex::default(),
@@ -86,9 +91,9 @@ impl<'a> Holder<'a> {
             publishing: Semaphore::new(2),
         };
         // Leases are read before runs, and the lease was taken on condition that its document had
-        // not changed since. So no holder has written anything that `open` lacks.
-        holder.take_in(open);
-        let work = Scheduler::new(&holder, shift.linger).run();
+        // not changed since. So no worker has written anything that `open` lacks.
+        worker.take_in(open);
+        let work = Scheduler::new(&worker, shift.linger).run();
         let worked = match shift.deadline {
             Some(deadline) => {
                 let left =
@@ -107,18 +112,18 @@ impl<'a> Holder<'a> {
         };
         match worked {
             Ok(delivery) => {
-                holder.tenure.release().await?;
-                let handed_to = std::mem::take(&mut *lock(&holder.handed_to));
+                worker.leased.release().await?;
+                let handed_to = std::mem::take(&mut *lock(&worker.handed_to));
                 Ok(Some((
                     Delivery {
                         handed_to,
                         ..delivery
                     },
-                    std::mem::take(&mut *lock(&holder.seen)),
+                    std::mem::take(&mut *lock(&worker.seen)),
                 )))
             }
             Err(error) => {
-                holder.tenure.abandon().await;
+                worker.leased.abandon().await;
                 Err(error)
             }
         }
@@ -127,21 +132,21 @@ impl<'a> Holder<'a> {
     /// Looks for new runs, lifted stops and pauses that have ended.
     pub async fn look_again(&self) -> Result<()> {
         // A stop that is durable before the scan, and not in it, has been lifted.
-        self.tenure
+        self.leased
             .state()
             .stops
             .values_mut()
             .for_each(|(_, is_new)| *is_new = false);
-        self.tenure.save().await?;
-        let open = Open::read(self.engine.ledger(), self.links.vendor).await?;
-        self.links.refresh(&open).await?;
+        self.leased.save().await?;
+        let open = Open::read(self.engine.ledger(), self.connections.vendor).await?;
+        self.connections.refresh(&open).await?;
         self.take_in(&open);
         Ok(())
     }
 
     fn take_in(&self, open: &Open) {
-        let (tenant, mut new) = (self.tenure.id, Vec::new());
-        let mut state = self.tenure.state();
+        let (tenant, mut new) = (self.leased.id, Vec::new());
+        let mut state = self.leased.state();
         state.stops.retain(|_, (_, is_new)| *is_new);
         for stop in open.stops.iter().filter(|stop| stop.tenant == tenant) {
             state
@@ -158,7 +163,7 @@ impl<'a> Holder<'a> {
             if stored
                 .data
                 .tenant
-                .or_else(|| self.links.of(&stored.data).map(|link| link.tenant))
+                .or_else(|| self.connections.of(&stored.data).map(|live| live.tenant))
                 == Some(tenant)
                 && !state.holds(stored.data.id)
             {
@@ -174,16 +179,16 @@ impl<'a> Holder<'a> {
         drop((state, seen));
         for (id, _, windows) in new {
             for (number, window) in windows {
-                self.gate.set_holds(id, number, window.holds);
-                self.give_up_round(id, number);
+                self.limiter.set_reserved(id, number, window.reserved);
+                self.give_up_pass(id, number);
             }
         }
     }
 
-    /// Notes that a window's round, if it was sending, will have no checkpoint. Any of its requests
+    /// Notes that a window's pass, if it was sending, will have no checkpoint. Any of its requests
     /// may still be running, so it holds every slot until they are read back.
-    pub fn give_up_round(&self, id: RunId, number: u32) {
-        let (mut state, now) = (self.tenure.state(), self.engine.now());
+    pub fn give_up_pass(&self, id: RunId, number: u32) {
+        let (mut state, now) = (self.leased.state(), self.engine.now());
         let run = state.run(id);
         if run
             .work
@@ -194,11 +199,11 @@ impl<'a> Holder<'a> {
         {
             return;
         }
-        let settle = match self.links.of(run) {
-            Some(link) if link.call.read_back().is_none() => Duration::ZERO,
-            Some(link) => link.endpoint.connection.settle,
+        let settle = match self.connections.of(run) {
+            Some(live) if live.call.read_back().is_none() => Duration::ZERO,
+            Some(live) => live.endpoint.connection.settle,
             None => self
-                .links
+                .connections
                 .endpoints()
                 .map(|endpoint| endpoint.connection.settle)
                 .max()
@@ -211,24 +216,25 @@ impl<'a> Holder<'a> {
             .get_mut(&number)
             .expect("just seen");
         window.sending.as_mut().expect("just seen").lost = Some(now);
-        window.holds = vec![
-            Hold {
+        window.reserved = vec![
+            ReservedSlot {
                 lane: 0,
                 until: now + settle
             };
-            self.gate.concurrency
+            self.limiter.concurrency
         ];
-        self.gate.set_holds(id, number, window.holds.clone());
+        self.limiter
+            .set_reserved(id, number, window.reserved.clone());
     }
 
-    pub async fn load(&self, id: RunId) -> Result<Arc<Loaded>> {
-        if let Some(loaded) = lock(&self.loaded).get(&id) {
-            return Ok(loaded.clone());
+    pub async fn load(&self, id: RunId) -> Result<Arc<StagedRun>> {
+        if let Some(staged) = lock(&self.staged).get(&id) {
+            return Ok(staged.clone());
         }
-        let run = self.tenure.state().run(id).clone();
-        let loaded = Arc::new(Loaded::read(self.engine, run).await?);
-        lock(&self.loaded).insert(id, loaded.clone());
-        Ok(loaded)
+        let run = self.leased.state().run(id).clone();
+        let staged = Arc::new(StagedRun::read(self.engine, run).await?);
+        lock(&self.staged).insert(id, staged.clone());
+        Ok(staged)
     }
 
     pub fn is_ending(&self) -> bool {
@@ -241,7 +247,7 @@ impl<'a> Holder<'a> {
     }
 
     pub fn stop_stream(&self, run: &Run, reason: String) {
-        let mut state = self.tenure.state();
+        let mut state = self.leased.state();
         if state.stop(run).is_some() {
             return;
         }
@@ -250,12 +256,12 @@ impl<'a> Holder<'a> {
         let stop = Stop {
             stream,
             first_name,
-            tenant: self.tenure.id,
+            tenant: self.leased.id,
             run: run.id,
             reason: shortened(reason),
             since: self.engine.now(),
         };
-        state.commit_together(vec![stop.slot(self.links.vendor).put(
+        state.commit_together(vec![stop.document(self.connections.vendor).put(
             Expect::Anything,
             self.engine.random(),
             &stop,
@@ -266,19 +272,19 @@ impl<'a> Holder<'a> {
     /// The vendor asked for no requests for a while.
     pub fn keep_quiet(&self, wait: Duration) {
         let until = self.engine.now() + wait.min(Duration::from_secs(24 * 3600));
-        let mut state = self.tenure.state();
+        let mut state = self.leased.state();
         state.tenant_mut().quiet_until = state.tenant().quiet_until.max(until);
-        self.gate.keep_quiet(until);
+        self.limiter.keep_quiet(until);
         self.wake.notify_one();
     }
 
     pub fn receipt(&self, id: RunId) -> Receipt {
-        let state = self.tenure.state();
+        let state = self.leased.state();
         let run = state.run(id);
         hindered_receipt(
             run,
             state.stop(run),
-            self.links.pause_of(&run.plan.connection).as_ref(),
+            self.connections.pause_of(&run.plan.connection).as_ref(),
             self.engine.now(),
         )
     }
@@ -287,9 +293,9 @@ impl<'a> Holder<'a> {
     pub async fn report(&self, id: RunId) -> Result<()> {
         let receipt = self.receipt(id);
         // A receipt shows only what the ledger has.
-        self.tenure.save().await?;
+        self.leased.save().await?;
         self.engine.write_receipt(&receipt).await?;
-        self.tenure.state().run_mut(id).work.reported =
+        self.leased.state().run_mut(id).work.reported =
             Some((receipt.status, receipt.records.pending));
         Ok(())
     }

@@ -4,34 +4,34 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use super::holder::Holder;
-use crate::keys::Table;
+use crate::deliver::worker::TenantWorker;
+use crate::keys::KeyTable;
 use crate::{Result, RunId};
 
 /// No stager works this long, so older files that no run names will never be named.
 const ABANDONED_AFTER: Duration = Duration::from_secs(24 * 3600);
 
-impl Holder<'_> {
+impl TenantWorker<'_> {
     pub async fn sweep(&self) {
-        self.tenure.state().tenant_mut().swept = self.engine.now();
+        self.leased.state().tenant_mut().swept = self.engine.now();
         if let Err(error) = self.sweep_tables().await.and(self.sweep_work().await) {
             tracing::warn!(%error, "cannot delete leftovers");
         }
     }
 
     async fn sweep_tables(&self) -> Result<()> {
-        let folder = self.engine.key_shelf(self.tenure.id).folder;
+        let folder = self.engine.key_store(self.leased.id).folder;
         let names = folder.names("tables/").await?;
-        // Only a holder that is still the holder after the listing knows the index.
-        self.tenure.state().tenant_mut();
-        self.tenure.save().await?;
+        // Only a worker that is still the worker after the listing knows the index.
+        self.leased.state().tenant_mut();
+        self.leased.save().await?;
         let used: BTreeSet<String> = self
-            .tenure
+            .leased
             .state()
             .tenant()
             .tables
             .iter()
-            .flat_map(Table::files)
+            .flat_map(KeyTable::files)
             .collect();
         let unused: Vec<_> = names
             .iter()
@@ -42,7 +42,9 @@ impl Holder<'_> {
     }
 
     async fn sweep_work(&self) -> Result<()> {
-        let work = self.engine.folder(format!("work/{}/", self.links.vendor));
+        let work = self
+            .engine
+            .folder(format!("work/{}/", self.connections.vendor));
         let names = work.names("").await?;
         let folders: BTreeSet<&str> = names
             .iter()

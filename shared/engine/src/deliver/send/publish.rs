@@ -1,11 +1,12 @@
 //! Writes what follows from a checkpoint: logs, enriched records, responses and hand-overs. All of
 //! it is made from the journal and the rows alone, so doing it again writes the same bytes.
 
-use super::lines::{Lines, Log, Settled};
-use super::window::Window;
+use crate::logs::Log;
+use crate::logs::write::{Lines, Settled};
+use crate::run::Window;
+use crate::run::files::{RESPONSE_FILES, doubt_file, handover_folder, unbilled_files};
 use crate::stored::journal::{Batch, Event, EventKind, Journal, Step};
-use crate::stored::row::{Row, split_segment};
-use crate::stored::run::Run;
+use crate::stored::row::{StagedRow, split_segment};
 use crate::stored::work::Folder;
 use crate::stored::{Numbers, to_work_file};
 use crate::{Engine, Outcome, Result};
@@ -13,23 +14,6 @@ use crate::{Engine, Outcome, Result};
 const PART_BYTES: usize = 6 << 20;
 /// Rows that were never sent share a log line in groups of this size.
 const UNSENT_PER_LINE: usize = 100;
-
-pub const DOUBT_FILES: &str = "doubt/";
-pub const RESPONSE_FILES: &str = "responses/";
-
-pub fn doubt_file(window: u32) -> String {
-    format!("{DOUBT_FILES}{window}")
-}
-
-/// Starts the names of the files that list the rows which the vendor did not bill.
-pub fn unbilled_files(run: &Run) -> String {
-    format!("unbilled/{}/", run.reopenings)
-}
-
-/// Where records wait for the stream that `then` or `responses` names.
-pub fn handover_folder(run: &Run, setting: &str) -> String {
-    format!("work/handover/{}.{}.{setting}/", run.id, run.reopenings)
-}
 
 /// JSON Lines, written in parts of a bounded size.
 struct Parts {
@@ -68,16 +52,16 @@ struct Publisher<'a> {
 pub async fn publish(
     engine: &Engine,
     window: &Window<'_>,
-    round: u32,
+    pass: u32,
     journal: &Journal,
 ) -> Result<()> {
-    let (run, work) = (&window.loaded.run, &window.loaded.work.folder);
+    let (run, work) = (&window.staged.run, &window.staged.work.folder);
     let reopened = if run.reopenings > 0 {
         format!("r{}-", run.reopenings)
     } else {
         String::new()
     };
-    let part = format!("{reopened}{:05}-{round:03}", window.number);
+    let part = format!("{reopened}{:05}-{pass:03}", window.number);
     let parts = |folder: Folder, stem: String| Parts {
         folder,
         stem,
@@ -149,7 +133,7 @@ pub async fn publish(
 async fn keep_doubts(work: &Folder, window: &Window<'_>, batches: &[Batch]) -> Result<()> {
     let name = doubt_file(window.number);
     match batches {
-        [] if window.loaded.run.reopenings > 0 => work.objects.delete(&[work.key(&name)]).await,
+        [] if window.staged.run.reopenings > 0 => work.objects.delete(&[work.key(&name)]).await,
         [_, ..] if batches.iter().all(|batch| batch.step == Step::InDoubt) => {
             work.put(&name, to_work_file(&batches)).await
         }
@@ -170,7 +154,7 @@ impl Publisher<'_> {
     }
 
     async fn add_withheld(&mut self, rows: &[&[u8]], journal: &Journal) -> Result<()> {
-        let loaded = self.window.loaded;
+        let staged = self.window.staged;
         let event = Event {
             kind: EventKind::Unsent,
             time: journal.at,
@@ -179,8 +163,8 @@ impl Publisher<'_> {
         for rows in rows.chunks(UNSENT_PER_LINE) {
             let mut withheld = Vec::with_capacity(rows.len());
             for row in rows {
-                let row = Row::read(row)?;
-                if let Err((outcome, reason)) = loaded.fate(&row) {
+                let row = StagedRow::read(row)?;
+                if let Err((outcome, reason)) = staged.treatment(&row) {
                     withheld.push(Settled {
                         row,
                         item: None,
@@ -197,20 +181,20 @@ impl Publisher<'_> {
 
     /// `rows` are one segment's, and the first of them has the number `first_row` in the window.
     async fn add_event(&mut self, event: &Event, rows: &[&[u8]], first_row: u32) -> Result<()> {
-        let (loaded, mut settled) = (self.window.loaded, Vec::with_capacity(event.entries.len()));
+        let (staged, mut settled) = (self.window.staged, Vec::with_capacity(event.entries.len()));
         for (item, (&entry, result)) in event.entries.iter().zip(&event.results).enumerate() {
             // What a resolution leaves in doubt is already logged so.
             let Some(outcome) = result
                 .outcome
-                .filter(|outcome| *outcome != Outcome::InDoubt || loaded.run.reopenings == 0)
+                .filter(|outcome| *outcome != Outcome::InDoubt || staged.run.reopenings == 0)
             else {
                 continue;
             };
             let range = &self.window.entries[entry as usize].rows;
             let within = |index: u32| (index.saturating_sub(first_row) as usize).min(rows.len());
             for row in &rows[within(range.start)..within(range.end)] {
-                let row = Row::read(row)?;
-                if range.len() > 1 && loaded.fate(&row).is_err() {
+                let row = StagedRow::read(row)?;
+                if range.len() > 1 && staged.treatment(&row).is_err() {
                     continue;
                 }
                 if outcome.is_unbilled() {
@@ -229,7 +213,7 @@ impl Publisher<'_> {
     }
 
     async fn add(&mut self, event: &Event, settled: &[Settled<'_>], continued: bool) -> Result<()> {
-        let run = &self.window.loaded.run;
+        let run = &self.window.staged.run;
         for log in Log::ALL {
             self.lines.write_log(
                 log,

@@ -9,20 +9,20 @@ use jiff::Timestamp;
 use meterpost_core::{Decimal, Sum};
 use xxhash_rust::xxh3::xxh3_128;
 
-use super::loaded::Loaded;
 use crate::receipt::Amount;
+use crate::run::StagedRun;
 use crate::stored::damaged_work_file;
 use crate::stored::journal::Batch;
-use crate::stored::row::{Row, WireForm, split_segment};
+use crate::stored::row::{StagedRow, WireForm, split_segment};
 use crate::vendor::{Item, Shape};
 use crate::{Key, Markers, Outcome, Result};
 
 pub struct Window<'a> {
-    pub loaded: &'a Loaded,
+    pub staged: &'a StagedRun,
     pub number: u32,
     /// A window of several segments reads them again when it needs their rows.
     only_segment: Option<Bytes>,
-    pub entries: Vec<Entry>,
+    pub entries: Vec<WindowEntry>,
     /// Sums that the vendor cannot hold, with the reason.
     pub unsendable: BTreeMap<u32, String>,
     /// Totals of the rows that are in no entry, by outcome and unit.
@@ -30,7 +30,7 @@ pub struct Window<'a> {
     markers: String,
 }
 
-pub struct Entry {
+pub struct WindowEntry {
     /// Among the window's rows. Withheld rows may stand in between.
     pub rows: Range<u32>,
     pub amount: Amount,
@@ -53,9 +53,9 @@ struct Gathering {
 }
 
 impl<'a> Window<'a> {
-    pub async fn read(loaded: &'a Loaded, number: u32) -> Result<Self> {
+    pub async fn read(staged: &'a StagedRun, number: u32) -> Result<Self> {
         let mut window = Self {
-            loaded,
+            staged,
             number,
             only_segment: None,
             entries: Vec::new(),
@@ -67,12 +67,12 @@ impl<'a> Window<'a> {
         for segment in 0..window.segments() {
             let segment = window.segment(segment).await?;
             let rows = split_segment(&segment)?;
-            if !loaded.run.plan.sums && loaded.rules.shape != Shape::Queries {
+            if !staged.run.plan.sums && staged.rules.shape != Shape::Queries {
                 window.entries.reserve(rows.len());
                 window.markers.reserve(rows.len() * Markers::LENGTH);
             }
             for row in rows {
-                window.add(&segment, &Row::read(row)?, index, &mut gathering);
+                window.add(&segment, &StagedRow::read(row)?, index, &mut gathering);
                 index += 1;
             }
             if window.segments() == 1 {
@@ -84,7 +84,7 @@ impl<'a> Window<'a> {
     }
 
     pub fn segments(&self) -> usize {
-        self.loaded.notes.windows[self.number as usize]
+        self.staged.manifest.windows[self.number as usize]
             .segments
             .len()
     }
@@ -93,10 +93,10 @@ impl<'a> Window<'a> {
         match &self.only_segment {
             Some(segment) => Ok(segment.clone()),
             None => {
-                self.loaded
+                self.staged
                     .work
                     .folder
-                    .bytes(&self.loaded.notes.windows[self.number as usize].segments[index])
+                    .bytes(&self.staged.manifest.windows[self.number as usize].segments[index])
                     .await
             }
         }
@@ -105,13 +105,13 @@ impl<'a> Window<'a> {
     fn add(
         &mut self,
         segment: &Bytes,
-        row: &Row<'_>,
+        row: &StagedRow<'_>,
         index: u32,
         gathering: &mut Option<Gathering>,
     ) {
-        let loaded = self.loaded;
-        let amount = row.amount(&loaded.run.plan.scaling);
-        let wire = match loaded.fate(row) {
+        let staged = self.staged;
+        let amount = row.amount(&staged.run.plan.scaling);
+        let wire = match staged.treatment(row) {
             Ok(wire) => wire,
             Err((outcome, _)) => {
                 let total = self
@@ -125,8 +125,8 @@ impl<'a> Window<'a> {
                 return total.add(&amount);
             }
         };
-        let key = loaded.key(row);
-        let merges = loaded.run.plan.sums || loaded.rules.shape == Shape::Queries;
+        let key = staged.key(row);
+        let merges = staged.run.plan.sums || staged.rules.shape == Shape::Queries;
         if let (Some(gathered), Some(entry)) = (gathering.as_mut(), self.entries.last_mut())
             && (gathered.group, entry.lane, &*entry.members)
                 == (wire.group, wire.lane, wire.members)
@@ -146,16 +146,16 @@ impl<'a> Window<'a> {
                 keys: xxh3_128(&key.0),
             });
         } else if wire.marker.is_empty() {
-            loaded.markers.write(key, &mut self.markers);
+            staged.markers.write(key, &mut self.markers);
         } else {
             self.markers.push_str(wire.marker);
         }
-        self.entries.push(Entry {
+        self.entries.push(WindowEntry {
             rows: index..index + 1,
             amount,
             quantity: wire.quantity.unwrap_or(Decimal::ZERO),
             lane: wire.lane,
-            update: loaded.verdicts.update.contains(row.ordinal),
+            update: staged.verdicts.update.contains(row.ordinal),
             members: segment.slice_ref(wire.members),
             start_ms: wire.start_ms,
             end_ms: wire.end_ms,
@@ -165,7 +165,7 @@ impl<'a> Window<'a> {
 
     /// Gives a finished sum its quantity and its marker.
     fn seal(&mut self, gathering: Option<Gathering>) {
-        let plan = &self.loaded.run.plan;
+        let plan = &self.staged.run.plan;
         let number = self.entries.len().saturating_sub(1) as u32;
         let (Some(gathered), Some(entry), true) = (gathering, self.entries.last_mut(), plan.sums)
         else {
@@ -176,7 +176,7 @@ impl<'a> Window<'a> {
         } else {
             Key::of("sum", &[&gathered.keys.to_le_bytes()])
         };
-        self.loaded.markers.write(key, &mut self.markers);
+        self.staged.markers.write(key, &mut self.markers);
         entry.marker.end = self.markers.len() as u32;
         let raw = gathered
             .raw
@@ -220,7 +220,7 @@ impl<'a> Window<'a> {
     }
 
     pub fn request(&self, items: &[Item<'_>], marker_field: &str) -> Bytes {
-        let (head, tail) = self.loaded.encoder.frame();
+        let (head, tail) = self.staged.encoder.frame();
         let mut body = Vec::with_capacity(
             64 + items
                 .iter()
@@ -232,7 +232,7 @@ impl<'a> Window<'a> {
             if index > 0 {
                 body.push(b',');
             }
-            self.loaded
+            self.staged
                 .encoder
                 .write_record(item, marker_field, &mut body);
         }
@@ -247,7 +247,7 @@ impl<'a> Window<'a> {
         let lanes = sendable.chunk_by(|one, next| {
             self.entries[*one as usize].lane == self.entries[*next as usize].lane
         });
-        let batches = lanes.flat_map(|lane| lane.chunks(self.loaded.rules.request_records_max));
+        let batches = lanes.flat_map(|lane| lane.chunks(self.staged.rules.request_records_max));
         batches
             .map(|entries| Batch {
                 entries: entries.to_vec(),
@@ -273,7 +273,7 @@ impl<'a> Window<'a> {
     }
 }
 
-impl Entry {
+impl WindowEntry {
     fn join(&mut self, wire: &WireForm<'_>, amount: &Amount, index: u32) {
         self.rows.end = index + 1;
         self.amount.add(amount);

@@ -1,27 +1,29 @@
 //! Closing a run: its billed keys enter the index; then its responses, its receipt and its
 //! hand-overs go out, and its files are deleted.
 
+mod sweep;
+
 use std::sync::Arc;
 
 use meterpost_core::KeyKind;
 use serde::Deserialize;
 
 use super::admit::Admission;
-use super::holder::Holder;
-use super::loaded::Loaded;
-use super::lock;
-use super::publish::{RESPONSE_FILES, handover_folder, unbilled_files};
-use crate::keys::{Entry, Input, Kind, Table, merge_into_index};
+use crate::deliver::worker::TenantWorker;
+use crate::keys::{Input, KeyEntry, Kind, merge_into_index};
+use crate::lock::lock;
 use crate::ports::{Change, Expect, Outgoing};
+use crate::run::StagedRun;
+use crate::run::files::{RESPONSE_FILES, handover_folder, unbilled_files};
 use crate::stored::open::{self, Handover};
 use crate::stored::run::{Phase, Run, Target, Work};
 use crate::stored::tenant::SourceState;
-use crate::stored::{Numbers, Slot, damaged_work_file, from_work_file, to_work_file};
+use crate::stored::{DocumentId, Numbers, damaged_work_file, from_work_file, to_work_file};
 use crate::vendor::Shape;
-use crate::{Key, Result, RunId};
+use crate::{Result, RunId};
 
 struct Closing {
-    loaded: Arc<Loaded>,
+    staged: Arc<StagedRun>,
     /// The rows that were sent, or were to be, and are certainly not billed.
     unbilled: Numbers,
     /// Some row is billed or in doubt.
@@ -29,7 +31,7 @@ struct Closing {
     changes: Vec<Change>,
 }
 
-impl Holder<'_> {
+impl TenantWorker<'_> {
     pub async fn close(&self, ids: Vec<RunId>) -> Vec<(RunId, Result<Admission>)> {
         let (mut results, mut closings) = (Vec::new(), Vec::new());
         for id in ids {
@@ -41,7 +43,7 @@ impl Holder<'_> {
         let recorded = self.record_keys(&mut closings).await;
         results.extend(closings.iter().map(|closing| {
             (
-                closing.loaded.run.id,
+                closing.staged.run.id,
                 recorded.clone().map(|()| Admission::Done),
             )
         }));
@@ -49,27 +51,27 @@ impl Holder<'_> {
     }
 
     async fn prepare(&self, id: RunId) -> Result<Closing> {
-        let loaded = self.load(id).await?;
-        let (run, records) = (&loaded.run, self.tenure.state().run(id).tally.records);
-        let bills = loaded.rules.shape != Shape::Queries && run.refusal.is_none();
+        let staged = self.load(id).await?;
+        let (run, records) = (&staged.run, self.leased.state().run(id).tally.records);
+        let bills = staged.rules.shape != Shape::Queries && run.refusal.is_none();
         let mut unbilled = Numbers::default();
         if bills && records.rejected + records.failed > 0 {
-            for name in loaded.work.folder.names(&unbilled_files(run)).await? {
-                *unbilled |= from_work_file::<Numbers>(&loaded.work.folder.get(&name).await?)?.0;
+            for name in staged.work.folder.names(&unbilled_files(run)).await? {
+                *unbilled |= from_work_file::<Numbers>(&staged.work.folder.get(&name).await?)?.0;
             }
         }
-        let kept = loaded
-            .notes
+        let kept = staged
+            .manifest
             .sendable
-            .difference_len(&(&*loaded.withheld | &*unbilled));
+            .difference_len(&(&*staged.withheld | &*unbilled));
         let billed_any = bills && run.reopenings == 0 && kept > 0;
         let mut closing = Closing {
-            loaded,
+            staged,
             unbilled,
             billed_any,
             changes: Vec::new(),
         };
-        if closing.changes_keys() && closing.loaded.run.plan.key == KeyKind::Source {
+        if closing.changes_keys() && closing.staged.run.plan.key == KeyKind::Source {
             closing.changes = self.source_changes(&closing).await?;
         }
         Ok(closing)
@@ -78,20 +80,20 @@ impl Holder<'_> {
     async fn source_changes(
         &self,
         Closing {
-            loaded, unbilled, ..
+            staged, unbilled, ..
         }: &Closing,
     ) -> Result<Vec<Change>> {
-        let (run, tenant, engine) = (&loaded.run, self.tenure.id, self.engine);
-        let (slot, keys) = (
-            SourceState::slot(tenant, loaded.stem),
-            engine.key_shelf(tenant).folder,
+        let (run, tenant, engine) = (&staged.run, self.leased.id, self.engine);
+        let (document_id, keys) = (
+            SourceState::document(tenant, staged.stem),
+            engine.key_store(tenant).folder,
         );
-        let mut billed = match slot.get::<SourceState>(engine.ledger()).await? {
+        let mut billed = match document_id.get::<SourceState>(engine.ledger()).await? {
             Some(known) => keys.load(&known.data.billed).await?,
             None => Numbers::default(),
         };
         match run.reopenings {
-            0 => *billed |= &*loaded.notes.sendable - &*loaded.withheld - &**unbilled,
+            0 => *billed |= &*staged.manifest.sendable - &*staged.withheld - &**unbilled,
             _ => *billed -= &**unbilled,
         }
         let billed = keys
@@ -101,7 +103,7 @@ impl Holder<'_> {
                 SourceState::INLINE_BYTES_MAX,
             )
             .await?;
-        let mut changes = vec![slot.put(
+        let mut changes = vec![document_id.put(
             Expect::Anything,
             engine.random(),
             &SourceState {
@@ -109,38 +111,39 @@ impl Holder<'_> {
                 billed,
             },
         )];
-        let slot = SourceState::name_slot(tenant, &run.plan.first_name, run.source.place);
-        changes.push(slot.put(Expect::Anything, engine.random(), &run.source.hash));
+        let document_id =
+            SourceState::name_document(tenant, &run.plan.first_name, run.source.place);
+        changes.push(document_id.put(Expect::Anything, engine.random(), &run.source.hash));
         Ok(changes)
     }
 
     /// One new table serves all the runs. Doing it again after a crash adds the same keys.
     async fn record_keys(&self, closings: &mut [Closing]) -> Result<()> {
         // The index is committed first where a commit is split, and must not get ahead of the runs.
-        self.tenure.save().await?;
-        let (shelf, before) = (
-            self.engine.key_shelf(self.tenure.id),
-            self.tenure.state().tenant().tables.clone(),
+        self.leased.save().await?;
+        let (table_store, before) = (
+            self.engine.key_store(self.leased.id),
+            self.leased.state().tenant().tables.clone(),
         );
         let with_keys = || {
-            closings
-                .iter()
-                .filter(|closing| closing.changes_keys() && closing.loaded.notes.claims.entries > 0)
+            closings.iter().filter(|closing| {
+                closing.changes_keys() && closing.staged.manifest.claims.entries > 0
+            })
         };
         let count = with_keys()
-            .map(|closing| closing.loaded.notes.claims.entries)
+            .map(|closing| closing.staged.manifest.claims.entries)
             .sum();
         let mut tables = before.clone();
         if count > 0 {
             let inputs = with_keys().map(|closing| {
                 Input::new(
-                    &closing.loaded.work,
-                    &closing.loaded.notes.claims,
+                    &closing.staged.work,
+                    &closing.staged.manifest.claims,
                     |claim| closing.entry(claim),
                 )
             });
             tables = merge_into_index(
-                &shelf,
+                &table_store,
                 &before,
                 inputs.collect(),
                 count,
@@ -149,10 +152,10 @@ impl Holder<'_> {
             .await?;
         }
         {
-            let (mut state, now) = (self.tenure.state(), self.engine.now());
+            let (mut state, now) = (self.leased.state(), self.engine.now());
             state.tenant_mut().tables.clone_from(&tables);
             for Closing {
-                loaded,
+                staged,
                 billed_any,
                 changes,
                 ..
@@ -161,13 +164,13 @@ impl Holder<'_> {
                 if let Some(stream) = state
                     .tenant_mut()
                     .streams
-                    .get_mut(&loaded.run.plan.first_name)
+                    .get_mut(&staged.run.plan.first_name)
                     .filter(|_| *billed_any)
                 {
-                    stream.note_billed(&loaded.run);
+                    stream.note_billed(&staged.run);
                 }
                 state.commit_together(std::mem::take(changes));
-                let run = state.run_mut(loaded.run.id);
+                let run = state.run_mut(staged.run.id);
                 if run.refusal.is_some() {
                     run.tally.reject_pending();
                 }
@@ -180,12 +183,12 @@ impl Holder<'_> {
                 let children = handovers(run).len();
                 run.children
                     .extend((0..children).map(|_| RunId::new(now, self.engine.random())));
-                lock(&self.loaded).remove(&run.id);
+                lock(&self.staged).remove(&run.id);
             }
         }
-        self.tenure.save().await?;
+        self.leased.save().await?;
         self.engine
-            .delete_merged_tables(self.tenure.id, &before, &tables)
+            .delete_merged_tables(self.leased.id, &before, &tables)
             .await;
         Ok(())
     }
@@ -193,8 +196,8 @@ impl Holder<'_> {
     /// Every step can be repeated, and the run stays among the open work until the last is done.
     pub async fn finish(&self, id: RunId) -> Result<()> {
         // Its files go only once the ledger says that they are no longer needed.
-        self.tenure.save().await?;
-        let (engine, mut run) = (self.engine, self.tenure.state().run(id).clone());
+        self.leased.save().await?;
+        let (engine, mut run) = (self.engine, self.leased.state().run(id).clone());
         if !self.send_responses(&run).await? {
             return Ok(());
         }
@@ -204,7 +207,7 @@ impl Holder<'_> {
         if let Some(handover) = run.work.handover.take() {
             engine.folder(handover).clear().await?;
         }
-        let doubt = Slot {
+        let doubt = DocumentId {
             partition: Run::doubt_partition(&run.plan.vendor),
             id: id.to_string(),
         };
@@ -227,7 +230,7 @@ impl Holder<'_> {
                 source: run.source.clone(),
                 folder: folder.clone(),
             };
-            changes.push(open::slot(&target.vendor, open::HANDOVER, child).put(
+            changes.push(open::document(&target.vendor, open::HANDOVER, child).put(
                 Expect::Anything,
                 engine.random(),
                 &handover,
@@ -238,14 +241,14 @@ impl Holder<'_> {
             reported: None,
             ..run.work
         };
-        changes.push(Run::history_slot(id).put(Expect::Anything, engine.random(), &run));
-        self.tenure.state().retire(id, changes);
-        self.tenure.save().await?;
+        changes.push(Run::history_document(id).put(Expect::Anything, engine.random(), &run));
+        self.leased.state().retire(id, changes);
+        self.leased.save().await?;
         engine.ports.observer.finished(&receipt);
         Ok(())
     }
 
-    /// `false`: time ran out. A part is deleted once it is sent, so the next holder goes on from there.
+    /// `false`: time ran out. A part is deleted once it is sent, so the next worker goes on from there.
     async fn send_responses(&self, run: &Run) -> Result<bool> {
         #[derive(Deserialize)]
         struct Response<'a> {
@@ -280,17 +283,17 @@ impl Holder<'_> {
 
 impl Closing {
     fn changes_keys(&self) -> bool {
-        self.billed_any || self.loaded.run.reopenings > 0 && !self.unbilled.is_empty()
+        self.billed_any || self.staged.run.reopenings > 0 && !self.unbilled.is_empty()
     }
 
     /// What a claim leaves in the index. A record in doubt keeps its keys until it is resolved.
-    fn entry(&self, claim: Entry) -> Option<Entry> {
-        let Loaded {
+    fn entry(&self, claim: KeyEntry) -> Option<KeyEntry> {
+        let StagedRun {
             run,
             withheld,
             verdicts,
             ..
-        } = &*self.loaded;
+        } = &*self.staged;
         let is_unbilled = self.unbilled.contains(claim.ordinal);
         let kind = match claim.kind {
             Kind::Probe => return None,
@@ -306,7 +309,7 @@ impl Closing {
                 .saturating_add(remember.as_secs().div_ceil(60) as u32)
                 .saturating_add(1)
         });
-        Some(Entry {
+        Some(KeyEntry {
             kind,
             run: Some(run.id),
             minute: expiry.unwrap_or(0),
@@ -334,28 +337,4 @@ fn handovers(run: &Run) -> Vec<(Target, String)> {
         .chain(responses)
         .filter(|_| run.refusal.is_none())
         .collect()
-}
-
-impl crate::Engine {
-    /// Call it once `after` is committed. What this fails to delete, the daily sweep finds.
-    pub(crate) async fn delete_merged_tables(
-        &self,
-        tenant: Key,
-        before: &[Table],
-        after: &[Table],
-    ) {
-        let folder = self.key_shelf(tenant).folder;
-        let merged = before
-            .iter()
-            .filter(|old| after.iter().all(|kept| kept.name != old.name));
-        let keys: Vec<_> = merged
-            .flat_map(Table::files)
-            .map(|name| folder.key(&name))
-            .collect();
-        if !keys.is_empty()
-            && let Err(error) = folder.objects.delete(&keys).await
-        {
-            tracing::warn!(%error, "cannot delete merged key tables");
-        }
-    }
 }

@@ -1,23 +1,23 @@
-//! A run with its notes read, ready to have its windows opened.
+//! A run with its manifest read, ready to have its windows opened.
 
 use std::sync::Arc;
 
-use meterpost_core::key_parts;
+use meterpost_core::{KeyKind, key_parts};
 
-use crate::keys::Shelf;
-use crate::stage::source_stem;
-use crate::stored::notes::{Notes, Verdicts};
-use crate::stored::row::{Fate, Row, WireForm};
+use crate::identity::source_stem;
+use crate::keys::TableStore;
+use crate::stored::manifest::{Manifest, Verdicts};
+use crate::stored::row::{StagedRow, Treatment, WireForm};
 use crate::stored::run::Run;
 use crate::stored::{Numbers, damaged_work_file};
 use crate::vendor::{Encode, Rules};
 use crate::{Engine, Error, Key, Markers, Outcome, Result};
 
-pub struct Loaded {
-    /// As it was when loaded. Its totals and windows have moved on since.
+pub struct StagedRun {
+    /// As it was when staged. Its totals and windows have moved on since.
     pub run: Run,
-    pub work: Shelf,
-    pub notes: Notes,
+    pub work: TableStore,
+    pub manifest: Manifest,
     pub verdicts: Verdicts,
     pub withheld: Numbers,
     pub encoder: Arc<dyn Encode>,
@@ -26,17 +26,17 @@ pub struct Loaded {
     pub stem: Key,
 }
 
-impl Loaded {
+impl StagedRun {
     pub async fn read(engine: &Engine, run: Run) -> Result<Self> {
         let encoder = engine.encoder(&run.plan)?;
-        let work = engine.shelf(&run.work.folder);
-        let notes = work
+        let work = engine.table_store(&run.work.folder);
+        let manifest = work
             .folder
             .load(
                 run.work
-                    .notes
+                    .manifest
                     .as_ref()
-                    .ok_or_else(|| damaged_work_file("the run has no notes"))?,
+                    .ok_or_else(|| damaged_work_file("the run has no manifest"))?,
             )
             .await?;
         let verdicts = match &run.work.verdicts {
@@ -52,7 +52,7 @@ impl Loaded {
             withheld: verdicts.withheld(),
             run,
             work,
-            notes,
+            manifest,
             verdicts,
             encoder,
             markers,
@@ -69,12 +69,28 @@ impl Loaded {
         }
     }
 
-    pub fn sends_nothing(&self, window: u32) -> bool {
-        self.notes.windows[window as usize].set_aside || self.run.refusal.is_some()
+    pub fn rejected(&self, verdicts: &Verdicts) -> u64 {
+        self.manifest.rejected.difference_len(&verdicts.duplicate) + verdicts.rejected().len()
     }
 
-    pub fn key(&self, row: &Row<'_>) -> Key {
-        match (row.key, self.notes.occurrences.get(row.ordinal)) {
+    pub fn too_many_rejected(&self, verdicts: &Verdicts) -> Option<String> {
+        let (rejected, allowed) = (self.rejected(verdicts), self.run.plan.max_rejected);
+        let first = self
+            .manifest
+            .first_rejection
+            .as_deref()
+            .unwrap_or("a marker that another record has");
+        (self.run.plan.key == KeyKind::Source && rejected > allowed).then(|| {
+            format!("{rejected} record(s) are rejected, and under `key: source` `max_rejected` allows {allowed}. The first: {first}")
+        })
+    }
+
+    pub fn sends_nothing(&self, window: u32) -> bool {
+        self.manifest.windows[window as usize].set_aside || self.run.refusal.is_some()
+    }
+
+    pub fn key(&self, row: &StagedRow<'_>) -> Key {
+        match (row.key, self.manifest.occurrences.get(row.ordinal)) {
             (None, _) => self.stem.numbered(row.ordinal),
             (Some(key), 0) => key,
             (Some(key), occurrence) => key.numbered(occurrence),
@@ -82,7 +98,7 @@ impl Loaded {
     }
 
     /// The key as people know it: its fields' values, or else its marker.
-    pub fn write_key_text(&self, row: &Row<'_>, out: &mut String) {
+    pub fn write_key_text(&self, row: &StagedRow<'_>, out: &mut String) {
         match row.key_values {
             [] => self.markers.write(self.key(row), out),
             // One short part, as most keys are.
@@ -95,21 +111,21 @@ impl Loaded {
 
     /// The row's wire form, or the outcome that it has without being sent, and why.
     #[inline(always)]
-    pub fn fate<'a, 'row>(
+    pub fn treatment<'a, 'row>(
         &'a self,
-        row: &'row Row<'a>,
+        row: &'row StagedRow<'a>,
     ) -> Result<&'row WireForm<'a>, (Outcome, &'a str)> {
         let is_withheld = self.withheld.contains(row.ordinal);
-        match &row.fate {
-            Fate::Filtered => Err((Outcome::Filtered, "")),
+        match &row.treatment {
+            Treatment::Filtered => Err((Outcome::Filtered, "")),
             _ if is_withheld && self.verdicts.duplicate.contains(row.ordinal) => {
                 Err((Outcome::Duplicate, ""))
             }
-            Fate::Rejected(reason) => Err((Outcome::Rejected, reason)),
-            Fate::Send(_) if is_withheld => {
+            Treatment::Rejected(reason) => Err((Outcome::Rejected, reason)),
+            Treatment::Send(_) if is_withheld => {
                 Err((Outcome::Rejected, self.verdicts.rejection(row.ordinal)))
             }
-            Fate::Send(wire) => self
+            Treatment::Send(wire) => self
                 .run
                 .refusal
                 .as_deref()

@@ -6,16 +6,16 @@ use std::sync::Mutex;
 use jiff::Timestamp;
 use tokio::sync::oneshot;
 
-use super::lock;
 use crate::RunId;
+use crate::lock::lock;
 use crate::ports::Clock;
 use crate::safeguard::Safeguard;
-use crate::stored::run::Hold;
+use crate::stored::run::ReservedSlot;
 
 /// One grant in this many goes to whoever has waited longest, so that priorities starve nobody.
 const FAIR_EVERY: u64 = 8;
 
-pub struct Gate<'a> {
+pub struct RequestLimiter<'a> {
     clock: &'a dyn Clock,
     pub concurrency: usize,
     state: Mutex<State>,
@@ -26,16 +26,16 @@ struct State {
     in_flight: usize,
     lanes: BTreeSet<u64>,
     /// By run and window.
-    holds: BTreeMap<(RunId, u32), Vec<Hold>>,
+    reserved: BTreeMap<(RunId, u32), Vec<ReservedSlot>>,
     quiet_until: Timestamp,
     /// Oldest first.
-    waiting: Vec<(Ticket, oneshot::Sender<()>)>,
+    waiting: Vec<(SlotRequest, oneshot::Sender<()>)>,
     grants: u64,
     closed: bool,
 }
 
 #[derive(Debug, Clone, Copy)]
-pub struct Ticket {
+pub struct SlotRequest {
     /// 0 is no lane.
     pub lane: u64,
     /// The highest goes first.
@@ -43,7 +43,7 @@ pub struct Ticket {
     pub writes: bool,
 }
 
-impl Ticket {
+impl SlotRequest {
     pub const READ: Self = Self {
         lane: 0,
         priority: i64::MAX,
@@ -52,20 +52,20 @@ impl Ticket {
 }
 
 pub struct Permit<'a> {
-    gate: &'a Gate<'a>,
+    limiter: &'a RequestLimiter<'a>,
     lane: u64,
 }
 
 impl Drop for Permit<'_> {
     fn drop(&mut self) {
-        self.gate.change(|state| {
+        self.limiter.change(|state| {
             state.in_flight -= 1;
             state.lanes.remove(&self.lane);
         });
     }
 }
 
-impl<'a> Gate<'a> {
+impl<'a> RequestLimiter<'a> {
     pub fn new(clock: &'a dyn Clock, concurrency: usize, quiet_until: Timestamp) -> Self {
         Self {
             clock,
@@ -78,23 +78,27 @@ impl<'a> Gate<'a> {
     }
 
     /// Waits for a turn, or returns `None` if it was turned away. `last` is given up only once the
-    /// ticket is in line, so that a long lane does not lose its slot between two requests.
-    pub async fn enter(&self, ticket: Ticket, last: Option<Permit<'_>>) -> Option<Permit<'_>> {
+    /// request is in line, so that a long lane does not lose its slot between two requests.
+    pub async fn enter(
+        &self,
+        request: SlotRequest,
+        last: Option<Permit<'_>>,
+    ) -> Option<Permit<'_>> {
         let (grant, granted) = oneshot::channel();
-        lock(&self.state).waiting.push((ticket, grant));
+        lock(&self.state).waiting.push((request, grant));
         match last {
             Some(permit) => drop(permit),
             None => self.change(|_| {}),
         }
         granted.await.ok().map(|()| Permit {
-            gate: self,
-            lane: ticket.lane,
+            limiter: self,
+            lane: request.lane,
         })
     }
 
-    pub fn set_holds(&self, run: RunId, window: u32, holds: Vec<Hold>) {
-        if Safeguard::Holds.is_on() {
-            self.change(|state| drop(state.holds.insert((run, window), holds)));
+    pub fn set_reserved(&self, run: RunId, window: u32, reserved: Vec<ReservedSlot>) {
+        if Safeguard::ReservedSlots.is_on() {
+            self.change(|state| drop(state.reserved.insert((run, window), reserved)));
         }
     }
 
@@ -117,10 +121,10 @@ impl<'a> Gate<'a> {
         self.change(|_| {});
         let (state, now) = (lock(&self.state), self.clock.now());
         let ends = state
-            .holds
+            .reserved
             .values()
             .flatten()
-            .map(|hold| hold.until)
+            .map(|reserved_slot| reserved_slot.until)
             .chain([state.quiet_until]);
         ends.filter(|end| *end > now && !state.waiting.is_empty())
             .min()
@@ -129,9 +133,9 @@ impl<'a> Gate<'a> {
     fn change(&self, change: impl FnOnce(&mut State)) {
         let (state, now) = (&mut *lock(&self.state), self.clock.now());
         change(state);
-        state.holds.retain(|_, holds| {
-            holds.retain(|hold| hold.until > now);
-            !holds.is_empty()
+        state.reserved.retain(|_, reserved| {
+            reserved.retain(|reserved_slot| reserved_slot.until > now);
+            !reserved.is_empty()
         });
         // Those who face a long wait go back, so that their windows reach a checkpoint meanwhile.
         let ((reads, writes), soon) = (
@@ -141,7 +145,7 @@ impl<'a> Gate<'a> {
         let closed = state.closed;
         state
             .waiting
-            .retain(|(ticket, _)| !closed && if ticket.writes { writes } else { reads } <= soon);
+            .retain(|(request, _)| !closed && if request.writes { writes } else { reads } <= soon);
         if now >= state.quiet_until {
             state.grant(self.concurrency);
         }
@@ -151,10 +155,10 @@ impl<'a> Gate<'a> {
 impl State {
     fn opens(&self, concurrency: usize) -> (Timestamp, Timestamp) {
         let mut ends: Vec<_> = self
-            .holds
+            .reserved
             .values()
             .flatten()
-            .map(|hold| hold.until)
+            .map(|reserved_slot| reserved_slot.until)
             .collect();
         ends.sort();
         let slot_frees = ends.len().checked_sub(concurrency).map(|index| ends[index]);
@@ -166,29 +170,29 @@ impl State {
 
     fn grant(&mut self, concurrency: usize) {
         let held: Vec<u64> = self
-            .holds
+            .reserved
             .values()
             .flatten()
-            .map(|hold| hold.lane)
+            .map(|reserved_slot| reserved_slot.lane)
             .collect();
         let slots = concurrency.saturating_sub(held.len());
         // Reads are what ends holds early, so one can always go.
         while self.in_flight < slots.max(1) {
             let lane_is_free =
                 |lane: &u64| *lane == 0 || !self.lanes.contains(lane) && !held.contains(lane);
-            let mut able = self.waiting.iter().enumerate().filter(|(_, (ticket, _))| {
-                (slots > 0 || !ticket.writes) && lane_is_free(&ticket.lane)
+            let mut able = self.waiting.iter().enumerate().filter(|(_, (request, _))| {
+                (slots > 0 || !request.writes) && lane_is_free(&request.lane)
             });
             let chosen = match self.grants % FAIR_EVERY {
                 turn if turn == FAIR_EVERY - 1 => able.next(),
-                _ => able.min_by_key(|(_, (ticket, _))| std::cmp::Reverse(ticket.priority)),
+                _ => able.min_by_key(|(_, (request, _))| std::cmp::Reverse(request.priority)),
             };
             let Some((index, _)) = chosen else { return };
-            let (ticket, grant) = self.waiting.remove(index);
+            let (request, grant) = self.waiting.remove(index);
             if grant.send(()).is_ok() {
                 self.in_flight += 1;
                 self.grants += 1;
-                self.lanes.insert(ticket.lane);
+                self.lanes.insert(request.lane);
             }
         }
     }

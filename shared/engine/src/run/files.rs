@@ -1,0 +1,20 @@
+//! The names of the files that delivery adds to a run's own.
+
+use crate::stored::run::Run;
+
+pub const DOUBT_FILES: &str = "doubt/";
+pub const RESPONSE_FILES: &str = "responses/";
+
+pub fn doubt_file(window: u32) -> String {
+    format!("{DOUBT_FILES}{window}")
+}
+
+/// Starts the names of the files that list the rows which the vendor did not bill.
+pub fn unbilled_files(run: &Run) -> String {
+    format!("unbilled/{}/", run.reopenings)
+}
+
+/// Where records wait for the stream that `then` or `responses` names.
+pub fn handover_folder(run: &Run, setting: &str) -> String {
+    format!("work/handover/{}.{}.{setting}/", run.id, run.reopenings)
+}
