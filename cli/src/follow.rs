@@ -126,11 +126,7 @@ impl Follower<'_> {
         // One vendor's failure must not cut off another's requests.
         for delivery in futures::future::join_all(deliveries).await {
             match delivery {
-                Ok(delivery) => {
-                    all.next_due = all.next_due.into_iter().chain(delivery.next_due).min();
-                    all.handed_to.extend(delivery.handed_to);
-                    all.errors.extend(delivery.errors);
-                }
+                Ok(delivery) => all.add(delivery),
                 Err(error) => all.errors.push(error),
             }
         }

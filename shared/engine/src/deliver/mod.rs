@@ -15,12 +15,15 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use self::worker::TenantWorker;
+use self::worker::work_for_tenant;
 use crate::stored::open::Open;
 use crate::stored::run::Phase;
 use crate::tenant::connections::Connections;
 use crate::tenant::lease::LeasedState;
 use crate::{Engine, Error, Key, Result, RunId, Status};
+
+/// Time for the last checkpoints, once the last request has ended.
+const WRAP_UP: Duration = Duration::from_secs(20);
 
 /// The terms of one call of [`Engine::deliver`].
 #[derive(Debug, Clone, Copy)]
@@ -42,24 +45,34 @@ pub struct Delivery {
     pub handed_to: BTreeSet<String>,
     /// Failures of the stores that still hold some run up. Nothing is lost.
     pub errors: Vec<Error>,
+    /// The runs that a worker has taken on. `resolve` brings one back as new work.
+    met: BTreeSet<(RunId, u32)>,
 }
 
 impl Delivery {
+    pub fn add(&mut self, other: Self) {
+        self.due(other.next_due);
+        self.handed_to.extend(other.handed_to);
+        self.errors.extend(other.errors);
+        self.met.extend(other.met);
+    }
+
     fn due(&mut self, time: Option<Timestamp>) {
         self.next_due = self.next_due.into_iter().chain(time).min();
     }
 }
 
-/// A run as a worker has met it. `resolve` brings one back as new work.
-type Seen = BTreeSet<(RunId, u32)>;
-
 impl Engine {
     /// Does whatever is due for one vendor, for each tenant whose lease is free.
     pub async fn deliver(&self, vendor: &str, shift: Shift) -> Result<Delivery> {
-        let started = self.now();
         let connections = Connections::new(self, vendor, shift.probe_now);
-        let (mut delivery, mut seen, mut handovers_tried) =
-            (Delivery::default(), Seen::new(), BTreeSet::new());
+        // Early enough for a request to time out, unless that would leave too little of a short shift.
+        let last_start = shift.deadline.map(|deadline| {
+            let left = Duration::try_from(deadline.duration_since(self.now())).unwrap_or_default();
+            deadline - (connections.timeout() + WRAP_UP).min(left / 2)
+        });
+        let mut delivery = Delivery::default();
+        let mut handovers_tried = BTreeSet::new();
         // A stager that finds the lease taken goes away, so a worker looks again after its release.
         loop {
             let mut open = Open::read_head(self.ledger(), vendor).await?;
@@ -72,14 +85,7 @@ impl Engine {
             let is_free = |open: &Open, tenant: &Key| {
                 LeasedState::is_free(open.tenants.get(tenant), shift.deadline, self.now())
             };
-            let only_tenant = self
-                .setup
-                .endpoints
-                .values()
-                .filter(|endpoint| endpoint.connection.vendor == vendor)
-                .count()
-                == 1;
-            if only_tenant
+            if connections.endpoints().count() == 1
                 && !open.tenants.is_empty()
                 && !open.tenants.keys().any(|tenant| is_free(&open, tenant))
             {
@@ -89,30 +95,33 @@ impl Engine {
             open.read_rest(self.ledger(), vendor).await?;
             connections.refresh(&open).await?;
 
-            let mut tenants = self.due_tenants(&open, &connections, &seen, shift, &mut delivery);
+            let mut tenants = self.due_tenants(&open, &connections, shift, &mut delivery);
             tenants.retain(|tenant, _| is_free(&open, tenant));
-            let ending = shift.deadline.is_some_and(|deadline| {
-                self.now() >= worker::last_start(started, deadline, connections.timeout())
-            });
-            if tenants.is_empty() || ending {
+            if tenants.is_empty() || last_start.is_some_and(|last_start| self.now() >= last_start) {
                 delivery.due(connections.next_probe());
                 return Ok(delivery);
             }
-            let reserved = tenants.iter().map(|(tenant, name)| {
-                TenantWorker::hold(self, &connections, &open, (*tenant, name), shift, started)
-            });
-            let reserved: Vec<_> = reserved.collect();
-            let mut held_any = false;
-            for held in futures::future::join_all(reserved).await {
-                if let Some((ended, met)) = held? {
-                    delivery.due(ended.next_due);
-                    delivery.handed_to.extend(ended.handed_to);
-                    delivery.errors.extend(ended.errors);
-                    seen.extend(met);
-                    held_any = true;
+            let workers: Vec<_> = tenants
+                .iter()
+                .map(|(tenant, name)| {
+                    work_for_tenant(
+                        self,
+                        &connections,
+                        &open,
+                        (*tenant, name),
+                        shift,
+                        last_start,
+                    )
+                })
+                .collect();
+            let mut worked_any = false;
+            for worked in futures::future::join_all(workers).await {
+                if let Some(worked) = worked? {
+                    delivery.add(worked);
+                    worked_any = true;
                 }
             }
-            if !held_any {
+            if !worked_any {
                 return Ok(delivery);
             }
         }
@@ -154,18 +163,15 @@ impl Engine {
         &self,
         open: &Open,
         connections: &Connections<'_>,
-        seen: &Seen,
+
         shift: Shift,
         delivery: &mut Delivery,
     ) -> BTreeMap<Key, String> {
-        let (now, mut tenants) = (self.now(), BTreeMap::new());
-        for run in open
-            .runs
-            .values()
-            .map(|run| &run.data)
-            .filter(|run| !seen.contains(&(run.id, run.reopenings)))
-        {
-            let Some(live) = connections.of(run) else {
+        let now = self.now();
+        let mut tenants = BTreeMap::new();
+        for run in open.runs.values().map(|run| &run.data) {
+            let is_met = delivery.met.contains(&(run.id, run.reopenings));
+            let Some(live) = connections.of(run).filter(|_| !is_met) else {
                 continue;
             };
             let is_idle = run.phase == Phase::Queued

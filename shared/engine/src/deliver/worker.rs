@@ -1,311 +1,379 @@
-//! What the tasks of one lease worker share.
+//! Takes a tenant's lease, and runs what the schedule says until nothing is due. All its tasks are
+//! futures of one task, so nothing outlives it.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use futures::future::BoxFuture;
+use futures::stream::FuturesUnordered;
+use futures::{FutureExt, StreamExt};
 use jiff::Timestamp;
 use tokio::sync::{Notify, Semaphore};
 
-use super::schedule::Scheduler;
-use super::{Delivery, Seen, Shift};
-use crate::lock::lock;
-use crate::ports::Expect;
-use crate::run::StagedRun;
-use crate::stored::open::{Open, Stop, hindered_receipt};
-use crate::stored::run::{ReservedSlot, Run};
+use super::admit::admit_all;
+use super::close::{close_all, finish, sweep};
+use super::schedule::{ADMITTED_MAX, Conditions, KeyTask, Task, schedule};
+use super::send::{give_up_pass, run_pass};
+use super::{Delivery, Shift};
+use crate::stored::open::Open;
+use crate::stored::run::{Phase, Run, WindowState, shortened};
+use crate::tenant::LeasedTenant;
 use crate::tenant::connections::Connections;
 use crate::tenant::lease::{CLOCK_SKEW_MAX, LeasedState};
 use crate::tenant::limiter::RequestLimiter;
-use crate::{Engine, Error, Key, Receipt, Result, RunId};
+use crate::tenant::state::StoreFailure;
+use crate::{Engine, Error, Key, Result, RunId, Status};
 
-/// Time for the last checkpoints, once the last request has ended.
-const WRAP_UP: Duration = Duration::from_secs(20);
-/// Time to give up the lease, where the wrap-up did not fit.
+/// Time to give up the lease, where the last checkpoints did not fit.
 const LAST_MOMENT: Duration = Duration::from_secs(2);
-/// After this many batches in a row have failed, only they are tried until one gets through.
-const FAILING_MAX: u32 = 5;
+const LOOK_EVERY: Duration = Duration::from_secs(1);
+const REPORT_EVERY: Duration = Duration::from_secs(10);
 
-pub struct TenantWorker<'a> {
-    pub engine: &'a Engine,
-    pub connections: &'a Connections<'a>,
-    pub leased: LeasedState<'a>,
-    pub limiter: RequestLimiter<'a>,
-    /// Nothing new starts from then on.
-    pub last_start: Option<Timestamp>,
-    pub seen: Mutex<Seen>,
-    pub staged: Mutex<BTreeMap<RunId, Arc<StagedRun>>>,
-    /// The passes that still have requests to start. When one leaves, the scheduler is woken.
-    pub feeding: Mutex<BTreeSet<(RunId, u32)>>,
-    pub wake: Notify,
-    pub handed_to: Mutex<BTreeSet<String>>,
-    /// Lets one task at a time ask whether refused credentials are really dead.
-    pub probing: tokio::sync::Mutex<()>,
-    /// Bounds memory: a large window's logs are several times its size.
-    pub publishing: Semaphore,
+struct TenantWorker<'a> {
+    tenant: &'a LeasedTenant<'a>,
+    tasks: FuturesUnordered<BoxFuture<'a, Done>>,
+    has_key_task: bool,
+    /// `None` while it is looking.
+    next_look: Option<Timestamp>,
+    next_report: Timestamp,
+    delivery: Delivery,
 }
 
-/// Early enough for a request to time out, unless that would leave too little of a short shift.
-pub fn last_start(started: Timestamp, deadline: Timestamp, timeout: Duration) -> Timestamp {
-    let shift = Duration::try_from(deadline.duration_since(started)).unwrap_or_default();
-    deadline - (timeout + WRAP_UP).min(shift / 2)
+enum Done {
+    Look(Result<Open>),
+    Keys(Vec<(RunId, Result<()>)>),
+    Pass(RunId, u32, Result<()>),
+    Load(RunId, Result<()>),
+    Finish(RunId, Result<Vec<String>>),
+    Report(RunId, Result<()>),
+}
+
+/// `None`: another process took the lease.
+pub async fn work_for_tenant(
+    engine: &Engine,
+    connections: &Connections<'_>,
+    open: &Open,
+    (id, name): (Key, &str),
+    shift: Shift,
+    last_start: Option<Timestamp>,
+) -> Result<Option<Delivery>> {
+    let stored = open.tenants.get(&id);
+    let Some(lease) =
+        LeasedState::acquire(engine, connections.vendor, name, stored, shift.deadline).await?
+    else {
+        return Ok(None);
+    };
+    // On a stack, the worker that was asked to wait had another machine's clock.
+    let skew = shift.deadline.map_or(Duration::ZERO, |_| CLOCK_SKEW_MAX);
+    let quiet_until = lease.state().tenant().quiet_until + skew;
+    let tenant = LeasedTenant {
+        engine,
+        connections,
+        lease,
+        limiter: RequestLimiter::new(
+            &*engine.ports.clock,
+            connections.concurrency(id),
+            quiet_until,
+        ),
+        last_start,
+        wake: Notify::new(),
+        publishing: Semaphore::new(2),
+    };
+    let mut worker = TenantWorker {
+        tenant: &tenant,
+        tasks: FuturesUnordered::new(),
+        has_key_task: false,
+        next_look: Some(engine.now() + LOOK_EVERY),
+        next_report: engine.now() + REPORT_EVERY,
+        delivery: Delivery::default(),
+    };
+    // Leases are read before runs, and the lease was taken on condition that its document had
+    // not changed since. So no worker has written anything that `open` lacks.
+    worker.take_in(open);
+    let work = worker.run(shift.linger);
+    let worked = match shift.deadline {
+        Some(deadline) => {
+            let left =
+                Duration::try_from(deadline.duration_since(engine.now())).unwrap_or_default();
+            let cut_off = Error::store(
+                "finish the requests in flight",
+                "the invocation's time ran out",
+            );
+            tokio::time::timeout(left.saturating_sub(LAST_MOMENT), work)
+                .await
+                .unwrap_or(Err(cut_off))
+        }
+        None => work.await,
+    };
+    match worked {
+        Ok(_) => tenant.lease.release().await?,
+        Err(_) => tenant.lease.abandon().await,
+    }
+    worked.map(Some)
 }
 
 impl<'a> TenantWorker<'a> {
-    /// Takes a tenant's lease and works until nothing is due. `None`: another process took it.
-    pub async fn hold(
-        engine: &'a Engine,
-        connections: &'a Connections<'a>,
-        open: &Open,
-        (tenant, name): (Key, &str),
-        shift: Shift,
-        started: Timestamp,
-    ) -> Result<Option<(Delivery, Seen)>> {
-        let stored = open.tenants.get(&tenant);
-        let Some(leased) =
-            LeasedState::acquire(engine, connections.vendor, name, stored, shift.deadline).await?
-        else {
-            return Ok(None);
-        };
-        // On a stack, the worker that was asked to wait had another machine's clock.
-        let skew = shift.deadline.map_or(Duration::ZERO, |_| CLOCK_SKEW_MAX);
-        let quiet_until = leased.state().tenant().quiet_until + skew;
-        let worker = TenantWorker {
-            engine,
-            connections,
-            leased,
-            limiter: RequestLimiter::new(
-                &*engine.ports.clock,
-                connections.concurrency(tenant),
-                quiet_until,
-            ),
-            last_start: shift
-                .deadline
-                .map(|deadline| last_start(started, deadline, connections.timeout())),
-            seen: Mutex::default(),
-            staged: Mutex::default(),
-            feeding: Mutex::default(),
-            wake: Notify::new(),
-            handed_to: Mutex::default(),
-            probing: tokio::sync::Mutex::new(()),
-            publishing: Semaphore::new(2),
-        };
-        // Leases are read before runs, and the lease was taken on condition that its document had
-        // not changed since. So no worker has written anything that `open` lacks.
-        worker.take_in(open);
-        let work = Scheduler::new(&worker, shift.linger).run();
-        let worked = match shift.deadline {
-            Some(deadline) => {
-                let left =
-                    Duration::try_from(deadline.duration_since(engine.now())).unwrap_or_default();
-                let cut_off = |_| {
-                    Err(Error::store(
-                        "finish the requests in flight",
-                        "the invocation's time ran out",
-                    ))
-                };
-                tokio::time::timeout(left.saturating_sub(LAST_MOMENT), work)
-                    .await
-                    .unwrap_or_else(cut_off)
+    async fn run(mut self, linger: Duration) -> Result<Delivery> {
+        let tenant = self.tenant;
+        loop {
+            let now = tenant.engine.now();
+            let is_ending = tenant.is_ending();
+            let next_due = if is_ending {
+                tenant.limiter.close();
+                Some(now)
+            } else {
+                self.start_due(now)
+            };
+            self.delivery.next_due = next_due;
+            if self.tasks.is_empty() && (is_ending || next_due.is_none_or(|due| due > now + linger))
+            {
+                break;
             }
-            None => work.await,
-        };
-        match worked {
-            Ok(delivery) => {
-                worker.leased.release().await?;
-                let handed_to = std::mem::take(&mut *lock(&worker.handed_to));
-                Ok(Some((
-                    Delivery {
-                        handed_to,
-                        ..delivery
-                    },
-                    std::mem::take(&mut *lock(&worker.seen)),
-                )))
+            let mut wakes = vec![tenant.limiter.tick()];
+            if !is_ending {
+                self.start_routines(now);
+                wakes.extend([next_due, self.next_look, tenant.last_start]);
             }
-            Err(error) => {
-                worker.leased.abandon().await;
-                Err(error)
+            let wake = wakes.into_iter().flatten().min();
+            let pause = wake.map_or(LOOK_EVERY, |wake| wake.duration_since(now).unsigned_abs());
+            tokio::select! {
+                biased;
+                Some(done) = self.tasks.next() => self.end(done)?,
+                () = tenant.wake.notified() => {}
+                () = tokio::time::sleep(pause.max(Duration::from_millis(1))) => {}
+            }
+            // Whatever else has ended shares the next schedule.
+            while let Some(Some(done)) = self.tasks.next().now_or_never() {
+                self.end(done)?;
             }
         }
+        self.report_changes();
+        while let Some(done) = self.tasks.next().await {
+            self.end(done)?;
+        }
+        let state = tenant.state();
+        let runs = state.admitted().chain(state.queued());
+        let failures = runs.filter_map(|open| open.activity.store_failure.as_ref());
+        self.delivery.errors = failures.map(|failure| failure.error.clone()).collect();
+        Ok(self.delivery)
     }
 
-    /// Looks for new runs, lifted stops and pauses that have ended.
-    pub async fn look_again(&self) -> Result<()> {
-        // A stop that is durable before the scan, and not in it, has been lifted.
-        self.leased
-            .state()
-            .stops
-            .values_mut()
-            .for_each(|(_, is_new)| *is_new = false);
-        self.leased.save().await?;
-        let open = Open::read(self.engine.ledger(), self.connections.vendor).await?;
-        self.connections.refresh(&open).await?;
-        self.take_in(&open);
-        Ok(())
-    }
-
-    fn take_in(&self, open: &Open) {
-        let (tenant, mut new) = (self.leased.id, Vec::new());
-        let mut state = self.leased.state();
-        state.stops.retain(|_, (_, is_new)| *is_new);
-        for stop in open.stops.iter().filter(|stop| stop.tenant == tenant) {
+    /// Takes on new runs, and forgets the stops that were lifted.
+    fn take_in(&mut self, open: &Open) {
+        let tenant = self.tenant;
+        let id = tenant.lease.id;
+        let stops = open.stops.iter().filter(|stop| stop.tenant == id);
+        tenant.state().stops.retain(|_, (_, is_new)| *is_new);
+        for stop in stops {
+            let mut state = tenant.state();
             state
                 .stops
                 .entry(stop.first_name.clone())
                 .or_insert_with(|| (stop.clone(), false));
         }
-        let mut seen = lock(&self.seen);
-        for stored in open
-            .runs
-            .values()
-            .filter(|stored| !seen.contains(&(stored.data.id, stored.data.reopenings)))
-        {
-            if stored
-                .data
-                .tenant
-                .or_else(|| self.connections.of(&stored.data).map(|live| live.tenant))
-                == Some(tenant)
-                && !state.holds(stored.data.id)
+        for stored in open.runs.values() {
+            let run = &stored.data;
+            let is_ours = || run.tenant == Some(id) || tenant.connection(run).is_some();
+            if tenant.state().get(run.id).is_none()
+                && is_ours()
+                && self.delivery.met.insert((run.id, run.reopenings))
             {
-                new.push((
-                    stored.data.id,
-                    stored.data.reopenings,
-                    stored.data.work.windows.clone(),
-                ));
-                state.add(stored.clone());
-            }
-        }
-        seen.extend(new.iter().map(|(id, reopenings, _)| (*id, *reopenings)));
-        drop((state, seen));
-        for (id, _, windows) in new {
-            for (number, window) in windows {
-                self.limiter.set_reserved(id, number, window.reserved);
-                self.give_up_pass(id, number);
+                tenant.state().add(stored.clone());
+                for (&number, window) in &run.work.windows {
+                    tenant
+                        .limiter
+                        .reserve_for_window(run.id, number, window.reserved.clone());
+                    give_up_pass(tenant, run.id, number);
+                }
             }
         }
     }
 
-    /// Notes that a window's pass, if it was sending, will have no checkpoint. Any of its requests
-    /// may still be running, so it holds every slot until they are read back.
-    pub fn give_up_pass(&self, id: RunId, number: u32) {
-        let (mut state, now) = (self.leased.state(), self.engine.now());
-        let run = state.run(id);
-        if run
-            .work
-            .windows
-            .get(&number)
-            .and_then(|window| window.sending.as_ref())
-            .is_none_or(|sending| sending.lost.is_some())
+    /// Returns when something is next due.
+    fn start_due(&mut self, now: Timestamp) -> Option<Timestamp> {
+        let tenant = self.tenant;
+        let (reads_from, writes_from) = tenant.limiter.opens();
+        let is_connected = &|run: &Run| tenant.connection(run).is_some();
+        let mut state = tenant.state();
+        // Once the batches that met an outage have all run out of retries, others get their turn.
+        let can_retry = |run: &Run| {
+            let mut windows = run.work.windows.values();
+            windows.any(|window| window.next_due.begun || window.sending.is_some())
+                && !state.is_stopped(run)
+                && is_connected(run)
+        };
+        if state.is_breaker_open() && !state.admitted().any(|open| can_retry(&open.run)) {
+            state.reset_breaker();
+        }
+        let conditions = Conditions {
+            now,
+            reads_from,
+            writes_from,
+            has_key_task: self.has_key_task,
+            is_connected,
+        };
+        let schedule = schedule(&state, &conditions);
+        drop(state);
+        schedule.tasks.into_iter().for_each(|task| self.start(task));
+        // A look is what probes a paused connection.
+        let look = self.next_look.unwrap_or(now + LOOK_EVERY);
+        let probe = tenant.connections.next_probe().map(|probe| probe.max(look));
+        schedule.next_due.into_iter().chain(probe).min()
+    }
+
+    fn start_routines(&mut self, now: Timestamp) {
+        if self.next_look.take_if(|look| *look <= now).is_some() {
+            self.tasks
+                .push(look_again(self.tenant).map(Done::Look).boxed());
+        }
+        if now >= self.next_report {
+            self.next_report = now + REPORT_EVERY;
+            self.report_changes();
+        }
+    }
+
+    /// A run that only waits its turn gets no receipt yet: a burst of them would cost one each.
+    fn report_changes(&mut self) {
+        let tenant = self.tenant;
+        let mut ids: Vec<RunId> = {
+            let state = tenant.state();
+            let idle = state
+                .admitted()
+                .chain(state.queued())
+                .filter(|open| !open.activity.is_busy);
+            idle.map(|open| open.run.id).collect()
+        };
+        ids.retain(|id| {
+            let receipt = tenant.receipt(*id);
+            let state = tenant.state();
+            let run = state.run(*id);
+            let matters = run.phase == Phase::Active
+                || receipt.status != Status::Delivering && receipt.reason.is_some();
+            matters && run.work.reported != Some((receipt.status, receipt.records.pending))
+        });
+        ids.into_iter()
+            .take(ADMITTED_MAX)
+            .for_each(|id| self.start(Task::Report(id)));
+    }
+
+    fn start(&mut self, task: Task) {
+        let tenant = self.tenant;
+        let mut state = tenant.state();
+        match task {
+            Task::Load(id) | Task::Finish(id) | Task::Report(id) => {
+                state.activity_mut(id).is_busy = true
+            }
+            Task::Keys(_) => self.has_key_task = true,
+            Task::Pass(id, number, _) => {
+                state.activity_mut(id).passes.insert(number, true);
+                if state.run(id).work.unopened.contains(number) {
+                    let work = &mut state.run_mut(id).work;
+                    work.unopened.remove(number);
+                    work.windows.insert(number, WindowState::opened());
+                }
+            }
+        }
+        self.tasks.push(match task {
+            Task::Load(id) => tenant
+                .staged(id)
+                .map(move |staged| Done::Load(id, staged.map(drop)))
+                .boxed(),
+            Task::Pass(id, number, kind) => run_pass(tenant, id, number, kind)
+                .map(move |result| Done::Pass(id, number, result))
+                .boxed(),
+            Task::Finish(id) => finish(tenant, id)
+                .map(move |result| Done::Finish(id, result))
+                .boxed(),
+            Task::Report(id) => report(tenant, id)
+                .map(move |result| Done::Report(id, result))
+                .boxed(),
+            Task::Keys(KeyTask::Admit(ids)) => admit_all(tenant, ids).map(Done::Keys).boxed(),
+            Task::Keys(KeyTask::Close(ids)) => close_all(tenant, ids).map(Done::Keys).boxed(),
+            Task::Keys(KeyTask::Sweep) => sweep(tenant).map(|()| Done::Keys(Vec::new())).boxed(),
+        });
+    }
+
+    fn end(&mut self, done: Done) -> Result<()> {
+        let tenant = self.tenant;
+        if let Done::Load(id, _) | Done::Finish(id, _) | Done::Report(id, _) = done
+            && tenant.state().get(id).is_some()
         {
+            tenant.state().activity_mut(id).is_busy = false;
+        }
+        match done {
+            Done::Look(looked) => {
+                match looked {
+                    Ok(open) => self.take_in(&open),
+                    Err(error) => tracing::warn!(%error, "cannot look for new runs"),
+                }
+                // A long backlog is costly to read, and keeps the worker busy anyway.
+                let backlog = tenant.state().queued().take(12_000).count() as u32;
+                self.next_look =
+                    Some(tenant.engine.now() + LOOK_EVERY + Duration::from_millis(5) * backlog);
+            }
+            Done::Keys(results) => {
+                self.has_key_task = false;
+                results
+                    .into_iter()
+                    .for_each(|(id, result)| self.note(id, result));
+            }
+            Done::Pass(id, number, result) => {
+                tenant.state().activity_mut(id).passes.remove(&number);
+                give_up_pass(tenant, id, number);
+                self.note(id, result);
+            }
+            Done::Load(id, result) => self.note(id, result),
+            Done::Finish(id, result) => {
+                let result = result.map(|vendors| self.delivery.handed_to.extend(vendors));
+                self.note(id, result);
+            }
+            Done::Report(id, result) => result.unwrap_or_else(
+                |error| tracing::warn!(run = %id, %error, "cannot write an interim receipt"),
+            ),
+        }
+        tenant.lease.broken().map_or(Ok(()), Err)
+    }
+
+    /// A store's failure rests only the run that met it.
+    fn note(&mut self, id: RunId, result: Result<()>) {
+        let mut state = self.tenant.state();
+        if state.get(id).is_none() {
             return;
         }
-        let settle = match self.connections.of(run) {
-            Some(live) if live.call.read_back().is_none() => Duration::ZERO,
-            Some(live) => live.endpoint.connection.settle,
-            None => self
-                .connections
-                .endpoints()
-                .map(|endpoint| endpoint.connection.settle)
-                .max()
-                .unwrap_or_default(),
-        };
-        let window = state
-            .run_mut(id)
-            .work
-            .windows
-            .get_mut(&number)
-            .expect("just seen");
-        window.sending.as_mut().expect("just seen").lost = Some(now);
-        window.reserved = vec![
-            ReservedSlot {
-                lane: 0,
-                until: now + settle
-            };
-            self.limiter.concurrency
-        ];
-        self.limiter
-            .set_reserved(id, number, window.reserved.clone());
-    }
-
-    pub async fn load(&self, id: RunId) -> Result<Arc<StagedRun>> {
-        if let Some(staged) = lock(&self.staged).get(&id) {
-            return Ok(staged.clone());
+        let before = state.activity_mut(id).store_failure.take();
+        if let Err(error) = result {
+            tracing::warn!(run = %id, %error, "a run is held up");
+            state.run_mut(id).hindrance = Some(shortened(error.to_string()));
+            let in_a_row = before.map_or(1, |before| before.in_a_row + 1);
+            let retry_at =
+                self.tenant.engine.now() + Duration::from_secs(3 << (2 * (in_a_row - 1).min(3)));
+            state.activity_mut(id).store_failure = Some(StoreFailure {
+                error,
+                in_a_row,
+                retry_at,
+            });
         }
-        let run = self.leased.state().run(id).clone();
-        let staged = Arc::new(StagedRun::read(self.engine, run).await?);
-        lock(&self.staged).insert(id, staged.clone());
-        Ok(staged)
-    }
-
-    pub fn is_ending(&self) -> bool {
-        self.last_start
-            .is_some_and(|last_start| self.engine.now() >= last_start)
-    }
-
-    pub fn is_failing(failing: u32) -> bool {
-        failing >= FAILING_MAX
-    }
-
-    pub fn stop_stream(&self, run: &Run, reason: String) {
-        let mut state = self.leased.state();
-        if state.stop(run).is_some() {
-            return;
-        }
-        tracing::warn!(stream = run.stream, run = %run.id, "stream stopped");
-        let (stream, first_name) = (run.stream.clone(), run.plan.first_name.clone());
-        let stop = Stop {
-            stream,
-            first_name,
-            tenant: self.leased.id,
-            run: run.id,
-            reason: shortened(reason),
-            since: self.engine.now(),
-        };
-        state.commit_together(vec![stop.document(self.connections.vendor).put(
-            Expect::Anything,
-            self.engine.random(),
-            &stop,
-        )]);
-        state.stops.insert(stop.first_name.clone(), (stop, true));
-    }
-
-    /// The vendor asked for no requests for a while.
-    pub fn keep_quiet(&self, wait: Duration) {
-        let until = self.engine.now() + wait.min(Duration::from_secs(24 * 3600));
-        let mut state = self.leased.state();
-        state.tenant_mut().quiet_until = state.tenant().quiet_until.max(until);
-        self.limiter.keep_quiet(until);
-        self.wake.notify_one();
-    }
-
-    pub fn receipt(&self, id: RunId) -> Receipt {
-        let state = self.leased.state();
-        let run = state.run(id);
-        hindered_receipt(
-            run,
-            state.stop(run),
-            self.connections.pause_of(&run.plan.connection).as_ref(),
-            self.engine.now(),
-        )
-    }
-
-    /// Writes the receipt of a run that is not finished.
-    pub async fn report(&self, id: RunId) -> Result<()> {
-        let receipt = self.receipt(id);
-        // A receipt shows only what the ledger has.
-        self.leased.save().await?;
-        self.engine.write_receipt(&receipt).await?;
-        self.leased.state().run_mut(id).work.reported =
-            Some((receipt.status, receipt.records.pending));
-        Ok(())
     }
 }
 
-/// A reason that is fit for a document. The logs have it whole.
-pub fn shortened(mut reason: String) -> String {
-    if reason.len() > 1000 {
-        reason.truncate(reason.floor_char_boundary(1000));
-        reason.push('…');
-    }
-    reason
+/// Reads the open work again, and probes the connections whose pause is up.
+async fn look_again(tenant: &LeasedTenant<'_>) -> Result<Open> {
+    // A stop that is durable before the scan, and not in it, has been lifted.
+    tenant
+        .state()
+        .stops
+        .values_mut()
+        .for_each(|(_, is_new)| *is_new = false);
+    tenant.lease.save().await?;
+    let open = Open::read(tenant.engine.ledger(), tenant.connections.vendor).await?;
+    tenant.connections.refresh(&open).await?;
+    Ok(open)
+}
+
+async fn report(tenant: &LeasedTenant<'_>, id: RunId) -> Result<()> {
+    let receipt = tenant.receipt(id);
+    // A receipt shows only what the ledger has.
+    tenant.lease.save().await?;
+    tenant.engine.write_receipt(&receipt).await?;
+    tenant.state().run_mut(id).work.reported = Some((receipt.status, receipt.records.pending));
+    Ok(())
 }

@@ -11,7 +11,7 @@ use crate::ports::MESSAGE_BYTES_MAX;
 use crate::run::Window;
 use crate::stored::journal::{Event, EventKind};
 use crate::stored::row::StagedRow;
-use crate::vendor::Shape;
+
 use crate::{LOG_VERSION, Outcome};
 
 /// A source record and its outcome.
@@ -213,7 +213,7 @@ impl<'a> Lines<'a> {
         record.text_if_any("reason", settled.reason);
         if Log::of(settled.outcome) == Log::Error {
             // A query has no key of its own to keep.
-            if staged.rules.shape != Shape::Queries {
+            if !staged.run.kind.is_query() {
                 record.value("identity", &staged.key(row));
             }
             row.content

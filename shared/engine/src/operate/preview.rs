@@ -6,7 +6,7 @@ use crate::run::Window;
 use crate::stage::{StageError, hash_content};
 use crate::stored::row::{StagedRow, split_segment};
 use crate::stored::run::{Origin, Source};
-use crate::vendor::Shape;
+
 use crate::{Engine, Outcome, Receipt, Result, Status};
 
 pub enum Previewed<'a> {
@@ -64,8 +64,8 @@ impl Engine {
             .await?;
         let refusal = staged
             .too_many_rejected(&verdicts)
-            .filter(|_| staged.rules.shape != Shape::Queries);
-        let staged = staged.with_verdicts(run.clone(), verdicts);
+            .filter(|_| !staged.run.kind.is_query());
+        let staged = staged.with_verdicts(verdicts);
         let marker_field = self.setup.endpoints[&run.plan.connection]
             .destination
             .marker_field();
@@ -74,17 +74,13 @@ impl Engine {
         let mut record = Vec::new();
         for number in 0..staged.manifest.windows.len() as u32 {
             let window = Window::read(&staged, number).await?;
-            window
-                .withheld
-                .iter()
-                .for_each(|((outcome, _), amount)| run.tally.shift(amount, None, *outcome));
+            window.count_withheld(&mut run.tally);
             for (number, entry) in (0..).zip(&window.entries) {
                 if window.unsendable.contains_key(&number) {
-                    run.tally.shift(&entry.amount, None, Outcome::Rejected);
+                    entry.count(&mut run.tally, None, Outcome::Rejected);
                     continue;
                 }
-                run.tally.shift(&entry.amount, None, Outcome::Delivered);
-                run.tally.round(&entry.amount, entry.quantity.into());
+                entry.count(&mut run.tally, None, Outcome::Delivered);
                 record.clear();
                 staged
                     .encoder

@@ -1,6 +1,6 @@
 //! The names of the files that delivery adds to a run's own.
 
-use crate::stored::run::Run;
+use crate::RunId;
 
 pub const DOUBT_FILES: &str = "doubt/";
 pub const RESPONSE_FILES: &str = "responses/";
@@ -10,11 +10,11 @@ pub fn doubt_file(window: u32) -> String {
 }
 
 /// Starts the names of the files that list the rows which the vendor did not bill.
-pub fn unbilled_files(run: &Run) -> String {
-    format!("unbilled/{}/", run.reopenings)
+pub fn unbilled_files(reopenings: u32) -> String {
+    format!("unbilled/{reopenings}/")
 }
 
 /// Where records wait for the stream that `then` or `responses` names.
-pub fn handover_folder(run: &Run, setting: &str) -> String {
-    format!("work/handover/{}.{}.{setting}/", run.id, run.reopenings)
+pub fn handover_folder(run: RunId, reopenings: u32, setting: &str) -> String {
+    format!("work/handover/{run}.{reopenings}.{setting}/")
 }

@@ -4,5 +4,5 @@ pub mod files;
 mod staged;
 mod window;
 
-pub use staged::StagedRun;
+pub use staged::{RunFacts, RunKind, StagedRun};
 pub use window::Window;

@@ -8,14 +8,53 @@ use crate::identity::source_stem;
 use crate::keys::TableStore;
 use crate::stored::manifest::{Manifest, Verdicts};
 use crate::stored::row::{StagedRow, Treatment, WireForm};
-use crate::stored::run::Run;
+use crate::stored::run::{Plan, Resolution, Run, Source};
 use crate::stored::{Numbers, damaged_work_file};
-use crate::vendor::{Encode, Rules};
-use crate::{Engine, Error, Key, Markers, Outcome, Result};
+use crate::vendor::{Encode, Rules, Shape};
+use crate::{Engine, Error, Key, Markers, Outcome, Result, RunId};
+
+/// What a run is for. It decides which checks admit it, and what its passes and its close do.
+#[derive(Debug, Clone)]
+pub enum RunKind {
+    /// Bills a source's records, and claims their keys.
+    Usage,
+    /// Asks a vendor about each record. It bills nothing, so it claims no keys.
+    Query,
+    /// A closed run that `resolve` has opened again. It sends nothing, and can only free keys.
+    Resolution(Resolution),
+}
+
+impl RunKind {
+    fn of(run: &Run, rules: Rules) -> Self {
+        match &run.resolution {
+            Some(resolution) => Self::Resolution(resolution.clone()),
+            None if rules.shape == Shape::Queries => Self::Query,
+            None => Self::Usage,
+        }
+    }
+
+    pub fn is_query(&self) -> bool {
+        matches!(self, Self::Query)
+    }
+
+    pub fn is_resolution(&self) -> bool {
+        matches!(self, Self::Resolution(_))
+    }
+}
+
+/// What never changes while a run is active. All else is read from its [`Run`].
+pub struct RunFacts {
+    pub id: RunId,
+    pub kind: RunKind,
+    pub stream: String,
+    pub source: Source,
+    pub plan: Plan,
+    pub refusal: Option<String>,
+    pub reopenings: u32,
+}
 
 pub struct StagedRun {
-    /// As it was when staged. Its totals and windows have moved on since.
-    pub run: Run,
+    pub run: RunFacts,
     pub work: TableStore,
     pub manifest: Manifest,
     pub verdicts: Verdicts,
@@ -43,26 +82,30 @@ impl StagedRun {
             Some(blob) => work.folder.load(blob).await?,
             None => Verdicts::default(),
         };
-        let (markers, stem) = (
-            Markers::new(&run.plan.first_name),
-            source_stem(&run.plan.first_name, run.source.hash),
-        );
+        let rules = encoder.rules();
         Ok(Self {
-            rules: encoder.rules(),
+            markers: Markers::new(&run.plan.first_name),
+            stem: source_stem(&run.plan.first_name, run.source.hash),
             withheld: verdicts.withheld(),
-            run,
+            run: RunFacts {
+                id: run.id,
+                kind: RunKind::of(&run, rules),
+                stream: run.stream,
+                source: run.source,
+                plan: run.plan,
+                refusal: run.refusal,
+                reopenings: run.reopenings,
+            },
             work,
             manifest,
             verdicts,
             encoder,
-            markers,
-            stem,
+            rules,
         })
     }
 
-    pub fn with_verdicts(self, run: Run, verdicts: Verdicts) -> Self {
+    pub fn with_verdicts(self, verdicts: Verdicts) -> Self {
         Self {
-            run,
             withheld: verdicts.withheld(),
             verdicts,
             ..self
@@ -136,7 +179,7 @@ impl StagedRun {
 
 impl Engine {
     /// A dialect says all that encoding needs, so any connection to the vendor will do.
-    pub(crate) fn encoder(&self, plan: &crate::stored::run::Plan) -> Result<Arc<dyn Encode>> {
+    pub(crate) fn encoder(&self, plan: &Plan) -> Result<Arc<dyn Encode>> {
         let mut endpoints = self
             .setup
             .endpoints

@@ -9,12 +9,12 @@ use jiff::Timestamp;
 use meterpost_core::{Decimal, Sum};
 use xxhash_rust::xxh3::xxh3_128;
 
-use crate::receipt::Amount;
+use crate::receipt::{Amount, Tally};
 use crate::run::StagedRun;
 use crate::stored::damaged_work_file;
 use crate::stored::journal::Batch;
 use crate::stored::row::{StagedRow, WireForm, split_segment};
-use crate::vendor::{Item, Shape};
+use crate::vendor::Item;
 use crate::{Key, Markers, Outcome, Result};
 
 pub struct Window<'a> {
@@ -67,7 +67,7 @@ impl<'a> Window<'a> {
         for segment in 0..window.segments() {
             let segment = window.segment(segment).await?;
             let rows = split_segment(&segment)?;
-            if !staged.run.plan.sums && staged.rules.shape != Shape::Queries {
+            if !staged.run.plan.sums && !staged.run.kind.is_query() {
                 window.entries.reserve(rows.len());
                 window.markers.reserve(rows.len() * Markers::LENGTH);
             }
@@ -126,7 +126,7 @@ impl<'a> Window<'a> {
             }
         };
         let key = staged.key(row);
-        let merges = staged.run.plan.sums || staged.rules.shape == Shape::Queries;
+        let merges = staged.run.plan.sums || staged.run.kind.is_query();
         if let (Some(gathered), Some(entry)) = (gathering.as_mut(), self.entries.last_mut())
             && (gathered.group, entry.lane, &*entry.members)
                 == (wire.group, wire.lane, wire.members)
@@ -256,6 +256,13 @@ impl<'a> Window<'a> {
             .collect()
     }
 
+    /// Gives the rows that are in no entry their outcomes.
+    pub fn count_withheld(&self, tally: &mut Tally) {
+        for ((outcome, _), amount) in &self.withheld {
+            tally.shift(amount, None, *outcome);
+        }
+    }
+
     /// Stored batches index the entries, so they must belong to this window.
     pub fn check(&self, batches: &[Batch]) -> Result<()> {
         let fits = |batch: &Batch| {
@@ -274,6 +281,15 @@ impl<'a> Window<'a> {
 }
 
 impl WindowEntry {
+    /// Moves its records to an outcome, from another or from pending.
+    pub fn count(&self, tally: &mut Tally, from: Option<Outcome>, to: Outcome) {
+        tally.shift(&self.amount, from, to);
+        if to == Outcome::Delivered {
+            tally.round(&self.amount, self.quantity.into());
+            tally.records.updated += u64::from(self.update);
+        }
+    }
+
     fn join(&mut self, wire: &WireForm<'_>, amount: &Amount, index: u32) {
         self.rows.end = index + 1;
         self.amount.add(amount);

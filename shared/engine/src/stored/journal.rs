@@ -126,6 +126,18 @@ pub struct Event {
     pub request: Option<Bytes>,
 }
 
+impl Event {
+    pub fn of(kind: EventKind, batch: &Batch, time: Timestamp) -> Self {
+        Self {
+            kind,
+            time,
+            entries: batch.entries.clone(),
+            marker_field: batch.marker_field.clone(),
+            ..Self::default()
+        }
+    }
+}
+
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum EventKind {

@@ -251,6 +251,18 @@ pub struct WindowState {
 }
 
 impl WindowState {
+    /// Before its first pass.
+    pub fn opened() -> Self {
+        let next_due = NextDue {
+            fresh: true,
+            ..NextDue::default()
+        };
+        Self {
+            next_due,
+            ..Self::default()
+        }
+    }
+
     /// It has something to do even while its stream is stopped.
     pub fn needs_attention(&self) -> bool {
         self.unpublished || self.sending.is_some() || self.next_due.check.is_some()
@@ -389,4 +401,13 @@ impl Run {
             skipped_files: self.source.skipped_files,
         }
     }
+}
+
+/// A reason that is fit for a document. The logs have it whole.
+pub fn shortened(mut reason: String) -> String {
+    if reason.len() > 1000 {
+        reason.truncate(reason.floor_char_boundary(1000));
+        reason.push('…');
+    }
+    reason
 }

@@ -12,10 +12,10 @@ use crate::ports::Expect;
 use crate::setup::Endpoint;
 use crate::stored::journal::Failures;
 use crate::stored::open::{self, Open, Pause};
-use crate::stored::run::Run;
+use crate::stored::run::{Plan, Run};
 use crate::stored::tenant::Tenant;
 use crate::vendor::{Call, Trouble};
-use crate::{Engine, Key, Result};
+use crate::{Engine, Error, Key, Result};
 
 /// Just under the schedule's minute, so that each tick probes.
 const PROBE_EVERY: Duration = Duration::from_secs(50);
@@ -32,6 +32,7 @@ pub struct Connections<'a> {
 struct ConnectionState {
     tenant: Option<(Key, String)>,
     pause: Option<Pause>,
+    probing: Arc<tokio::sync::Mutex<()>>,
 }
 
 /// A connection that works.
@@ -41,6 +42,7 @@ pub struct LiveConnection<'a> {
     pub call: &'a Arc<dyn Call>,
     pub tenant: Key,
     pub tenant_name: String,
+    probing: Arc<tokio::sync::Mutex<()>>,
 }
 
 impl LiveConnection<'_> {
@@ -98,16 +100,14 @@ impl<'a> Connections<'a> {
         let states = lock(&self.states);
         self.candidates(run).into_iter().find_map(|endpoint| {
             let name = endpoint.connection.name.as_str();
-            let (tenant, tenant_name) = states
-                .get(name)
-                .filter(|state| state.pause.is_none())?
-                .tenant
-                .clone()?;
+            let state = states.get(name).filter(|state| state.pause.is_none())?;
+            let (tenant, tenant_name) = state.tenant.clone()?;
             let live = LiveConnection {
                 endpoint,
                 call: &self.engine.clients[name],
                 tenant,
                 tenant_name,
+                probing: state.probing.clone(),
             };
             run.tenant.is_none_or(|own| own == tenant).then_some(live)
         })
@@ -182,8 +182,8 @@ impl<'a> Connections<'a> {
         let known = lock(&self.states).get(name).cloned();
         let urgent = self.probe_now && known.is_none();
         let state = known.unwrap_or_else(|| ConnectionState {
-            tenant: None,
             pause: stored.cloned(),
+            ..ConnectionState::default()
         });
         lock(&self.states).insert(name.into(), state.clone());
         match &state.pause {
@@ -206,6 +206,7 @@ impl<'a> Connections<'a> {
                     ConnectionState {
                         tenant: Some((Tenant::id(&tenant), tenant)),
                         pause: None,
+                        ..state
                     },
                 );
                 Ok(())
@@ -231,7 +232,7 @@ impl<'a> Connections<'a> {
     }
 
     /// An outage is waited out like any other failure, and then left to a person.
-    pub async fn pause_for(
+    async fn pause_for(
         &self,
         connection: &str,
         trouble: Trouble,
@@ -249,17 +250,25 @@ impl<'a> Connections<'a> {
     }
 
     /// `until`: when it should end by itself.
-    pub async fn pause(
-        &self,
-        connection: &str,
-        reason: String,
-        until: Option<Timestamp>,
-    ) -> Result<()> {
-        if self.pause_of(connection).is_some() {
-            return Ok(());
+    pub async fn pause(&self, live: &LiveConnection<'_>, reason: String, until: Option<Timestamp>) {
+        if self.pause_of(live.connection()).is_none() {
+            let pause = self.store_pause(live.connection(), reason, until, Failures::default());
+            pause.await.unwrap_or_else(warn_unstored);
         }
-        self.store_pause(connection, reason, until, Failures::default())
-            .await
+    }
+
+    /// An expired token looks like dead credentials until a probe tells them apart.
+    pub async fn pause_if_dead(&self, live: &LiveConnection<'_>, plan: &Plan) {
+        // Those who come while a probe is out share its result.
+        let Ok(_probing) = live.probing.try_lock() else {
+            return drop(live.probing.lock().await);
+        };
+        if let Err(trouble) = live.call.probe(Some(&plan.dialect)).await
+            && !self.is_paused(live)
+        {
+            let pause = self.pause_for(live.connection(), trouble, plan.retry, Failures::default());
+            pause.await.unwrap_or_else(warn_unstored);
+        }
     }
 
     async fn store_pause(
@@ -291,4 +300,9 @@ impl<'a> Connections<'a> {
         }
         self.engine.ledger().commit(&[change]).await.map(drop)
     }
+}
+
+/// The pause holds in memory all the same, and the next worker would find its cause again.
+fn warn_unstored(error: Error) {
+    tracing::warn!(%error, "cannot store a pause");
 }

@@ -1,10 +1,9 @@
-//! A tenant's lease, and the documents that its worker changes.
+//! A tenant's lease, and the commits that are made under it.
 //!
-//! Tasks change [`State`] in memory and call [`LeasedState::save`] when they need that to be durable, so
-//! many changes share a commit. The state must be fit to commit whenever its lock is free. Every
-//! commit rewrites the tenant's document on condition, which shuts out a worker that was replaced.
+//! Tasks change [`TenantState`] in memory and call [`LeasedState::save`] when they need that to be
+//! durable, so many changes share a commit. Every commit rewrites the tenant's document on
+//! condition, which shuts out a worker that was replaced.
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Mutex, MutexGuard};
 use std::time::Duration;
 
@@ -13,11 +12,11 @@ use jiff::Timestamp;
 use crate::lock::lock;
 use crate::ports::{Action, COMMIT_BYTES_MAX, COMMIT_CHANGES_MAX, Change, Expect};
 use crate::safeguard::Safeguard;
-use crate::stored::open::Stop;
-use crate::stored::run::{Phase, Run};
+
+use super::state::TenantState;
 use crate::stored::tenant::{Lease, Tenant};
 use crate::stored::{DocumentId, Revised};
-use crate::{Engine, Error, Key, Result, RunId};
+use crate::{Engine, Error, Key, Result};
 
 /// A lease outlasts its worker's deadline by this much, for clocks that disagree.
 pub const CLOCK_SKEW_MAX: Duration = Duration::from_secs(15);
@@ -27,88 +26,12 @@ const TENANT_BYTES_MAX: usize = 400_000;
 
 pub struct LeasedState<'a> {
     engine: &'a Engine,
-    vendor: &'a str,
     pub id: Key,
     document_id: DocumentId,
     worker: u64,
-    state: Mutex<State>,
+    state: Mutex<TenantState>,
     /// Held while committing. It has the tenant's revision, or why commits have ended.
     writing: tokio::sync::Mutex<Result<Expect>>,
-}
-
-#[derive(Default)]
-pub struct State {
-    tenant: Tenant,
-    runs: BTreeMap<RunId, Revised<Run>>,
-    pub queued: BTreeSet<RunId>,
-    /// Active or closing.
-    pub admitted: BTreeSet<RunId>,
-    /// By first name, with whether this worker raised it since the last look at the ledger began.
-    pub stops: BTreeMap<String, (Stop, bool)>,
-    changed: bool,
-    changed_runs: BTreeSet<RunId>,
-    /// Each is committed whole, no earlier than the tenant's changes and no later than the runs'.
-    groups: Vec<Vec<Change>>,
-}
-
-impl State {
-    pub fn tenant(&self) -> &Tenant {
-        &self.tenant
-    }
-
-    pub fn tenant_mut(&mut self) -> &mut Tenant {
-        self.changed = true;
-        &mut self.tenant
-    }
-
-    pub fn run(&self, id: RunId) -> &Run {
-        &self.runs[&id].data
-    }
-
-    pub fn run_mut(&mut self, id: RunId) -> &mut Run {
-        self.changed = true;
-        self.changed_runs.insert(id);
-        &mut self
-            .runs
-            .get_mut(&id)
-            .expect("tasks are only for held runs")
-            .data
-    }
-
-    pub fn holds(&self, id: RunId) -> bool {
-        self.runs.contains_key(&id)
-    }
-
-    pub fn add(&mut self, run: Revised<Run>) {
-        if run.data.phase == Phase::Queued {
-            &mut self.queued
-        } else {
-            &mut self.admitted
-        }
-        .insert(run.data.id);
-        self.runs.insert(run.data.id, run);
-    }
-
-    pub fn stop(&self, run: &Run) -> Option<&Stop> {
-        self.stops.get(&run.plan.first_name).map(|(stop, _)| stop)
-    }
-
-    pub fn commit_together(&mut self, changes: Vec<Change>) {
-        self.changed = true;
-        self.groups.push(changes);
-    }
-
-    /// Takes a run out of the open work, in one commit with `changes`.
-    pub fn retire(&mut self, id: RunId, mut changes: Vec<Change>) {
-        let Revised {
-            revision,
-            data: run,
-        } = self.runs.remove(&id).expect("tasks are only for held runs");
-        self.admitted.remove(&id);
-        self.changed_runs.remove(&id);
-        changes.push(Run::open_document(&run.plan.vendor, id).delete(Expect::Revision(revision)));
-        self.commit_together(changes);
-    }
 }
 
 impl<'a> LeasedState<'a> {
@@ -126,12 +49,14 @@ impl<'a> LeasedState<'a> {
     /// Takes a free lease. `None`: another process was quicker. `deadline` is as in a shift.
     pub async fn acquire(
         engine: &'a Engine,
-        vendor: &'a str,
+        vendor: &str,
         name: &str,
         stored: Option<&Revised<Tenant>>,
         deadline: Option<Timestamp>,
     ) -> Result<Option<Self>> {
-        let (id, worker, now) = (Tenant::id(name), engine.random(), engine.now());
+        let id = Tenant::id(name);
+        let worker = engine.random();
+        let now = engine.now();
         let mut tenant = stored.map_or_else(
             || Tenant {
                 name: name.into(),
@@ -146,15 +71,10 @@ impl<'a> LeasedState<'a> {
         });
         let leased = Self {
             engine,
-            vendor,
             id,
             document_id: Tenant::document(vendor, id),
             worker,
-            state: Mutex::new(State {
-                tenant,
-                changed: true,
-                ..State::default()
-            }),
+            state: Mutex::new(TenantState::new(tenant)),
             writing: Ok(stored.map_or(Expect::Absent, |stored| Expect::Revision(stored.revision)))
                 .into(),
         };
@@ -168,7 +88,8 @@ impl<'a> LeasedState<'a> {
         }
     }
 
-    pub fn state(&self) -> MutexGuard<'_, State> {
+    /// The guard is not `Send`, so no task can keep it across an await.
+    pub fn state(&self) -> MutexGuard<'_, TenantState> {
         lock(&self.state)
     }
 
@@ -177,11 +98,11 @@ impl<'a> LeasedState<'a> {
         self.writing.try_lock().ok()?.clone().err()
     }
 
-    /// Returns once every change made so far is durable. After an error the leased is over.
+    /// Returns once every change made so far is durable. After an error nothing more is committed.
     pub async fn save(&self) -> Result<()> {
         let mut writing = self.writing.lock().await;
         let mut expect = writing.clone()?;
-        let Some((tenant, groups)) = self.take_changes() else {
+        let Some((tenant, groups)) = self.state().take_changes(&*self.engine.ports.clock) else {
             return Ok(());
         };
         let mut groups = groups.into_iter().peekable();
@@ -213,28 +134,6 @@ impl<'a> LeasedState<'a> {
                 return Ok(());
             }
         }
-    }
-
-    fn take_changes(&self) -> Option<(Tenant, Vec<Vec<Change>>)> {
-        let state = &mut *self.state();
-        if !std::mem::take(&mut state.changed) {
-            return None;
-        }
-        let mut groups = std::mem::take(&mut state.groups);
-        for id in std::mem::take(&mut state.changed_runs) {
-            let run = state
-                .runs
-                .get_mut(&id)
-                .expect("a retired run is not changed");
-            let expect =
-                Expect::Revision(std::mem::replace(&mut run.revision, self.engine.random()));
-            groups.push(vec![Run::open_document(self.vendor, id).put(
-                expect,
-                run.revision,
-                &run.data,
-            )]);
-        }
-        Some((state.tenant.clone(), groups))
     }
 
     /// The tenant's new revision shows whether a commit that reported failure went through.

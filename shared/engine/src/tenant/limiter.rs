@@ -25,8 +25,8 @@ pub struct RequestLimiter<'a> {
 struct State {
     in_flight: usize,
     lanes: BTreeSet<u64>,
-    /// By run and window.
-    reserved: BTreeMap<(RunId, u32), Vec<ReservedSlot>>,
+    /// By run, window and batch. Those of a checkpoint are under no batch.
+    reserved: BTreeMap<(RunId, u32, Option<u32>), Vec<ReservedSlot>>,
     quiet_until: Timestamp,
     /// Oldest first.
     waiting: Vec<(SlotRequest, oneshot::Sender<()>)>,
@@ -96,9 +96,18 @@ impl<'a> RequestLimiter<'a> {
         })
     }
 
-    pub fn set_reserved(&self, run: RunId, window: u32, reserved: Vec<ReservedSlot>) {
+    /// Replaces all of a window's reserved slots with those that its document holds.
+    pub fn reserve_for_window(&self, run: RunId, window: u32, slots: Vec<ReservedSlot>) {
+        lock(&self.state)
+            .reserved
+            .retain(|key, _| (key.0, key.1) != (run, window));
+        self.reserve(run, window, None, slots);
+    }
+
+    /// Within a pass, a batch is known by its first entry.
+    pub fn reserve(&self, run: RunId, window: u32, batch: Option<u32>, slots: Vec<ReservedSlot>) {
         if Safeguard::ReservedSlots.is_on() {
-            self.change(|state| drop(state.reserved.insert((run, window), reserved)));
+            self.change(|state| drop(state.reserved.insert((run, window, batch), slots)));
         }
     }
 
@@ -124,7 +133,7 @@ impl<'a> RequestLimiter<'a> {
             .reserved
             .values()
             .flatten()
-            .map(|reserved_slot| reserved_slot.until)
+            .map(|slot| slot.until)
             .chain([state.quiet_until]);
         ends.filter(|end| *end > now && !state.waiting.is_empty())
             .min()
@@ -134,7 +143,7 @@ impl<'a> RequestLimiter<'a> {
         let (state, now) = (&mut *lock(&self.state), self.clock.now());
         change(state);
         state.reserved.retain(|_, reserved| {
-            reserved.retain(|reserved_slot| reserved_slot.until > now);
+            reserved.retain(|slot| slot.until > now);
             !reserved.is_empty()
         });
         // Those who face a long wait go back, so that their windows reach a checkpoint meanwhile.
@@ -158,7 +167,7 @@ impl State {
             .reserved
             .values()
             .flatten()
-            .map(|reserved_slot| reserved_slot.until)
+            .map(|slot| slot.until)
             .collect();
         ends.sort();
         let slot_frees = ends.len().checked_sub(concurrency).map(|index| ends[index]);
@@ -173,10 +182,10 @@ impl State {
             .reserved
             .values()
             .flatten()
-            .map(|reserved_slot| reserved_slot.lane)
+            .map(|slot| slot.lane)
             .collect();
         let slots = concurrency.saturating_sub(held.len());
-        // Reads are what ends holds early, so one can always go.
+        // Reads are what frees reserved slots early, so one can always go.
         while self.in_flight < slots.max(1) {
             let lane_is_free =
                 |lane: &u64| *lane == 0 || !self.lanes.contains(lane) && !held.contains(lane);

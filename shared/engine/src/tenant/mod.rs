@@ -1,6 +1,11 @@
 //! What belongs to a tenant and to no one run: its lease, its connections and its limits.
 
+mod breaker;
 pub mod connections;
 pub mod lease;
+mod leased;
 pub mod limiter;
+pub mod state;
 pub mod stream_change;
+
+pub use leased::LeasedTenant;

@@ -3,14 +3,15 @@
 use jiff::Timestamp;
 use meterpost_core::KeyKind;
 
+use super::state::TenantState;
 use crate::safeguard::Safeguard;
-use crate::stored::run::{Phase, Run};
+use crate::stored::run::Run;
 use crate::stored::tenant::StreamState;
-use crate::tenant::lease::State;
 
 /// The stream's state once this run is admitted, or why it is refused.
-pub fn check_stream_change(run: &Run, state: &State) -> Result<StreamState, String> {
-    let (plan, streams) = (&run.plan, &state.tenant().streams);
+pub fn check_stream_change(run: &Run, state: &TenantState) -> Result<StreamState, String> {
+    let plan = &run.plan;
+    let streams = &state.tenant().streams;
     let known = streams.get(&plan.first_name);
     let mut stream = known
         .cloned()
@@ -70,11 +71,10 @@ pub fn check_stream_change(run: &Run, state: &State) -> Result<StreamState, Stri
 }
 
 /// The latest usage that a stream has billed or is about to.
-fn latest(state: &State, first_name: &str) -> Option<Timestamp> {
-    let active = state.admitted.iter().map(|id| state.run(*id));
-    let active = active.filter(|run| {
-        run.plan.first_name == first_name && run.phase == Phase::Active && run.refusal.is_none()
-    });
+fn latest(state: &TenantState, first_name: &str) -> Option<Timestamp> {
+    let active = state
+        .claiming()
+        .filter(|run| run.plan.first_name == first_name);
     let billed = state
         .tenant()
         .streams

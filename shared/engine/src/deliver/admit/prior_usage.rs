@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use crate::deliver::worker::TenantWorker;
+use super::{Admission, Ruling};
 use crate::run::StagedRun;
 use crate::safeguard::Safeguard;
 use crate::stored::run::{PriorUsageSearch, Span};
@@ -18,169 +18,165 @@ use crate::{Key, Result};
 /// Usage this recent is live, and the search then covers all that is to come.
 const LIVE: Duration = Duration::from_secs(2 * 24 * 3600);
 
-pub enum Searched {
-    /// With the times that are searched now: whole seconds, the last one excluded.
-    Clear(Option<Span>),
-    Refused(String),
-    Later,
+pub async fn check(admission: &mut Admission<'_>) -> Result<Ruling> {
+    let Admission {
+        tenant,
+        run,
+        staged,
+        ..
+    } = *admission;
+    let Some(live) = tenant.connection(run) else {
+        return Ok(Ruling::Later);
+    };
+    let now = tenant.engine.now();
+    // A vendor that refuses repeated markers still takes the same rows in a sum with other members.
+    let could_repeat = staged.rules.check_first_run || run.plan.sums;
+    let Some(span) = run
+        .span
+        .filter(|_| could_repeat && Safeguard::PriorUsage.is_on())
+    else {
+        return Ok(Ruling::Pass);
+    };
+    let second = |second| Timestamp::from_second(second).expect("near a usage time");
+    // An earlier sum of these rows may have begun anywhere in their period.
+    let aggregate = tenant
+        .engine
+        .setup
+        .route_by_first_name(&run.plan.first_name)
+        .and_then(|route| route.stream.aggregate.as_ref());
+    let first = second(aggregate.map_or(span.first.as_second(), |aggregate| {
+        aggregate.period(span.first)
+    }));
+    let first = first
+        .max(second(
+            run.plan
+                .not_before
+                .map_or(i64::from(i32::MIN), |limit| limit.as_second()),
+        ))
+        .min(second(span.first.as_second()));
+    let last = if span.last >= now - LIVE {
+        Timestamp::MAX
+    } else {
+        second(span.last.as_second() + 1)
+    };
+    let before = admission
+        .stream
+        .searched
+        .unwrap_or(Span { first, last: first });
+    let after = Span {
+        first: first.min(before.first),
+        last: last.max(before.last),
+    };
+    for stretch in [
+        Span {
+            first: after.first,
+            last: before.first,
+        },
+        Span {
+            first: before.last,
+            last: after.last,
+        },
+    ] {
+        if stretch.first < stretch.last
+            && let Some(ended) = list(admission, &live, stretch).await?
+        {
+            return Ok(ended);
+        }
+    }
+    admission.stream.searched = Some(after);
+    Ok(Ruling::Pass)
 }
 
-impl TenantWorker<'_> {
-    pub async fn search_prior_usage(
-        &self,
-        staged: &StagedRun,
-        live: &LiveConnection<'_>,
-        before: Option<Span>,
-    ) -> Result<Searched> {
-        let (run, now) = (&staged.run, self.engine.now());
-        // A vendor that refuses repeated markers still takes the same rows in a sum with other members.
-        let could_repeat = staged.rules.check_first_run || run.plan.sums;
-        let Some(span) = run
-            .span
-            .filter(|_| could_repeat && Safeguard::PriorUsage.is_on())
-        else {
-            return Ok(Searched::Clear(before));
-        };
-        let second = |second| Timestamp::from_second(second).expect("near a usage time");
-        // An earlier sum of these rows may have begun anywhere in their period.
-        let aggregate = self
-            .engine
-            .setup
-            .route_by_first_name(&run.plan.first_name)
-            .and_then(|route| route.stream.aggregate.as_ref());
-        let first = second(aggregate.map_or(span.first.as_second(), |aggregate| {
-            aggregate.period(span.first)
-        }));
-        let first = first
-            .max(second(
-                run.plan
-                    .not_before
-                    .map_or(i64::from(i32::MIN), |limit| limit.as_second()),
-            ))
-            .min(second(span.first.as_second()));
-        let last = if span.last >= now - LIVE {
-            Timestamp::MAX
-        } else {
-            second(span.last.as_second() + 1)
-        };
-        let before = before.unwrap_or(Span { first, last: first });
-        let after = Span {
-            first: first.min(before.first),
-            last: last.max(before.last),
-        };
-        for stretch in [
-            Span {
-                first: after.first,
-                last: before.first,
-            },
-            Span {
-                first: before.last,
-                last: after.last,
-            },
-        ] {
-            if stretch.first < stretch.last
-                && let Some(ended) = self.list(staged, live, stretch).await?
-            {
-                return Ok(ended);
-            }
-        }
-        Ok(Searched::Clear(Some(after)))
-    }
-
-    /// `None`: the stretch holds none of the stream's markers.
-    async fn list(
-        &self,
-        staged: &StagedRun,
-        live: &LiveConnection<'_>,
-        stretch: Span,
-    ) -> Result<Option<Searched>> {
-        let (run, now) = (&staged.run, self.engine.now());
-        let Some(books) = live.call.read_back() else {
-            return Ok(None);
-        };
-        let mut search = run.work.prior_usage.clone().unwrap_or_default();
-        let mut cursor = search
-            .cursor
-            .take()
-            .filter(|(listed, _)| *listed == stretch)
-            .map(|(_, cursor)| cursor);
-        let listing = Listing {
-            dialect: &run.plan.dialect,
-            marker_field: live.endpoint.destination.marker_field(),
-            from: stretch.first,
-            to: stretch.last.min(now + FUTURE_MAX).max(stretch.first),
-            account: None,
-        };
-        let search = loop {
-            let Some(permit) = self.limiter.enter(SlotRequest::READ, None).await else {
-                break PriorUsageSearch {
-                    cursor: cursor.map(|cursor| (stretch, cursor)),
-                    ..search
-                };
+/// `None`: the stretch holds none of the stream's markers.
+async fn list(
+    admission: &Admission<'_>,
+    live: &LiveConnection<'_>,
+    stretch: Span,
+) -> Result<Option<Ruling>> {
+    let Admission {
+        tenant,
+        run,
+        staged,
+        ..
+    } = *admission;
+    let now = tenant.engine.now();
+    let Some(books) = live.call.read_back() else {
+        return Ok(None);
+    };
+    let mut search = run.work.prior_usage.clone().unwrap_or_default();
+    let mut cursor = search
+        .cursor
+        .take()
+        .filter(|(listed, _)| *listed == stretch)
+        .map(|(_, cursor)| cursor);
+    let listing = Listing {
+        dialect: &run.plan.dialect,
+        marker_field: live.endpoint.destination.marker_field(),
+        from: stretch.first,
+        to: stretch.last.min(now + FUTURE_MAX).max(stretch.first),
+        account: None,
+    };
+    let search = loop {
+        let Some(permit) = tenant.limiter.enter(SlotRequest::READ, None).await else {
+            break PriorUsageSearch {
+                cursor: cursor.map(|cursor| (stretch, cursor)),
+                ..search
             };
-            let page = books.list(&listing, cursor.as_deref()).await;
-            drop(permit);
-            match page {
-                Ok(page) => {
-                    if let Some(usage) = own_usage(staged, &page.usage).await? {
-                        return Ok(Some(Searched::Refused(format!(
-                            "the tenant holds usage of this stream that this ledger does not know, such as {} from {}. \
+        };
+        let page = books.list(&listing, cursor.as_deref()).await;
+        drop(permit);
+        match page {
+            Ok(page) => {
+                if let Some(usage) = own_usage(staged, &page.usage).await? {
+                    return Ok(Some(Ruling::Refuse(format!(
+                        "the tenant holds usage of this stream that this ledger does not know, such as {} from {}. \
                              Run `meterpost adopt {} --from DATE`, or set `not_before` past what was sent before",
-                            usage.id.as_deref().unwrap_or("a record"),
-                            usage.start,
-                            run.stream
-                        ))));
-                    }
-                    cursor = page.next;
-                    if cursor.is_none() {
-                        return Ok(None);
-                    }
-                }
-                Err(Trouble::Impossible(_))
-                    if cursor.is_none()
-                        && (run.plan.not_before.is_some() || !staged.rules.check_first_run) =>
-                {
-                    return Ok(None);
-                }
-                Err(Trouble::Impossible(reason)) if cursor.is_none() => {
-                    return Ok(Some(Searched::Refused(format!(
-                        "the tenant cannot be searched for earlier usage of this stream ({reason}). Set `not_before` to \
-                         a time from which nothing of it has been sent"
+                        usage.id.as_deref().unwrap_or("a record"),
+                        usage.start,
+                        run.stream
                     ))));
                 }
-                Err(trouble) => {
-                    // A cursor that the vendor no longer takes is dropped, and the stretch starts again.
-                    let (trouble, cursor) = match trouble {
-                        Trouble::Impossible(reason) => {
-                            (Trouble::Passing { reason, wait: None }, None)
-                        }
-                        trouble => (
-                            trouble,
-                            cursor
-                                .filter(|_| search.failures.count < 2)
-                                .map(|cursor| (stretch, cursor)),
-                        ),
-                    };
-                    let due = self
-                        .after_failed_read(
-                            run.id,
-                            live,
-                            &trouble,
-                            run.plan.retry,
-                            &mut search.failures,
-                        )
-                        .await;
-                    break PriorUsageSearch {
-                        cursor,
-                        due,
-                        ..search
-                    };
+                cursor = page.next;
+                if cursor.is_none() {
+                    return Ok(None);
                 }
             }
-        };
-        self.leased.state().run_mut(run.id).work.prior_usage = Some(search);
-        Ok(Some(Searched::Later))
-    }
+            Err(Trouble::Impossible(_))
+                if cursor.is_none()
+                    && (run.plan.not_before.is_some() || !staged.rules.check_first_run) =>
+            {
+                return Ok(None);
+            }
+            Err(Trouble::Impossible(reason)) if cursor.is_none() => {
+                return Ok(Some(Ruling::Refuse(format!(
+                    "the tenant cannot be searched for earlier usage of this stream ({reason}). Set `not_before` to \
+                         a time from which nothing of it has been sent"
+                ))));
+            }
+            Err(trouble) => {
+                // A cursor that the vendor no longer takes is dropped, and the stretch starts again.
+                let (trouble, cursor) = match trouble {
+                    Trouble::Impossible(reason) => (Trouble::Passing { reason, wait: None }, None),
+                    trouble => (
+                        trouble,
+                        cursor
+                            .filter(|_| search.failures.count < 2)
+                            .map(|cursor| (stretch, cursor)),
+                    ),
+                };
+                let due = tenant
+                    .after_failed_read(run.id, live, &trouble, run.plan.retry, &mut search.failures)
+                    .await;
+                break PriorUsageSearch {
+                    cursor,
+                    due,
+                    ..search
+                };
+            }
+        }
+    };
+    tenant.state().run_mut(run.id).work.prior_usage = Some(search);
+    Ok(Some(Ruling::Later))
 }
 
 /// A user's markers say nothing of their stream, so they count where this run claims them.

@@ -56,7 +56,7 @@ pub async fn publish(
     journal: &Journal,
 ) -> Result<()> {
     let (run, work) = (&window.staged.run, &window.staged.work.folder);
-    let reopened = if run.reopenings > 0 {
+    let reopened = if run.kind.is_resolution() {
         format!("r{}-", run.reopenings)
     } else {
         String::new()
@@ -78,10 +78,13 @@ pub async fn publish(
             engine.folder(format!("enriched/{}/", run.stream)),
             dated.clone(),
         ),
-        then: parts(engine.folder(handover_folder(run, "then")), part.clone()),
+        then: parts(
+            engine.folder(handover_folder(run.id, run.reopenings, "then")),
+            part.clone(),
+        ),
         responses: match run.plan.responses_stream {
             Some(_) => parts(
-                engine.folder(handover_folder(run, "responses")),
+                engine.folder(handover_folder(run.id, run.reopenings, "responses")),
                 part.clone(),
             ),
             None => parts(work.clone(), format!("{RESPONSE_FILES}{part}")),
@@ -121,7 +124,7 @@ pub async fn publish(
     publisher.write(1).await?;
     if !publisher.unbilled.is_empty() {
         work.put(
-            &format!("{}{part}", unbilled_files(run)),
+            &format!("{}{part}", unbilled_files(run.reopenings)),
             to_work_file(&publisher.unbilled),
         )
         .await?;
@@ -133,7 +136,9 @@ pub async fn publish(
 async fn keep_doubts(work: &Folder, window: &Window<'_>, batches: &[Batch]) -> Result<()> {
     let name = doubt_file(window.number);
     match batches {
-        [] if window.staged.run.reopenings > 0 => work.objects.delete(&[work.key(&name)]).await,
+        [] if window.staged.run.kind.is_resolution() => {
+            work.objects.delete(&[work.key(&name)]).await
+        }
         [_, ..] if batches.iter().all(|batch| batch.step == Step::InDoubt) => {
             work.put(&name, to_work_file(&batches)).await
         }
@@ -186,7 +191,7 @@ impl Publisher<'_> {
             // What a resolution leaves in doubt is already logged so.
             let Some(outcome) = result
                 .outcome
-                .filter(|outcome| *outcome != Outcome::InDoubt || staged.run.reopenings == 0)
+                .filter(|outcome| *outcome != Outcome::InDoubt || !staged.run.kind.is_resolution())
             else {
                 continue;
             };

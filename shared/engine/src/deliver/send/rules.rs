@@ -126,6 +126,20 @@ impl Batch {
     }
 }
 
+/// The batches that a pass sends: those that are due, with none before them in their lane that is not.
+pub fn chosen(batches: &[Batch], sending: &Sending, lane: impl Fn(&Batch) -> u64) -> Vec<bool> {
+    let mut blocked_lane = None;
+    let choose = |batch: &Batch| {
+        let lane = lane(batch);
+        let chosen = batch.is_sent_in(sending) && blocked_lane != Some(lane);
+        if !chosen && batch.blocks_lane() && lane != 0 {
+            blocked_lane = Some(lane);
+        }
+        chosen
+    };
+    batches.iter().map(choose).collect()
+}
+
 /// What a window's batches are waiting for. `lane` gives 0 where there are no lanes.
 pub fn next_due(batches: &[Batch], lane: impl Fn(&Batch) -> u64) -> NextDue {
     let (mut next_due, mut blocked_lane) = (NextDue::default(), None);

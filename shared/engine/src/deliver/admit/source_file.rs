@@ -1,0 +1,58 @@
+//! Under `key: source` a corrected file is another file, so nothing may invite one.
+
+use meterpost_core::KeyKind;
+
+use super::{Admission, Ruling};
+use crate::safeguard::Safeguard;
+use crate::stored::Numbers;
+use crate::stored::run::Origin;
+use crate::stored::tenant::SourceState;
+use crate::{Key, Result};
+
+pub async fn check(admission: &mut Admission<'_>) -> Result<Ruling> {
+    let Admission {
+        tenant,
+        run,
+        staged,
+        ..
+    } = *admission;
+    if run.plan.key != KeyKind::Source {
+        return Ok(Ruling::Pass);
+    }
+    let ledger = tenant.engine.ledger();
+    let known = SourceState::document(tenant.lease.id, staged.stem)
+        .get::<SourceState>(ledger)
+        .await?;
+    if let Some(known) = known.filter(|_| Safeguard::KeyIndex.is_on()) {
+        if let Some(records) = known
+            .data
+            .records
+            .filter(|records| *records != run.source.records)
+        {
+            return Ok(Ruling::Refuse(format!(
+                "this file gave {records} records when it was delivered and gives {} now, so under `key: source` \
+                 its rows cannot be told apart. Restore the stream's `input` settings",
+                run.source.records
+            )));
+        }
+        let keys = tenant.engine.key_store(tenant.lease.id).folder;
+        let billed: Numbers = keys.load(&known.data.billed).await?;
+        let manifest = &staged.manifest;
+        *admission.verdicts.duplicate |= (&*manifest.sendable | &*manifest.rejected) & billed.0;
+    }
+    let name = SourceState::name_document(tenant.lease.id, &run.plan.first_name, run.source.place);
+    let delivered = name.get::<Key>(ledger).await?;
+    if delivered.is_some_and(|delivered| delivered.data != run.source.hash) {
+        return Ok(Ruling::Refuse(format!(
+            "`{}` was delivered before with other content, and under `key: source` its old rows would be billed \
+             again. If all its rows are new, give it a new name; if not, use `key: [fields]` or `key: content`",
+            run.source.name
+        )));
+    }
+    // A replay is all errors, and no corrected file can follow from refusing it.
+    let is_replay = matches!(run.origin, Origin::Replay(_));
+    let refusal = staged
+        .too_many_rejected(&admission.verdicts)
+        .filter(|_| !is_replay);
+    Ok(refusal.map_or(Ruling::Pass, Ruling::Refuse))
+}

@@ -1,0 +1,120 @@
+//! A closing run's responses, receipt and hand-overs go out, and its files are deleted.
+
+use serde::Deserialize;
+
+use crate::ports::{Expect, Outgoing};
+use crate::run::files::{RESPONSE_FILES, handover_folder};
+use crate::stored::open::{self, Handover};
+use crate::stored::run::{Phase, Run, Target};
+use crate::stored::{DocumentId, damaged_work_file};
+use crate::tenant::LeasedTenant;
+use crate::{Result, RunId};
+
+/// Every step can be repeated, and the run stays among the open work until the last is done.
+/// Returns the vendors that were handed records.
+pub async fn finish(tenant: &LeasedTenant<'_>, id: RunId) -> Result<Vec<String>> {
+    // Its files go only once the ledger says that they are no longer needed.
+    tenant.lease.save().await?;
+    let engine = tenant.engine;
+    let mut run = tenant.state().run(id).clone();
+    if !send_responses(tenant, &run).await? {
+        return Ok(Vec::new());
+    }
+    run.phase = Phase::Closed;
+    let receipt = run.receipt(engine.now());
+    engine.write_receipt(&receipt).await?;
+    if let Some(handover) = run.work.handover.take() {
+        engine.folder(handover).clear().await?;
+    }
+    let doubt = DocumentId {
+        partition: Run::doubt_partition(&run.plan.vendor),
+        id: id.to_string(),
+    };
+    let mut changes = Vec::new();
+    if run.tally.records.in_doubt > 0 {
+        changes.push(doubt.put(Expect::Anything, engine.random(), &receipt));
+    } else {
+        engine
+            .folder(std::mem::take(&mut run.work).folder)
+            .clear()
+            .await?;
+        changes.extend((run.reopenings > 0).then(|| doubt.delete(Expect::Anything)));
+    }
+    let handovers = handovers(&run);
+    for ((target, folder), child) in handovers.iter().rev().zip(run.children.iter().rev()) {
+        let handover = Handover {
+            run: *child,
+            parent: id,
+            stream: target.stream.clone(),
+            source: run.source.clone(),
+            folder: folder.clone(),
+        };
+        changes.push(open::document(&target.vendor, open::HANDOVER, child).put(
+            Expect::Anything,
+            engine.random(),
+            &handover,
+        ));
+    }
+    run.work.reported = None;
+    changes.push(Run::history_document(id).put(Expect::Anything, engine.random(), &run));
+    tenant.state().retire(id, changes);
+    tenant.lease.save().await?;
+    engine.ports.observer.finished(&receipt);
+    Ok(handovers
+        .into_iter()
+        .map(|(target, _)| target.vendor)
+        .collect())
+}
+
+/// `false`: time ran out. A part is deleted once it is sent, so the next worker goes on from there.
+async fn send_responses(tenant: &LeasedTenant<'_>, run: &Run) -> Result<bool> {
+    #[derive(Deserialize)]
+    struct Response<'a> {
+        id: &'a str,
+    }
+
+    let Some(queue) = &run.plan.responses_queue else {
+        return Ok(true);
+    };
+    let work = tenant.engine.folder(&run.work.folder);
+    for name in work.names(RESPONSE_FILES).await? {
+        if tenant.is_ending() {
+            return Ok(false);
+        }
+        let part = work.get(&name).await?;
+        let outgoing = |body| {
+            serde_json::from_str(body)
+                .map(|Response { id }| Outgoing { id, body })
+                .map_err(damaged_work_file)
+        };
+        let messages = str::from_utf8(&part)
+            .map_err(damaged_work_file)?
+            .lines()
+            .map(outgoing)
+            .collect::<Result<Vec<_>>>()?;
+        tenant.engine.ports.outbox.send(queue, &messages).await?;
+        work.objects.delete(&[work.key(&name)]).await?;
+    }
+    Ok(true)
+}
+
+/// The streams that get records of a finished run, each with the folder that holds them.
+pub fn handovers(run: &Run) -> Vec<(Target, String)> {
+    let records = &run.tally.records;
+    let then = run
+        .plan
+        .then
+        .clone()
+        .filter(|_| records.delivered > 0)
+        .map(|target| (target, handover_folder(run.id, run.reopenings, "then")));
+    let responses = run
+        .plan
+        .responses_stream
+        .clone()
+        .filter(|_| records.read > 0)
+        .map(|target| (target, handover_folder(run.id, run.reopenings, "responses")));
+    then.into_iter()
+        .chain(responses)
+        .filter(|_| run.refusal.is_none())
+        .collect()
+}

@@ -1,0 +1,224 @@
+//! A run's billed keys enter the index.
+
+use std::sync::Arc;
+
+use meterpost_core::KeyKind;
+
+use super::finish::handovers;
+use crate::keys::{Input, KeyEntry, Kind, merge_into_index};
+use crate::ports::{Change, Expect};
+use crate::run::files::unbilled_files;
+use crate::run::{RunKind, StagedRun};
+use crate::stored::run::Phase;
+use crate::stored::tenant::SourceState;
+use crate::stored::{Numbers, from_work_file, to_work_file};
+use crate::tenant::LeasedTenant;
+use crate::{Result, RunId};
+
+struct Closing {
+    staged: Arc<StagedRun>,
+    /// The rows that were sent, or were to be, and are certainly not billed.
+    unbilled: Numbers,
+    /// Some row is billed or in doubt.
+    billed_any: bool,
+    changes: Vec<Change>,
+}
+
+pub async fn close_all(tenant: &LeasedTenant<'_>, ids: Vec<RunId>) -> Vec<(RunId, Result<()>)> {
+    let mut results = Vec::new();
+    let mut closings = Vec::new();
+    for id in ids {
+        match prepare(tenant, id).await {
+            Ok(closing) => closings.push(closing),
+            Err(error) => results.push((id, Err(error))),
+        }
+    }
+    let recorded = record_keys(tenant, &mut closings).await;
+    let closed = closings.iter().map(|closing| closing.staged.run.id);
+    results.extend(closed.map(|id| (id, recorded.clone())));
+    results
+}
+
+async fn prepare(tenant: &LeasedTenant<'_>, id: RunId) -> Result<Closing> {
+    let staged = tenant.staged(id).await?;
+    let run = &staged.run;
+    let records = tenant.state().run(id).tally.records;
+    let bills = !run.kind.is_query() && run.refusal.is_none();
+    let mut unbilled = Numbers::default();
+    if bills && records.rejected + records.failed > 0 {
+        for name in staged
+            .work
+            .folder
+            .names(&unbilled_files(run.reopenings))
+            .await?
+        {
+            *unbilled |= from_work_file::<Numbers>(&staged.work.folder.get(&name).await?)?.0;
+        }
+    }
+    let kept = staged
+        .manifest
+        .sendable
+        .difference_len(&(&*staged.withheld | &*unbilled));
+    let billed_any = bills && !run.kind.is_resolution() && kept > 0;
+    let mut closing = Closing {
+        staged,
+        unbilled,
+        billed_any,
+        changes: Vec::new(),
+    };
+    if closing.changes_keys() && closing.staged.run.plan.key == KeyKind::Source {
+        closing.changes = source_changes(tenant, &closing).await?;
+    }
+    Ok(closing)
+}
+
+async fn source_changes(
+    tenant: &LeasedTenant<'_>,
+    Closing {
+        staged, unbilled, ..
+    }: &Closing,
+) -> Result<Vec<Change>> {
+    let run = &staged.run;
+    let engine = tenant.engine;
+    let document_id = SourceState::document(tenant.lease.id, staged.stem);
+    let keys = engine.key_store(tenant.lease.id).folder;
+    let mut billed = match document_id.get::<SourceState>(engine.ledger()).await? {
+        Some(known) => keys.load(&known.data.billed).await?,
+        None => Numbers::default(),
+    };
+    match run.kind {
+        RunKind::Resolution(_) => *billed -= &**unbilled,
+        _ => *billed |= &*staged.manifest.sendable - &*staged.withheld - &**unbilled,
+    }
+    let billed = keys
+        .store(
+            format!("sources/{:016x}", engine.random()),
+            to_work_file(&billed),
+            SourceState::INLINE_BYTES_MAX,
+        )
+        .await?;
+    let mut changes = vec![document_id.put(
+        Expect::Anything,
+        engine.random(),
+        &SourceState {
+            records: Some(run.source.records),
+            billed,
+        },
+    )];
+    let document_id =
+        SourceState::name_document(tenant.lease.id, &run.plan.first_name, run.source.place);
+    changes.push(document_id.put(Expect::Anything, engine.random(), &run.source.hash));
+    Ok(changes)
+}
+
+/// One new table serves all the runs. Doing it again after a crash adds the same keys.
+async fn record_keys(tenant: &LeasedTenant<'_>, closings: &mut [Closing]) -> Result<()> {
+    // The index is committed first where a commit is split, and must not get ahead of the runs.
+    tenant.lease.save().await?;
+    let table_store = tenant.engine.key_store(tenant.lease.id);
+    let before = tenant.state().tenant().tables.clone();
+    let with_keys = || {
+        closings
+            .iter()
+            .filter(|closing| closing.changes_keys() && closing.staged.manifest.claims.entries > 0)
+    };
+    let count = with_keys()
+        .map(|closing| closing.staged.manifest.claims.entries)
+        .sum();
+    let mut tables = before.clone();
+    if count > 0 {
+        let inputs = with_keys().map(|closing| {
+            Input::new(
+                &closing.staged.work,
+                &closing.staged.manifest.claims,
+                |claim| closing.entry(claim),
+            )
+        });
+        tables = merge_into_index(
+            &table_store,
+            &before,
+            inputs.collect(),
+            count,
+            &*tenant.engine.ports.clock,
+        )
+        .await?;
+    }
+    {
+        let mut state = tenant.state();
+        let now = tenant.engine.now();
+        state.tenant_mut().tables.clone_from(&tables);
+        for Closing {
+            staged,
+            billed_any,
+            changes,
+            ..
+        } in closings
+        {
+            let run = state.run(staged.run.id).clone();
+            let stream = state.tenant_mut().streams.get_mut(&run.plan.first_name);
+            if let Some(stream) = stream.filter(|_| *billed_any) {
+                stream.note_billed(&run);
+            }
+            state.activity_mut(run.id).staged = None;
+            state.commit_together(std::mem::take(changes));
+            let run = state.run_mut(staged.run.id);
+            if run.refusal.is_some() {
+                run.tally.reject_pending();
+            }
+            assert_eq!(
+                run.tally.records.pending, 0,
+                "run {} closes with records unaccounted for",
+                run.id
+            );
+            run.phase = Phase::Closing;
+            run.finished = Some(now);
+            run.hindrance = None;
+            let children = handovers(run).len();
+            run.children
+                .extend((0..children).map(|_| RunId::new(now, tenant.engine.random())));
+        }
+    }
+    tenant.lease.save().await?;
+    tenant
+        .engine
+        .delete_merged_tables(tenant.lease.id, &before, &tables)
+        .await;
+    Ok(())
+}
+
+impl Closing {
+    fn changes_keys(&self) -> bool {
+        self.billed_any || self.staged.run.kind.is_resolution() && !self.unbilled.is_empty()
+    }
+
+    /// What a claim leaves in the index. A record in doubt keeps its keys until it is resolved.
+    fn entry(&self, claim: KeyEntry) -> Option<KeyEntry> {
+        let StagedRun {
+            run,
+            withheld,
+            verdicts,
+            ..
+        } = &*self.staged;
+        let is_unbilled = self.unbilled.contains(claim.ordinal);
+        let kind = match claim.kind {
+            Kind::Probe => return None,
+            _ if run.kind.is_resolution() => is_unbilled.then_some(Kind::Freed)?,
+            // A copy that a later one replaced within the run must not come back as a correction.
+            Kind::Seen if verdicts.duplicate.contains(claim.ordinal) => Kind::Seen,
+            _ if is_unbilled || withheld.contains(claim.ordinal) => return None,
+            kind => kind,
+        };
+        let expiry = run.plan.remember.map(|remember| {
+            claim
+                .minute
+                .saturating_add(remember.as_secs().div_ceil(60) as u32)
+                .saturating_add(1)
+        });
+        Some(KeyEntry {
+            kind,
+            run: Some(run.id),
+            minute: expiry.unwrap_or(0),
+            ..claim
+        })
+    }
+}

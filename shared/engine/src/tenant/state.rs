@@ -1,0 +1,184 @@
+//! A leased tenant's documents in memory, with the one map of its open runs.
+//!
+//! It must be fit to commit whenever its lock is free.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use jiff::Timestamp;
+
+use crate::ports::{Change, Clock, Expect};
+use crate::run::StagedRun;
+use crate::stored::Revised;
+use crate::stored::open::Stop;
+use crate::stored::run::{Phase, Run};
+use crate::stored::tenant::Tenant;
+use crate::{Error, RunId};
+
+#[derive(Default)]
+pub struct TenantState {
+    tenant: Tenant,
+    runs: BTreeMap<RunId, OpenRun>,
+    /// Those of `runs` that are not queued, so that a long queue is seldom walked.
+    admitted: BTreeSet<RunId>,
+    /// By first name, with whether this worker raised it since the last look at the ledger began.
+    pub stops: BTreeMap<String, (Stop, bool)>,
+    changed: bool,
+    changed_runs: BTreeSet<RunId>,
+    /// Each is committed whole, no earlier than the tenant's changes and no later than the runs'.
+    groups: Vec<Vec<Change>>,
+}
+
+/// All that a worker knows of a run.
+pub struct OpenRun {
+    revision: u64,
+    pub run: Run,
+    pub activity: Activity,
+}
+
+/// What is never stored.
+#[derive(Default)]
+pub struct Activity {
+    /// Its work files, once they are read and while it is active.
+    pub staged: Option<Arc<StagedRun>>,
+    /// The windows that are in a pass, with whether that pass has requests left to start.
+    pub passes: BTreeMap<u32, bool>,
+    /// It is being loaded, reported or finished.
+    pub is_busy: bool,
+    pub waits_for: Option<RunId>,
+    pub store_failure: Option<StoreFailure>,
+}
+
+pub struct StoreFailure {
+    pub error: Error,
+    pub in_a_row: u32,
+    pub retry_at: Timestamp,
+}
+
+impl TenantState {
+    pub fn new(tenant: Tenant) -> Self {
+        Self {
+            tenant,
+            changed: true,
+            ..Self::default()
+        }
+    }
+
+    pub fn tenant(&self) -> &Tenant {
+        &self.tenant
+    }
+
+    pub fn tenant_mut(&mut self) -> &mut Tenant {
+        self.changed = true;
+        &mut self.tenant
+    }
+
+    pub fn get(&self, id: RunId) -> Option<&OpenRun> {
+        self.runs.get(&id)
+    }
+
+    pub fn run(&self, id: RunId) -> &Run {
+        &self.runs[&id].run
+    }
+
+    pub fn run_mut(&mut self, id: RunId) -> &mut Run {
+        self.changed = true;
+        self.changed_runs.insert(id);
+        &mut self.open_mut(id).run
+    }
+
+    pub fn activity_mut(&mut self, id: RunId) -> &mut Activity {
+        &mut self.open_mut(id).activity
+    }
+
+    fn open_mut(&mut self, id: RunId) -> &mut OpenRun {
+        self.runs
+            .get_mut(&id)
+            .expect("tasks are only for open runs")
+    }
+
+    /// Active or closing, oldest first.
+    pub fn admitted(&self) -> impl Iterator<Item = &OpenRun> {
+        self.admitted.iter().map(|id| &self.runs[id])
+    }
+
+    /// The runs that claim their keys.
+    pub fn claiming(&self) -> impl Iterator<Item = &Run> {
+        let runs = self.admitted().map(|open| &open.run);
+        runs.filter(|run| run.phase == Phase::Active && run.refusal.is_none())
+    }
+
+    /// Oldest first.
+    pub fn queued(&self) -> impl Iterator<Item = &OpenRun> {
+        self.runs
+            .values()
+            .filter(|open| open.run.phase == Phase::Queued)
+    }
+
+    pub fn add(
+        &mut self,
+        Revised {
+            revision,
+            data: run,
+        }: Revised<Run>,
+    ) {
+        if run.phase != Phase::Queued {
+            self.admitted.insert(run.id);
+        }
+        let activity = Activity::default();
+        self.runs.insert(
+            run.id,
+            OpenRun {
+                revision,
+                run,
+                activity,
+            },
+        );
+    }
+
+    pub fn admit(&mut self, id: RunId) -> &mut Run {
+        self.admitted.insert(id);
+        let run = self.run_mut(id);
+        run.phase = Phase::Active;
+        run
+    }
+
+    pub fn stop(&self, first_name: &str) -> Option<&Stop> {
+        self.stops.get(first_name).map(|(stop, _)| stop)
+    }
+
+    pub fn is_stopped(&self, run: &Run) -> bool {
+        self.stop(&run.plan.first_name).is_some()
+    }
+
+    pub fn commit_together(&mut self, changes: Vec<Change>) {
+        self.changed = true;
+        self.groups.push(changes);
+    }
+
+    /// Takes a run out of the open work, in one commit with `changes`.
+    pub fn retire(&mut self, id: RunId, mut changes: Vec<Change>) {
+        let open = self.runs.remove(&id).expect("tasks are only for open runs");
+        self.admitted.remove(&id);
+        self.changed_runs.remove(&id);
+        let document = Run::open_document(&open.run.plan.vendor, id);
+        changes.push(document.delete(Expect::Revision(open.revision)));
+        self.commit_together(changes);
+    }
+
+    /// What the next commits must hold, if anything has changed.
+    pub(super) fn take_changes(&mut self, clock: &dyn Clock) -> Option<(Tenant, Vec<Vec<Change>>)> {
+        if !std::mem::take(&mut self.changed) {
+            return None;
+        }
+        let mut groups = std::mem::take(&mut self.groups);
+        for id in std::mem::take(&mut self.changed_runs) {
+            let OpenRun { revision, run, .. } = self.open_mut(id);
+            let expect = Expect::Revision(std::mem::replace(revision, clock.random()));
+            groups.push(vec![
+                Run::open_document(&run.plan.vendor, id).put(expect, *revision, run),
+            ]);
+        }
+        Some((self.tenant.clone(), groups))
+    }
+}
