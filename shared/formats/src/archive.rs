@@ -6,7 +6,7 @@ use flate2::CrcReader;
 use flate2::read::DeflateDecoder;
 use zip::{CompressionMethod, ZipArchive};
 
-use crate::Refusal;
+use crate::refusal::Refusal;
 use crate::source::{Allowance, SharedFile, Stream};
 
 pub(crate) struct Archive {

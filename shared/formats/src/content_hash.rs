@@ -13,9 +13,10 @@ use jiff::civil::DateTime;
 use jiff::fmt::temporal::Pieces;
 use jiff::tz::Offset;
 
+use crate::accents::composed;
+use crate::cell::{Cell, Row};
+use crate::json_text;
 use crate::path::trim_name;
-use crate::record::{Cell, Record, Row};
-use crate::{composed, json};
 
 const TEXT: u8 = b't';
 const NUMBER: u8 = b'n';
@@ -56,10 +57,8 @@ pub(crate) fn of_json(object: &str) -> [u8; 16] {
 
 /// Such a record's values cannot be told apart, so its text stands for it. The fault's wording plays
 /// no part, so that it can change.
-pub(crate) fn of_faulty(record: &Record) -> [u8; 16] {
-    let mut bytes = vec![FAULTY];
-    record.pack_values(&mut bytes);
-    digest(&bytes)
+pub(crate) fn of_faulty(packed: &[u8]) -> [u8; 16] {
+    digest(&[&[FAULTY], packed].concat())
 }
 
 fn digest(bytes: &[u8]) -> [u8; 16] {
@@ -82,8 +81,8 @@ fn hashed_name(name: &str) -> Cow<'_, str> {
 
 fn write_members(object: &str, out: &mut Vec<u8>) {
     let mut members = Vec::with_capacity(16);
-    json::for_each_member(object, |name, value| {
-        let hashed = match json::text_of(name) {
+    json_text::for_each_member(object, |name, value| {
+        let hashed = match json_text::text_of(name) {
             Cow::Borrowed(text) => hashed_name(text),
             Cow::Owned(text) => hashed_name(&text).into_owned().into(),
         };
@@ -107,7 +106,7 @@ fn write_member(name: &str, cell: Cell<'_>, out: &mut Vec<u8>) {
 fn write_value(cell: Cell<'_>, out: &mut Vec<u8>) -> usize {
     match cell {
         Cell::Missing | Cell::Null => write_text("", out),
-        Cell::Text(text) | Cell::Number(text) => write_text(text, out),
+        Cell::Text(text) | Cell::Number(text) | Cell::NotJson(text) => write_text(text, out),
         Cell::Bool(truth) => write_text(if truth { "true" } else { "false" }, out),
         Cell::Instant(instant) => write_time(Offset::UTC.to_datetime(instant), out),
         Cell::Civil(civil) => write_time(civil, out),
@@ -118,12 +117,12 @@ fn write_value(cell: Cell<'_>, out: &mut Vec<u8>) -> usize {
         Cell::Nested(array) if array.starts_with('[') => {
             out.push(ARRAY);
             framed(out, |out| {
-                for item in json::items(array) {
+                for item in json_text::items(array) {
                     write_value(Cell::Nested(item), out);
                 }
             })
         }
-        Cell::Nested(scalar) => write_text(&json::text_of(scalar), out),
+        Cell::Nested(scalar) => write_text(&json_text::text_of(scalar), out),
     }
 }
 

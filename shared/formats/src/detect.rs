@@ -1,6 +1,7 @@
 //! What a file is, going by its name and its first bytes.
 
-use crate::{Format, Refusal};
+use crate::options::Format;
+use crate::refusal::Refusal;
 
 /// Enough to hold every signature below.
 pub(crate) const HEAD_BYTES: usize = 512;
@@ -9,8 +10,11 @@ pub(crate) const HEAD_BYTES: usize = 512;
 pub(crate) enum Signature {
     Gzip,
     Zstd,
+    Bzip2,
+    Xz,
     Zip,
     Parquet,
+    Avro,
     None,
 }
 
@@ -27,10 +31,11 @@ pub(crate) fn signature(head: &[u8]) -> Result<Signature, Refusal> {
             return Ok(Signature::Parquet);
         }
         [0xd0, 0xcf, 0x11, 0xe0, ..] => "an old or password-protected Excel workbook",
-        [b'B', b'Z', b'h', _, b'1', b'A', b'Y', ..] => "compressed with bzip2",
-        [0xfd, b'7', b'z', b'X', b'Z', ..] => "compressed with xz",
+        [b'B', b'Z', b'h', _, b'1', b'A', b'Y', ..]
+        | [b'B', b'Z', b'h', _, 0x17, b'r', b'E', ..] => return Ok(Signature::Bzip2),
+        [0xfd, b'7', b'z', b'X', b'Z', ..] => return Ok(Signature::Xz),
         [b'7', b'z', 0xbc, 0xaf, ..] => "a 7-Zip archive",
-        [b'O', b'b', b'j', 1, ..] => "an Avro file",
+        [b'O', b'b', b'j', 1, ..] => return Ok(Signature::Avro),
         [b'%', b'P', b'D', b'F', b'-', ..] => "a PDF document",
         _ if head.get(257..263).is_some_and(|magic| {
             magic == b"ustar\0" || (magic == b"ustar " && head.contains(&0))
@@ -41,7 +46,7 @@ pub(crate) fn signature(head: &[u8]) -> Result<Signature, Refusal> {
         _ => return Ok(Signature::None),
     };
     Err(Refusal::new(format!(
-        "the file is {unsupported}; use CSV, TSV, JSON, Parquet, XLSX or XML, plain or in gzip, zstd or ZIP"
+        "the file is {unsupported}; use CSV, TSV, JSON, Parquet, Avro, XLSX or XML, plain or in gzip, zstd, bzip2, xz or ZIP"
     )))
 }
 
@@ -51,7 +56,7 @@ pub(crate) fn format_of_name(name: &str) -> Option<Format> {
     let (_, extensions) = name.split_once('.')?;
     let mut extensions = extensions.rsplit('.');
     extensions
-        .find(|extension| !matches!(*extension, "gz" | "gzip" | "zst" | "zstd"))?
+        .find(|extension| !matches!(*extension, "gz" | "gzip" | "zst" | "zstd" | "bz2" | "xz"))?
         .parse()
         .ok()
 }
@@ -69,6 +74,29 @@ pub(crate) fn format_of_text(text: &str) -> Format {
 /// The list is closed on purpose: a name that merely looks odd is read, and refused if it is no
 /// usage file, so that nothing billable is dropped quietly.
 pub fn is_skipped(name: &str) -> bool {
+    is_by_product(name) || is_manifest(name)
+}
+
+/// An export's list of its parts. Unlike other by-products, it counts in its archive's hash.
+pub(crate) fn is_manifest(name: &str) -> bool {
+    const NAMES: &[&str] = &[
+        "manifest.json",
+        "_manifest.json",
+        "manifest.checksum",
+        "manifest-summary.json",
+        "manifest-summary.md5",
+        "manifest-files.json",
+        "manifest-files.md5",
+    ];
+    const SUFFIXES: &[&str] = &["manifest", "-redshiftmanifest.json"];
+
+    let name = name.to_ascii_lowercase();
+    let file = name.rsplit(['/', '\\']).next().unwrap_or_default();
+    NAMES.contains(&file) || SUFFIXES.iter().any(|suffix| file.ends_with(suffix))
+}
+
+/// These are left out of an archive's hash, so a change to the list bills old usage again.
+pub(crate) fn is_by_product(name: &str) -> bool {
     const FOLDERS: &[&str] = &["__macosx", "_temporary", "_spark_metadata", "_delta_log"];
     const NAMES: &[&str] = &[
         "",

@@ -3,17 +3,19 @@
 use std::cmp::Reverse;
 use std::collections::HashSet;
 
+use crate::cell::{Cell, Row, Value};
 use crate::limits::check_columns;
 use crate::path::{self, Found, Wanted, same_name, trim_name};
-use crate::record::{Cell, Record, Row};
+use crate::record::{Picks, Record};
 use crate::refusal::{Refusal, listed};
 
 /// A table's columns, and where the wanted fields are among them.
 #[derive(Debug)]
 pub(crate) struct Header {
     names: Vec<String>,
-    wanted: Vec<Wanted>,
-    places: Vec<Found>,
+    picks: Picks,
+    /// By [`outline`], whether any name has it.
+    outlines: [bool; 256],
 }
 
 impl Header {
@@ -24,13 +26,15 @@ impl Header {
             name => name.to_owned(),
         };
         let names: Vec<String> = names.iter().enumerate().map(name).collect();
-        let places: Vec<Found> = wanted
-            .iter()
-            .map(|field| path::find(field.path.as_str(), names.iter()))
-            .collect();
+        let mut picks = Picks::new(wanted);
+        picks.locate(|path| find_column(path, &names));
+        let mut outlines = [false; 256];
+        for outline in names.iter().filter_map(|name| outline(name.as_bytes())) {
+            outlines[usize::from(outline)] = true;
+        }
 
         let (mut missing, mut twice) = (Vec::new(), Vec::new());
-        for (field, place) in wanted.iter().zip(&places) {
+        for (field, place) in wanted.iter().zip(&picks.places) {
             match place {
                 Found::Nowhere if field.required => missing.push(field.path.as_str()),
                 Found::Twice => twice.push(field.path.as_str()),
@@ -44,8 +48,8 @@ impl Header {
         } else {
             return Ok(Self {
                 names,
-                wanted: wanted.to_vec(),
-                places,
+                picks,
+                outlines,
             });
         };
         Err(Refusal::new(format!(
@@ -101,15 +105,25 @@ impl Header {
     /// The name of the column at `index`, if a wanted field reads it.
     pub fn wanted_name(&self, index: usize) -> Option<&str> {
         let is_here = |place: &Found| matches!(place, Found::At { index: at, .. } if *at == index);
-        self.places
+        self.picks
+            .places
             .iter()
             .any(is_here)
             .then(|| self.names[index].as_str())
     }
 
+    /// A quick test that nearly every record passes: one that does is neither blank nor a header.
+    #[inline]
+    pub fn is_surely_data(&self, row: &Row) -> bool {
+        let is_data = |value: &Value| {
+            matches!(value, Value::Text(span) if outline(&row.text.as_bytes()[span.range()])
+                .is_some_and(|outline| !self.outlines[usize::from(outline)]))
+        };
+        matches!(&row.values[..], [first, second, ..] if is_data(first) && is_data(second))
+    }
+
     /// Whether the row is this header once more, as in files that were joined.
     /// Another header would change the meaning of every row below, so it refuses the file.
-    #[inline]
     pub fn is_repeated_by(&self, row: &Row) -> Result<bool, Refusal> {
         let is_name = |cell: Cell<'_>| matches!(cell, Cell::Text(text) if self.names.iter().any(|name| name.eq_ignore_ascii_case(text.trim_ascii())));
         let filled = || {
@@ -139,12 +153,33 @@ impl Header {
     pub fn pick(&self, record: &mut Record) {
         let (cells, width) = (record.row.values.len(), self.width());
         if cells == width {
-            record.pick(&self.wanted, &self.places);
+            record.pick(&self.picks);
         } else {
             record.reject(format!(
                 "the row has {cells} cells, but the header has {width}"
             ));
         }
+    }
+}
+
+/// A digest of a text that starts and ends with visible ASCII. Its case plays no part.
+#[inline]
+fn outline(text: &[u8]) -> Option<u8> {
+    let (first, last) = (*text.first()?, *text.last()?);
+    let digest = (first | 0x20).wrapping_mul(31) ^ (last | 0x20).wrapping_mul(7) ^ text.len() as u8;
+    (first.is_ascii_graphic() && last.is_ascii_graphic()).then_some(digest)
+}
+
+/// Some tools write the header as a remark: `# account,gb`, or `#Fields: account,gb`.
+fn find_column(path: &str, names: &[String]) -> Found {
+    match path::find(path, names.iter()) {
+        Found::Nowhere
+            if let Some(remark) = names.first().and_then(|name| name.strip_prefix('#')) =>
+        {
+            let name = remark.strip_prefix("Fields:").unwrap_or(remark);
+            path::find(path, [name].into_iter())
+        }
+        found => found,
     }
 }
 
@@ -182,12 +217,12 @@ pub(crate) fn locate(rows: &[Vec<String>], wanted: &[Wanted]) -> Option<(usize, 
 
 /// Optional fields count only if none is required. Or else a later header that has one more of them
 /// would win, and all the rows above it would pass for a title.
-fn matched(row: &[String], wanted: &[Wanted]) -> usize {
+pub(crate) fn matched(row: &[String], wanted: &[Wanted]) -> usize {
     let has_required = wanted.iter().any(|field| field.required);
     wanted
         .iter()
         .filter(|field| field.required == has_required)
-        .filter(|field| path::find(field.path.as_str(), row.iter()) != Found::Nowhere)
+        .filter(|field| find_column(field.path.as_str(), row) != Found::Nowhere)
         .count()
 }
 
@@ -213,4 +248,32 @@ pub(crate) fn is_blank(row: &Row) -> bool {
 
 pub(crate) fn texts(row: &Row) -> Vec<String> {
     row.cells().map(Cell::to_text).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_quick_test_passes_no_header_and_no_blank_row() {
+        const TEXTS: [&str; 12] = [
+            "id", "ID", " id", "gb", "Gb ", "é", "É", "", " ", "\u{a0}", "a1", "7",
+        ];
+        let mut passed = 0;
+        for seed in 0..5000 {
+            let mut random = fastrand::Rng::with_seed(seed);
+            let mut texts = || [(); 3].map(|()| TEXTS[random.usize(..TEXTS.len())]);
+            let header = Header::new(&texts().map(String::from), &[]).unwrap();
+            let mut row = Row::default();
+            texts().iter().for_each(|text| row.push(Cell::Text(text)));
+            if header.is_surely_data(&row) {
+                assert!(
+                    !is_blank(&row) && header.is_repeated_by(&row) == Ok(false),
+                    "{row:?}"
+                );
+                passed += 1;
+            }
+        }
+        assert!(passed > 100, "{passed}");
+    }
 }

@@ -4,8 +4,9 @@ use jiff::Timestamp;
 use jiff::civil::DateTime;
 use serde::{Deserialize, Serialize};
 
-use crate::record::{Cell, Row};
-use crate::{csv, json};
+use crate::cell::{Cell, Row};
+use crate::json_text::{self, ObjectWriter};
+use crate::split::{Dialect, Splitter};
 
 /// Holds a record's fault in its JSON form. An object with text in this member is read back with
 /// that fault, so that replaying a misaligned row does not bill it.
@@ -40,12 +41,15 @@ pub enum Packing {
 impl Layout {
     /// Appends a packed record as one JSON object on one line, with its members in source order.
     pub fn write_json(&self, packed: &[u8], out: &mut Vec<u8>) {
-        let (fault, body) = split_fault(packed);
+        let (fault, body) = split_tagged(FAULT, packed);
+        let (supplied, body) = split_tagged(SUPPLIED, body);
+        let supplied = supplied.unwrap_or_default();
         let mut row = Row::default();
         match self.packing {
-            Packing::Json => return write_object(body, fault, out),
+            Packing::Json => return write_object(body, supplied, fault, out),
             Packing::Delimited(delimiter) => {
-                csv::unpack(&String::from_utf8_lossy(body), delimiter, &mut row)
+                let mut splitter = Splitter::new(Dialect::standard(delimiter));
+                splitter.split(&String::from_utf8_lossy(body), true, &mut row);
             }
             Packing::Cells => {
                 let mut rest = Unpacker(body);
@@ -54,36 +58,60 @@ impl Layout {
                 }
             }
         }
-        let mut object = json::ObjectWriter::new(out);
+        let mut object = ObjectWriter::new(out);
         let mut cells = row.cells();
         for (name, cell) in self.columns.iter().zip(&mut cells) {
-            json::write_cell(cell, object.member(name));
+            json_text::write_cell(cell, object.member(name));
         }
+        object.extend(supplied);
         let extra: Vec<String> = cells.map(Cell::to_text).collect();
         if !extra.is_empty() {
-            json::write(&extra, object.member(EXTRA_CELLS_MEMBER));
+            json_text::write(&extra, object.member(EXTRA_CELLS_MEMBER));
         }
         if let Some(fault) = fault {
-            json::write(fault, object.member(FAULT_MEMBER));
+            json_text::write(fault, object.member(FAULT_MEMBER));
         }
         object.finish();
     }
 }
 
-fn write_object(body: &[u8], fault: Option<&str>, out: &mut Vec<u8>) {
-    let Some(fault) = fault.filter(|_| !str::from_utf8(body).is_ok_and(json::states_fault)) else {
-        // Valid JSON has line breaks only between its tokens.
-        out.extend(body.iter().filter(|byte| !matches!(byte, b'\n' | b'\r')));
-        return;
-    };
-    let mut object = json::ObjectWriter::new(out);
-    json::write(&String::from_utf8_lossy(body), object.member(TEXT_MEMBER));
-    json::write(fault, object.member(FAULT_MEMBER));
+fn write_object(body: &[u8], supplied: &str, fault: Option<&str>, out: &mut Vec<u8>) {
+    let body = String::from_utf8_lossy(body);
+    let mut object = ObjectWriter::new(out);
+    match fault.filter(|_| !states_fault(&body)) {
+        Some(fault) => {
+            json_text::write_text(&body, object.member(TEXT_MEMBER));
+            json_text::write_text(fault, object.member(FAULT_MEMBER));
+        }
+        None => {
+            let members = body
+                .strip_prefix('{')
+                .and_then(|rest| rest.strip_suffix('}'));
+            let members = members.filter(|members| !members.trim().is_empty());
+            object.extend(members.unwrap_or_default());
+        }
+    }
+    object.extend(supplied);
     object.finish();
+}
+
+/// Whether `text` is an object that already states its fault, as a replayed record does.
+fn states_fault(text: &str) -> bool {
+    let mut has_fault = false;
+    if json_text::whole_value(text).is_ok() {
+        json_text::for_each_member(text, |name, value| {
+            has_fault |= json_text::text_of(name) == FAULT_MEMBER
+                && value.starts_with('"')
+                && value.len() > 2
+        });
+    }
+    has_fault
 }
 
 /// Starts a record that has a fault. No text and no cell starts with this byte.
 const FAULT: u8 = 0xff;
+/// Starts the members that a record has from around it, which follow any fault.
+const SUPPLIED: u8 = 0xfe;
 const NULL: u8 = 0;
 const TEXT: u8 = 1;
 const NUMBER: u8 = 2;
@@ -96,6 +124,10 @@ pub(crate) fn pack_fault(fault: &str, out: &mut Vec<u8>) {
     pack_text(FAULT, fault, out);
 }
 
+pub(crate) fn pack_members(members: &str, out: &mut Vec<u8>) {
+    pack_text(SUPPLIED, members, out);
+}
+
 fn pack_text(tag: u8, text: &str, out: &mut Vec<u8>) {
     out.push(tag);
     out.extend_from_slice(&(text.len() as u32).to_le_bytes());
@@ -105,7 +137,7 @@ fn pack_text(tag: u8, text: &str, out: &mut Vec<u8>) {
 pub(crate) fn pack_cell(cell: Cell<'_>, out: &mut Vec<u8>) {
     match cell {
         Cell::Missing | Cell::Null => out.push(NULL),
-        Cell::Text(text) => pack_text(TEXT, text, out),
+        Cell::Text(text) | Cell::NotJson(text) => pack_text(TEXT, text, out),
         Cell::Number(text) => pack_text(NUMBER, text, out),
         Cell::Nested(text) => pack_text(NESTED, text, out),
         Cell::Bool(value) => out.extend_from_slice(&[BOOL, value.into()]),
@@ -125,10 +157,10 @@ pub(crate) fn pack_cell(cell: Cell<'_>, out: &mut Vec<u8>) {
     }
 }
 
-fn split_fault(packed: &[u8]) -> (Option<&str>, &[u8]) {
+fn split_tagged(tag: u8, packed: &[u8]) -> (Option<&str>, &[u8]) {
     let mut rest = Unpacker(packed);
     match rest.take() {
-        Some([FAULT]) => (rest.text(), rest.0),
+        Some([first]) if first == tag => (rest.text(), rest.0),
         _ => (None, packed),
     }
 }

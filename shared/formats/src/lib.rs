@@ -1,4 +1,4 @@
-//! Streams records out of usage files: CSV, JSON, Parquet, XLSX and XML, plain or compressed.
+//! Streams records out of usage files: CSV, JSON, Parquet, Avro, XLSX and XML, plain or compressed.
 //!
 //! Every byte of a source is accounted for: it ends up in a [`Record`], which may carry a fault,
 //! or the source gets a [`Refusal`]. A refusal can come as late as the last byte, so act on no
@@ -17,34 +17,45 @@
 
 mod accents;
 mod archive;
+mod avro;
+mod cell;
 mod content_hash;
 mod csv;
 mod detect;
 mod file_hash;
+mod file_path;
 mod header;
 mod json;
+mod json_text;
+mod layers;
 mod layout;
 pub mod limits;
 mod options;
 mod parquet;
 mod path;
+mod queue;
 mod reader;
 mod record;
 mod refusal;
+mod scan;
 mod source;
+mod split;
 mod text;
+mod typed;
 mod utf8_guard;
 mod xlsx;
 mod xml;
 
 pub use accents::composed;
+pub use cell::Cell;
 pub use detect::is_skipped;
-pub use file_hash::file_hash;
-pub use json::{JsonRecords, message_records};
+pub use file_hash::{file_hash, path_hash};
+pub use file_path::{PATH_FIELD, partitions, reads_path};
+pub use json::{JsonRecords, NAME_FIELD, PARENT_FIELD, message_records};
 pub use layout::{EXTRA_CELLS_MEMBER, FAULT_MEMBER, Layout, Packing, TEXT_MEMBER};
-pub use options::{Encoding, Format, InputOptions};
+pub use options::{Encoding, Format, InputOptions, Quote};
 pub use path::{FieldPath, Wanted};
 pub use reader::Reader;
-pub use record::{Cell, Record};
+pub use record::Record;
 pub use refusal::Refusal;
 pub use source::Source;

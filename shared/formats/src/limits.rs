@@ -1,13 +1,13 @@
 //! The sizes past which a source is refused.
 
-use crate::Refusal;
+use crate::refusal::Refusal;
 
 const MIB: u64 = 1 << 20;
 const GIB: u64 = 1 << 30;
 
 /// A file as it is stored.
 pub const MAX_FILE_BYTES: u64 = 20 * GIB;
-/// All that gzip, zstd and ZIP unpack from one file.
+/// All that compression and archives unpack from one file.
 pub const MAX_UNPACKED_BYTES: u64 = 200 * GIB;
 /// How many times its own size a file may unpack to, once past [`ALWAYS_UNPACKED_BYTES`].
 pub const MAX_EXPANSION: u64 = 1000;
@@ -23,10 +23,35 @@ pub const MAX_NESTING: usize = 64;
 pub const MAX_COLUMNS: usize = 4096;
 /// How many rows, not counting empty ones, are searched for the header.
 pub const MAX_HEADER_ROWS: usize = 50;
+/// Empty lines, one after another. A spreadsheet can leave a million.
+pub const MAX_EMPTY_LINES: u64 = 2_000_000;
 /// Each part of a workbook that is held in memory, such as its shared text. Sheets are streamed.
 pub const MAX_WORKBOOK_PART_BYTES: u64 = 128 * MIB;
 /// A Parquet file's list of its row groups and columns, which is held in memory.
 pub const MAX_PARQUET_FOOTER_BYTES: u64 = 16 * MIB;
+/// A block of an Avro file, unpacked, which is held in memory.
+pub const MAX_AVRO_BLOCK_BYTES: usize = 128 * MIB as usize;
+/// What xz may hold in memory. Its strongest preset needs 65 MiB.
+pub const MAX_XZ_MEMORY_BYTES: u64 = 128 * MIB;
+
+pub fn check_file_size(bytes: u64) -> Result<(), Refusal> {
+    if bytes > MAX_FILE_BYTES {
+        return Err(Refusal::new(format!(
+            "the file is larger than the limit of {} GiB; split it",
+            MAX_FILE_BYTES >> 30
+        )));
+    }
+    Ok(())
+}
+
+pub(crate) fn check_empty_lines(count: u64) -> Result<(), Refusal> {
+    if count > MAX_EMPTY_LINES {
+        return Err(Refusal::new(format!(
+            "there are more empty lines in a row than the limit of {MAX_EMPTY_LINES}"
+        )));
+    }
+    Ok(())
+}
 
 pub(crate) fn unpacked_bytes_for(file_bytes: u64) -> u64 {
     let expanded = file_bytes.saturating_mul(MAX_EXPANSION);
@@ -49,6 +74,7 @@ pub(crate) fn check_nesting(depth: usize) -> Result<(), Refusal> {
     Ok(())
 }
 
+#[inline]
 pub(crate) fn check_columns(count: usize) -> Result<(), Refusal> {
     if count > MAX_COLUMNS {
         return Err(Refusal::new(format!(

@@ -7,12 +7,27 @@ use std::str::FromStr;
 pub struct InputOptions {
     pub format: Option<Format>,
     pub delimiter: Option<u8>,
+    pub quote: Quote,
+    /// Makes the next character a part of its cell.
+    pub escape: Option<u8>,
     pub encoding: Option<Encoding>,
-    /// Names for the columns of a file that has no header.
+    /// Names for the columns of a file that has no header, or of JSON rows that are lists.
     pub columns: Option<Vec<String>>,
     pub sheet: Option<String>,
     /// The path to the records in a JSON document, or the name of their XML element.
     pub records: Option<String>,
+    /// Gives remarks and manifests as [framing](crate::Record::is_framing) in place of skipping them.
+    /// Where a record's number is its key, ledgers have counted those too.
+    pub counts_framing: bool,
+}
+
+/// What encloses a cell that holds a delimiter or a line break.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Quote {
+    #[default]
+    Double,
+    Single,
+    None,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -21,6 +36,7 @@ pub enum Format {
     Tsv,
     Json,
     Parquet,
+    Avro,
     Xlsx,
     Xml,
 }
@@ -28,7 +44,7 @@ pub enum Format {
 impl Format {
     /// Every name that [`FromStr`] accepts.
     pub const NAMES: &[&str] = &[
-        "csv", "tsv", "json", "jsonl", "ndjson", "parquet", "xlsx", "xml",
+        "csv", "tsv", "json", "jsonl", "ndjson", "parquet", "avro", "xlsx", "xml",
     ];
 }
 
@@ -41,6 +57,7 @@ impl FromStr for Format {
             "tsv" => Ok(Self::Tsv),
             "json" | "jsonl" | "ndjson" => Ok(Self::Json),
             "parquet" => Ok(Self::Parquet),
+            "avro" => Ok(Self::Avro),
             "xlsx" => Ok(Self::Xlsx),
             "xml" => Ok(Self::Xml),
             _ => Err(format!(
@@ -69,6 +86,7 @@ impl std::fmt::Display for Format {
             Self::Tsv => "TSV",
             Self::Json => "JSON",
             Self::Parquet => "Parquet",
+            Self::Avro => "Avro",
             Self::Xlsx => "XLSX",
             Self::Xml => "XML",
         })

@@ -2,9 +2,9 @@
 //!
 //! A path is not split in advance, because only the data can tell whether `a.b` is one name or two.
 
-use crate::composed;
+use crate::accents::composed;
 
-/// A source field: `account`, `customer.ids[0]`, or a name with dots of its own.
+/// A source field: `account`, `customer.ids[0]`, `labels[key=team].value`, or a name with dots of its own.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct FieldPath(String);
 
@@ -69,10 +69,47 @@ fn name_ends(path: &str) -> impl Iterator<Item = usize> {
     std::iter::once(path.len()).chain(steps)
 }
 
-/// Reads a leading `[3]`, and returns what follows it.
-pub(crate) fn split_index(path: &str) -> Option<(usize, &str)> {
-    let (digits, rest) = path.strip_prefix('[')?.split_once(']')?;
-    Some((digits.parse().ok()?, rest))
+/// Which items of a list a path takes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum ListStep<'a> {
+    Index(usize),
+    Every,
+    Having { name: &'a str, value: &'a str },
+}
+
+/// Reads a leading `[3]`, `[*]` or `[name=value]`, and returns what follows it.
+pub(crate) fn split_list_step(path: &str) -> Option<(ListStep<'_>, &str)> {
+    let (inner, rest) = path.strip_prefix('[')?.split_once(']')?;
+    let step = match inner.split_once('=') {
+        Some((name, value)) if !name.trim().is_empty() => ListStep::Having {
+            name: name.trim(),
+            value: value.trim().trim_matches(['"', '\'']),
+        },
+        None if matches!(inner, "" | "*") => ListStep::Every,
+        _ => ListStep::Index(inner.parse().ok()?),
+    };
+    Some((step, rest))
+}
+
+/// What follows the path's first name, if that is `name`.
+pub(crate) fn after_name<'a>(path: &'a str, name: &str) -> Option<&'a str> {
+    let rest = path.strip_prefix(name)?;
+    (rest.is_empty() || rest.starts_with(['.', '['])).then_some(rest)
+}
+
+/// What follows a leading `*`, which stands for every member.
+pub(crate) fn after_any_name(path: &str) -> Option<&str> {
+    after_name(path, "*")
+}
+
+/// Whether the path starts with this name, in any spelling.
+pub(crate) fn starts_at(path: &str, name: &str) -> bool {
+    find(path, [name].into_iter()) != Found::Nowhere
+}
+
+/// Whether a text looks like pairs, an object or a list, in any notation.
+pub(crate) fn may_hold_members(text: &str) -> bool {
+    text.contains('=') || text.trim_start().starts_with(['{', '['])
 }
 
 /// Drops the dot between a step that was taken and the next name.

@@ -1,134 +1,92 @@
 //! One source record, in buffers that the next one reuses.
 
-use std::fmt::Write;
-use std::ops::Range;
 use std::sync::Arc;
 
-use jiff::Timestamp;
-use jiff::civil::DateTime;
-
+use crate::cell::{Cell, Row, Value};
 use crate::content_hash::{self, ColumnOrder};
-use crate::json;
+use crate::json_text::{self, Reached};
 use crate::layout::{self, Layout, Packing};
-use crate::path::{Found, Wanted};
+use crate::path::{self, Found, Wanted};
+use crate::refusal::Refusal;
 
-/// The value of one field.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Cell<'a> {
-    /// The record has no such field.
-    Missing,
-    Null,
-    Text(&'a str),
-    /// A typed number in JSON's syntax: exact digits, a `.` for decimals, perhaps an exponent.
-    Number(&'a str),
-    Bool(bool),
-    Instant(Timestamp),
-    /// A date and time with no offset.
-    Civil(DateTime),
-    /// An object or array, as JSON text.
-    Nested(&'a str),
+/// The records of one file in one format.
+pub(crate) trait Rows: Send {
+    /// Overwrites `record` with the next one, or returns false at the end.
+    fn read(&mut self, record: &mut Record) -> Result<bool, Refusal>;
 }
 
-/// A [`Cell`] whose text is a range of its row's buffer.
-#[derive(Clone, Debug)]
-pub(crate) enum Value {
-    Missing,
-    Null,
-    Text(Range<usize>),
-    Number(Range<usize>),
-    Bool(bool),
-    Instant(Timestamp),
-    Civil(DateTime),
-    Nested(Range<usize>),
-}
-
-/// The cells of a row, and the text that they point into.
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Row {
-    pub text: String,
-    pub values: Vec<Value>,
-    pub line: u64,
-}
-
-impl Row {
-    #[inline(always)]
-    pub fn cell(&self, value: &Value) -> Cell<'_> {
-        match value {
-            Value::Missing => Cell::Missing,
-            Value::Null => Cell::Null,
-            Value::Text(range) => Cell::Text(&self.text[range.clone()]),
-            Value::Number(range) => Cell::Number(&self.text[range.clone()]),
-            Value::Bool(value) => Cell::Bool(*value),
-            Value::Instant(instant) => Cell::Instant(*instant),
-            Value::Civil(civil) => Cell::Civil(*civil),
-            Value::Nested(range) => Cell::Nested(&self.text[range.clone()]),
-        }
-    }
-
-    pub fn cells(&self) -> impl Iterator<Item = Cell<'_>> {
-        self.values.iter().map(|value| self.cell(value))
-    }
-
-    /// Copies a cell's text into the buffer.
-    #[inline]
-    pub fn store(&mut self, cell: Cell<'_>) -> Value {
-        let mut append = |text: &str| {
-            self.text.push_str(text);
-            self.text.len() - text.len()..self.text.len()
-        };
-        match cell {
-            Cell::Missing => Value::Missing,
-            Cell::Null => Value::Null,
-            Cell::Text(text) => Value::Text(append(text)),
-            Cell::Number(text) => Value::Number(append(text)),
-            Cell::Bool(value) => Value::Bool(value),
-            Cell::Instant(instant) => Value::Instant(instant),
-            Cell::Civil(civil) => Value::Civil(civil),
-            Cell::Nested(text) => Value::Nested(append(text)),
-        }
-    }
-
-    #[inline]
-    pub fn push(&mut self, cell: Cell<'_>) {
-        let value = self.store(cell);
-        self.values.push(value);
-    }
-}
-
-impl Cell<'_> {
-    /// Appends the cell as a text file would hold it.
-    pub(crate) fn write_text(self, out: &mut String) {
-        match self {
-            Cell::Missing | Cell::Null => {}
-            Cell::Text(text) | Cell::Number(text) | Cell::Nested(text) => out.push_str(text),
-            Cell::Bool(value) => append(out, format_args!("{value}")),
-            Cell::Instant(instant) => append(out, format_args!("{instant}")),
-            Cell::Civil(civil) => append(out, format_args!("{civil}")),
-        }
-    }
-
-    pub(crate) fn to_text(self) -> String {
-        let mut text = String::new();
-        self.write_text(&mut text);
-        text
-    }
-}
-
-pub(crate) fn append(out: &mut String, text: std::fmt::Arguments<'_>) {
-    out.write_fmt(text).expect("a String takes any text");
-}
+/// A file that is ready to be read, or `None` for one with nothing in it.
+pub(crate) type Opened = Option<(Layout, Box<dyn Rows>)>;
 
 /// A row, JSON object or XML element, with the wanted fields picked out.
 #[derive(Clone, Debug, Default)]
 pub struct Record {
     pub(crate) row: Row,
     /// How much of the row's text is the record as the source wrote it. Decoded values follow.
-    source_len: usize,
+    pub(crate) source_len: usize,
+    /// What parts the cells in that text, if some of them may hold a comma.
+    pub(crate) comma_cells_separator: Option<u8>,
+    /// See [`as_keyed`](Self::as_keyed).
+    pub(crate) keyed: Option<Box<Record>>,
     slots: Vec<Value>,
+    /// The [`Supplied`] fields, as the members of a JSON object.
+    supplied: String,
     fault: Option<String>,
+    is_framing: bool,
     layout: Arc<Layout>,
     column_order: ColumnOrder,
     scratch: String,
+}
+
+/// The wanted fields, and where they are among a row's values.
+#[derive(Debug)]
+pub(crate) struct Picks {
+    pub wanted: Vec<Wanted>,
+    pub places: Vec<Found>,
+    /// The index of each field that is a whole value, or else one past any row's end.
+    whole: Vec<usize>,
+}
+
+impl Picks {
+    pub fn new(wanted: &[Wanted]) -> Self {
+        Self {
+            wanted: wanted.to_vec(),
+            places: vec![Found::Nowhere; wanted.len()],
+            whole: vec![usize::MAX; wanted.len()],
+        }
+    }
+
+    pub fn locate(&mut self, find: impl Fn(&str) -> Found) {
+        for (slot, field) in self.wanted.iter().enumerate() {
+            let path = field.path.as_str();
+            self.places[slot] = find(path);
+            self.whole[slot] = match self.places[slot] {
+                Found::At { index, used } if used == path.len() => index,
+                _ => usize::MAX,
+            };
+        }
+    }
+}
+
+/// A wanted field from around the record, such as its file's folder. It becomes a member of the
+/// record, so that the logs, a replay and `key: content` have it.
+#[derive(Clone, Debug)]
+pub(crate) struct Supplied {
+    pub slot: usize,
+    /// `"name":value`
+    pub member: String,
+    value_start: usize,
+}
+
+impl Supplied {
+    pub fn new(slot: usize, field: &Wanted, json: &str) -> Self {
+        let name = serde_json::Value::from(field.path.as_str()).to_string();
+        Self {
+            slot,
+            member: format!("{name}:{json}"),
+            value_start: name.len() + 1,
+        }
+    }
 }
 
 impl Record {
@@ -142,32 +100,44 @@ impl Record {
     }
 
     /// The physical line on which the record starts, its sheet row, or its row number, from 1.
+    #[inline]
     pub fn line(&self) -> u64 {
         self.row.line
     }
 
     /// The same `Arc` for all records of one file, archive member or sheet.
+    #[inline]
     pub fn layout(&self) -> &Arc<Layout> {
         &self.layout
     }
 
     /// Why the record must be rejected whatever the mapping is.
+    #[inline]
     pub fn fault(&self) -> Option<&str> {
         self.fault.as_deref()
     }
 
+    /// Whether this is a remark or a manifest, given only under
+    /// [`counts_framing`](crate::InputOptions::counts_framing). It has a fault, but is no error.
+    #[inline]
+    pub fn is_framing(&self) -> bool {
+        self.is_framing
+    }
+
+    /// The record from which keys are made. It differs only in Parquet's fixed-length values, which
+    /// ledgers know by their bytes in hex.
+    #[inline]
+    pub fn as_keyed(&self) -> &Self {
+        self.keyed.as_deref().unwrap_or(self)
+    }
+
     /// The pieces of a CSV row that hold a comma of their own, mapped or not. Every such cell that
     /// has no quote or delimiter in it is among them.
+    #[inline]
     pub fn cells_with_comma(&self) -> impl Iterator<Item = &str> {
-        let (row, separator) = match self.layout.packing {
-            // There only a quoted cell can hold one.
-            Packing::Delimited(b',') => (self.source(), '"'),
-            Packing::Delimited(delimiter) => (self.source(), char::from(delimiter)),
-            Packing::Cells | Packing::Json => ("", '"'),
-        };
-        let row = (row.contains(separator) && row.contains(',')).then_some(row);
-        row.into_iter()
-            .flat_map(move |row| row.split(separator))
+        (self.comma_cells_separator.into_iter())
+            .filter(|_| memchr::memchr(b',', self.source().as_bytes()).is_some())
+            .flat_map(|separator| self.source().split(char::from(separator)))
             .filter(|piece| piece.contains(','))
             .map(|piece| piece.trim_matches(['"', ' ']))
     }
@@ -180,7 +150,10 @@ impl Record {
         self.pack_values(out);
     }
 
-    pub(crate) fn pack_values(&self, out: &mut Vec<u8>) {
+    fn pack_values(&self, out: &mut Vec<u8>) {
+        if !self.supplied.is_empty() {
+            layout::pack_members(&self.supplied, out);
+        }
         match self.layout.packing {
             Packing::Cells => self
                 .row
@@ -194,13 +167,24 @@ impl Record {
 
     /// Identifies the record by its names and values, however the file spells or orders them.
     pub fn content_hash(&self) -> [u8; 16] {
-        match (self.layout.packing, &self.fault) {
-            (_, Some(_)) => content_hash::of_faulty(self),
-            (Packing::Json, None) => content_hash::of_json(self.source()),
-            (_, None) => content_hash::of_row(&self.row, &self.column_order),
+        let record = self.as_keyed();
+        if record.fault.is_none() && record.supplied.is_empty() {
+            return match record.layout.packing {
+                Packing::Json => content_hash::of_json(record.source()),
+                _ => content_hash::of_row(&record.row, &record.column_order),
+            };
         }
+        let mut packed = Vec::new();
+        record.pack_values(&mut packed);
+        if record.fault.is_some() {
+            return content_hash::of_faulty(&packed);
+        }
+        let mut json = Vec::new();
+        record.layout.write_json(&packed, &mut json);
+        content_hash::of_json(&String::from_utf8_lossy(&json))
     }
 
+    #[inline]
     pub(crate) fn source(&self) -> &str {
         &self.row.text[..self.source_len]
     }
@@ -208,6 +192,7 @@ impl Record {
     pub(crate) fn set_layout(&mut self, layout: Layout) {
         self.column_order = ColumnOrder::new(&layout.columns);
         self.layout = Arc::new(layout);
+        self.keyed = None;
     }
 
     /// Starts the next record. Typed formats have no `source` text.
@@ -218,8 +203,11 @@ impl Record {
         self.row.text.push_str(source);
         self.row.values.clear();
         self.source_len = source.len();
+        self.comma_cells_separator = None;
         self.slots.clear();
+        self.supplied.clear();
         self.fault = None;
+        self.is_framing = false;
     }
 
     pub(crate) fn reject(&mut self, fault: String) {
@@ -227,37 +215,81 @@ impl Record {
         self.fault = Some(fault);
     }
 
-    /// Fills the slots from the row's values. `places` says where each wanted path leads.
+    pub(crate) fn mark_as_framing(&mut self) {
+        self.reject("this is no record".to_owned());
+        self.is_framing = true;
+    }
+
+    /// Fills the slots from the row's values.
     #[inline]
-    pub(crate) fn pick(&mut self, wanted: &[Wanted], places: &[Found]) {
-        for (wanted, place) in wanted.iter().zip(places) {
-            let path = wanted.path.as_str();
-            if let Found::At { index, used } = *place
-                && used == path.len()
-                && let Value::Text(text) = &self.row.values[index]
-            {
-                self.slots.push(Value::Text(text.clone()));
-                continue;
-            }
-            let value = match *place {
-                Found::Nowhere => Ok(Value::Missing),
-                Found::Twice => Err(json::TWICE),
-                Found::At { index, used } => self.follow(index, &path[used..]),
+    pub(crate) fn pick(&mut self, picks: &Picks) {
+        let values = self.row.values.as_slice();
+        let mut is_complete = true;
+        self.slots
+            .extend(picks.whole.iter().map(|&index| match values.get(index) {
+                None | Some(Value::Nested(_)) => {
+                    is_complete = false;
+                    Value::Missing
+                }
+                Some(value) => *value,
+            }));
+        if !is_complete {
+            self.pick_nested(picks);
+        }
+    }
+
+    fn pick_nested(&mut self, picks: &Picks) {
+        for (slot, field) in picks.wanted.iter().enumerate() {
+            let path = field.path.as_str();
+            let found = match picks.places[slot] {
+                Found::At { index, used } if matches!(self.slots[slot], Value::Missing) => {
+                    let cell = self.row.cell(&self.row.values[index]);
+                    json_text::follow(cell, &path[used..], &mut self.scratch)
+                }
+                Found::Twice => Err(json_text::TWICE),
+                _ => continue,
             };
-            match value {
-                Ok(value) => self.slots.push(value),
+            match found {
+                Ok(cell) => self.slots[slot] = self.row.store(cell),
                 Err(problem) => return self.reject(format!("`{path}` {problem}")),
             }
         }
     }
 
-    #[inline]
-    fn follow(&mut self, index: usize, rest: &str) -> Result<Value, &'static str> {
-        let value = &self.row.values[index];
-        if rest.is_empty() && !matches!(value, Value::Nested(_)) {
-            return Ok(value.clone());
+    /// A field of the record's own comes first.
+    pub(crate) fn supply(&mut self, field: &Supplied) {
+        if let Some(keyed) = &mut self.keyed {
+            keyed.supply(field);
         }
-        let found = json::follow(self.row.cell(value), rest, &mut self.scratch)?;
-        Ok(self.row.store(found))
+        if self.get(field.slot) != Cell::Missing {
+            return;
+        }
+        if !self.supplied.is_empty() {
+            self.supplied.push(',');
+        }
+        self.supplied.push_str(&field.member);
+        if let Some(slot) = self.slots.get_mut(field.slot) {
+            let json = Reached::Json(field.member[field.value_start..].into());
+            match json.to_cell(&mut self.scratch) {
+                Ok(cell) => *slot = self.row.store(cell),
+                Err(problem) => self.reject(format!("{} {problem}", field.member)),
+            }
+        }
+    }
+
+    pub(crate) fn has_supplied_fields(&self) -> bool {
+        !self.supplied.is_empty()
+    }
+
+    /// XML cannot tell a text from an element that has no attributes or children, so there a path
+    /// into plain text finds no value. The null says so to a replay, which reads JSON.
+    pub(crate) fn take_text_for_elements(&mut self, wanted: &[Wanted]) {
+        for (slot, field) in wanted.iter().enumerate() {
+            if matches!(self.get(slot), Cell::NotJson(text) if !path::may_hold_members(text)) {
+                self.slots[slot] = Value::Missing;
+                self.supply(&Supplied::new(slot, field, "null"));
+                self.slots[slot] = Value::Missing;
+            }
+        }
     }
 }

@@ -21,6 +21,13 @@ impl Refusal {
         }
     }
 
+    pub(crate) fn io(action: &str, cause: impl Display) -> Self {
+        Self {
+            reason: format!("cannot {action}: {cause}"),
+            is_io: true,
+        }
+    }
+
     pub(crate) fn damaged(what: &str, cause: impl Display) -> Self {
         Self::new(format!("the {what} is damaged or cut off: {cause}"))
     }

@@ -4,10 +4,7 @@ use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
-use flate2::read::MultiGzDecoder;
-
-use crate::Refusal;
-use crate::detect::Signature;
+use crate::refusal::Refusal;
 
 /// A file, or anything that reads like one.
 pub trait Source: Read + Seek + Send {}
@@ -174,14 +171,6 @@ impl Allowance {
             )));
         }
         Ok(())
-    }
-
-    pub fn unpack(&self, packing: Signature, stream: Stream) -> io::Result<Stream> {
-        Ok(match packing {
-            Signature::Gzip => self.meter(MultiGzDecoder::new(stream)),
-            Signature::Zstd => self.meter(zstd::Decoder::new(stream)?),
-            _ => stream,
-        })
     }
 
     pub fn meter(&self, stream: impl Read + Send + 'static) -> Stream {

@@ -6,9 +6,10 @@ use encoding_rs::UTF_8;
 use encoding_rs_io::DecodeReaderBytesBuilder;
 
 use crate::limits::{MAX_RECORD_BYTES, record_too_large};
+use crate::options::Encoding;
+use crate::refusal::Refusal;
 use crate::source::{CHUNK_BYTES, Stream, read_up_to};
 use crate::utf8_guard::Utf8Guard;
-use crate::{Encoding, Refusal};
 
 pub(crate) struct Text {
     stream: Stream,
@@ -62,15 +63,18 @@ impl Text {
     }
 
     /// Whether the window reaches the end of the stream.
+    #[inline]
     pub fn is_last(&self) -> bool {
         self.is_last
     }
 
     /// The line on which [`rest`](Self::rest) starts.
+    #[inline]
     pub fn line(&self) -> u64 {
         self.line
     }
 
+    #[inline]
     pub fn advance(&mut self, len: usize) {
         self.advance_lines(len, line_feeds(&self.rest()[..len]));
     }

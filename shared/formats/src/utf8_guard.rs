@@ -2,7 +2,7 @@
 
 use std::io::{self, Read};
 
-use crate::Refusal;
+use crate::refusal::Refusal;
 
 /// Fails at the end of a stream that is valid UTF-8 and more than ASCII.
 pub(crate) struct Utf8Guard<R> {

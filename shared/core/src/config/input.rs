@@ -1,7 +1,7 @@
 //! How a source is written.
 
 use jiff::{civil::date, fmt::strtime, tz::TimeZone};
-use meterpost_formats::{Encoding, Format, InputOptions};
+use meterpost_formats::{Encoding, Format, InputOptions, Quote};
 
 use super::{mistakes::Mistakes, node::Node, settings::Settings};
 use crate::{DecimalMark, TimeReader, value::time::formatted};
@@ -9,6 +9,8 @@ use crate::{DecimalMark, TimeReader, value::time::formatted};
 pub(crate) const INPUT_SETTINGS: &[&str] = &[
     "format",
     "delimiter",
+    "quote",
+    "escape",
     "encoding",
     "columns",
     "sheet",
@@ -44,12 +46,23 @@ impl Input {
                 .collect()
         };
         let marks = [(".", DecimalMark::Point), (",", DecimalMark::Comma)];
+        let quotes = [
+            ("\"", Quote::Double),
+            ("'", Quote::Single),
+            ("none", Quote::None),
+        ];
         Input {
             options: InputOptions {
                 format: get("format")
                     .and_then(|node| node.choice(Format::NAMES, mistakes)?.parse().ok()),
                 delimiter: get("delimiter").and_then(|node| {
                     node.read("one character in quotes, or `tab`", mistakes, delimiter)
+                }),
+                quote: get("quote")
+                    .and_then(|node| node.pick(&quotes, mistakes))
+                    .unwrap_or_default(),
+                escape: get("escape").and_then(|node| {
+                    node.read(r"one character in quotes, such as '\'", mistakes, escape)
                 }),
                 encoding: get("encoding").and_then(|node| {
                     node.read(
@@ -65,6 +78,7 @@ impl Input {
                 records: get("records")
                     .and_then(|node| node.text(mistakes))
                     .map(String::from),
+                counts_framing: false,
             },
             timezone: get("timezone").map(|node| node.timezone(mistakes).unwrap_or(TimeZone::UTC)),
             decimal: get("decimal").and_then(|node| node.pick(&marks, mistakes)),
@@ -93,6 +107,15 @@ fn delimiter(text: &str) -> Option<u8> {
     match text.as_bytes() {
         b"tab" | b"\\t" => Some(b'\t'),
         &[byte] if !byte.is_ascii_alphanumeric() && !b"\"\r\n".contains(&byte) => Some(byte),
+        _ => None,
+    }
+}
+
+fn escape(text: &str) -> Option<u8> {
+    match text.as_bytes() {
+        // YAML keeps both between single quotes.
+        br"\\" => Some(b'\\'),
+        &[byte] if byte.is_ascii_punctuation() && !b",;|".contains(&byte) => Some(byte),
         _ => None,
     }
 }

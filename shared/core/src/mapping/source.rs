@@ -158,6 +158,14 @@ impl<'a> Row<'a> {
                 Some(Value::Time(Moment::Day(civil.date())))
             }
             Cell::Civil(civil) => Some(Value::Time(Moment::Civil(civil))),
+            Cell::NotJson(text) if is_null(trim(text)) => None,
+            Cell::NotJson(text) => {
+                return Err(Fault::Record(format!(
+                    "`{}` leads into {}, which is not JSON; `capture` takes a value out of other text",
+                    slot.name,
+                    quoted(text)
+                )));
+            }
             Cell::Nested(_) => {
                 return Err(Fault::Record(format!(
                     "`{}` holds a list or an object; name a value inside it",
@@ -179,7 +187,9 @@ impl<'a> Row<'a> {
         let state = match self.record.get(slot.index) {
             Cell::Missing => "missing".into(),
             Cell::Text(text) if text.trim().is_empty() => "empty".into(),
-            Cell::Text(text) | Cell::Number(text) => format!("null ({})", quoted(text)),
+            Cell::Text(text) | Cell::Number(text) | Cell::NotJson(text) => {
+                format!("null ({})", quoted(text))
+            }
             _ => "null".into(),
         };
         format!("`{}` is {state}", slot.name)

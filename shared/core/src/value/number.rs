@@ -68,7 +68,7 @@ fn read_marked(text: &str, mark: Option<DecimalMark>) -> Result<Decimal, Fault> 
 /// Reads a number whose thousands, if they are grouped at all, are grouped in threes.
 fn ungroup(text: &str, mark: DecimalMark) -> Option<Decimal> {
     let (point, grouping) = mark.signs();
-    let unsigned = text.trim_start_matches(['-', '+']);
+    let (sign, unsigned) = split_sign(text);
     let (whole, fraction) = unsigned.split_once(point).unwrap_or((unsigned, ""));
     let mut groups = whole.split([grouping, ' ', '\u{a0}', '\u{202f}', '\'', '’']);
     let first = groups.next()?;
@@ -85,7 +85,7 @@ fn ungroup(text: &str, mark: DecimalMark) -> Option<Decimal> {
         length += part.len();
         Some(())
     };
-    append(&text[..text.len() - unsigned.len()])?;
+    append(sign)?;
     append(first)?;
     for group in groups {
         if group.len() != 3 || !group.bytes().all(|byte| byte.is_ascii_digit()) {
@@ -98,10 +98,22 @@ fn ungroup(text: &str, mark: DecimalMark) -> Option<Decimal> {
     str::from_utf8(&plain[..length]).ok()?.parse().ok()
 }
 
+/// SAP puts the minus last, and Nordic locales write a longer one.
+fn split_sign(text: &str) -> (&str, &str) {
+    let unsigned = text.trim_start_matches(['-', '+']);
+    match text.strip_suffix('-').or_else(|| text.strip_prefix('−')) {
+        Some(digits) if digits.starts_with(|first: char| first.is_ascii_digit()) => ("-", digits),
+        _ => text.split_at(text.len() - unsigned.len()),
+    }
+}
+
 /// Whether the text is like `2.000`, which each mark reads as another number.
 #[inline]
 pub fn may_group_thousands(text: &str) -> bool {
-    matches!(text.as_bytes(), [.., b'.', _, _, _]) && ungroup(text, DecimalMark::Comma).is_some()
+    matches!(
+        text.as_bytes(),
+        [.., b'.', _, _, _] | [.., b'.', _, _, _, b'-']
+    ) && ungroup(text, DecimalMark::Comma).is_some()
 }
 
 /// Whether the text is like `3,5`, which only a decimal comma explains.

@@ -50,6 +50,14 @@ impl TimeReader<'_> {
 
     #[inline]
     pub fn moment(self, text: &str) -> Result<Moment, Fault> {
+        match self.spelled(text) {
+            Some(moment) => Ok(moment),
+            None => self.abbreviated(text),
+        }
+    }
+
+    #[inline]
+    fn spelled(self, text: &str) -> Option<Moment> {
         (self
             .format
             .and_then(|format| loosely_formatted(format, text)))
@@ -60,7 +68,40 @@ impl TimeReader<'_> {
                 .iter()
                 .find_map(|format| formatted(format, text))
         })
-        .ok_or_else(|| self.unreadable(text))
+    }
+
+    /// `CST` is three zones, so an abbreviation is read only where it is that of `input.timezone`.
+    #[cold]
+    fn abbreviated(self, text: &str) -> Result<Moment, Fault> {
+        let (time, word) = text.rsplit_once(' ').unwrap_or_default();
+        let is_abbreviation =
+            (3..=5).contains(&word.len()) && word.bytes().all(|byte| byte.is_ascii_uppercase());
+        let Some(Moment::Civil(civil)) = self.spelled(time.trim_end()).filter(|_| is_abbreviation)
+        else {
+            return Err(self.unreadable(text));
+        };
+        let Some(zone) = self.zone else {
+            return Ok(Moment::Civil(civil));
+        };
+        let offsets = match zone.to_ambiguous_timestamp(civil).offset() {
+            AmbiguousOffset::Unambiguous { offset } => [offset; 2],
+            AmbiguousOffset::Fold { before, after } => [before, after],
+            AmbiguousOffset::Gap { .. } => return Ok(Moment::Civil(civil)),
+        };
+        let instants = offsets.map(|offset| at_offset(civil, offset));
+        let abbreviation = |instant| zone.to_offset_info(instant).abbreviation().to_owned();
+        match instants
+            .into_iter()
+            .find(|instant| abbreviation(*instant) == word)
+        {
+            Some(instant) => Ok(Moment::Instant(instant)),
+            None => Err(Fault::Record(format!(
+                "{} is in `{word}`, but `input.timezone` ({}) is then in `{}`; set it to the file's zone, or write offsets",
+                quoted(text),
+                zone.iana_name().unwrap_or("a fixed offset"),
+                abbreviation(instants[0])
+            ))),
+        }
     }
 
     /// The reason of a fault lacks its subject, which the caller puts before it.
@@ -323,7 +364,7 @@ impl Cursor<'_> {
         self.zone(civil)
     }
 
-    /// Reads all that follows a time of day. Abbreviations are not read: `CST` is three zones.
+    /// Reads all that follows a time of day.
     #[inline]
     fn zone(mut self, civil: DateTime) -> Option<Moment> {
         match self.0 {

@@ -1,9 +1,13 @@
 //! JSON Lines, and objects written one after another as Firehose does.
 
-use super::{Input, cause, offset_of, whole_value};
+use super::envelopes::ObjectRows;
+use super::hint::records_within;
+use super::input::{Input, invalid};
+use super::object::ObjectReader;
+use crate::json_text::{cause, offset_of, whole_value};
 use crate::limits::{MAX_RECORD_BYTES, record_too_large};
-use crate::reader::Rows;
-use crate::{Record, Refusal};
+use crate::record::{Record, Rows};
+use crate::refusal::Refusal;
 
 pub(super) struct Lines {
     input: Input,
@@ -11,6 +15,12 @@ pub(super) struct Lines {
     last_line: u64,
     /// Some record has spanned lines, so a line break does not mark where the next one starts.
     has_long_records: bool,
+}
+
+impl ObjectRows for Lines {
+    fn objects(&self) -> &ObjectReader {
+        &self.input.objects
+    }
 }
 
 impl Rows for Lines {
@@ -26,8 +36,9 @@ impl Rows for Lines {
         self.last_line = self.input.text.line();
         self.has_long_records |= self.last_line > record.line();
         if is_first
-            && record.fault().is_none()
-            && let Some(path) = self.input.objects.nested_records(record)
+            && self.input.objects.lacks_required_fields(record)
+            && !self.input.objects.is_envelope(record)
+            && let Some(path) = records_within(record.source(), self.input.objects.wanted(), true)
             && self.input.peek()?.is_none()
         {
             return Err(Refusal::new(format!(
@@ -98,13 +109,16 @@ impl Lines {
         match alone {
             Some(error) if stands_alone && !shares_line && !self.has_long_records => {
                 record.begin(text.line(), line.trim_end());
-                record.reject(format!("the line is not valid JSON: {}", cause(&error)));
+                record.reject(format!(
+                    "the line is not valid JSON: {}",
+                    cause(&error, line)
+                ));
                 text.advance(line.len());
                 Ok(())
             }
             _ => Err(match whole_value(rest) {
                 Err(error) => self.input.refuse(&error),
-                Ok(_) => super::invalid(text.line(), "unexpected text"),
+                Ok(_) => invalid(text.line(), "unexpected text"),
             }),
         }
     }

@@ -1,16 +1,24 @@
 //! The records in a queue message.
 
-use super::value::{for_each_member, items, text_of};
-use super::whole_value;
-use crate::Refusal;
+use crate::json_text::{cause, for_each_member, items, text_of, whole_value};
+use crate::refusal::Refusal;
+
+pub(super) const PAYLOAD: &str = "payload";
 
 /// Splits a message into its records. It holds one object, an array of them, `{"payload":{…}}`
 /// or `{"payload":{"usageEvents":[…]}}`. An item that is no object is left for
 /// [`JsonRecords`](crate::JsonRecords) to reject, so that the others are still billed.
 pub fn message_records(body: &str) -> Result<Vec<&str>, Refusal> {
-    let message = whole_value(body.trim_start_matches('\u{feff}'))
-        .map_err(|error| Refusal::new(format!("the message is not valid JSON: {error}")))?;
-    let payload = member(message, "payload")?.filter(|payload| payload.starts_with(['{', '[']));
+    let body = body.trim_start_matches('\u{feff}');
+    let message = whole_value(body).map_err(|error| {
+        Refusal::new(format!(
+            "the message is not valid JSON: {} at line {} column {}",
+            cause(&error, body),
+            error.line(),
+            error.column()
+        ))
+    })?;
+    let payload = member(message, PAYLOAD)?.filter(|payload| payload.starts_with(['{', '[']));
     let records = match payload {
         Some(payload) => member(payload, "usageEvents")?.unwrap_or(payload),
         None => message,

@@ -1,18 +1,18 @@
 //! Turns one JSON object into a record.
 
-use std::ops::Range;
-
-use serde::de::IgnoredAny;
-
-use super::value::{depth, for_each_member, plain_text, scan_object, text_of};
-use super::{cause, whole_value};
-use crate::Refusal;
+use super::message::PAYLOAD;
+use crate::cell::Value;
+use crate::json_text::{self, Member, cause, depth, text_of, whole_value};
 use crate::layout::FAULT_MEMBER;
 use crate::limits::{
     MAX_NESTING, MAX_RECORD_BYTES, check_columns, check_nesting, record_too_large,
 };
 use crate::path::{self, Found, Wanted};
-use crate::record::{Record, Value};
+use crate::record::{Picks, Record};
+use crate::refusal::Refusal;
+
+/// A row within the limit must still be readable once names and escapes have made JSON of it.
+const EXPANSION_AS_JSON: usize = 8;
 
 /// Reads records that arrive one by one: messages, hand-overs and replays.
 pub struct JsonRecords {
@@ -51,24 +51,29 @@ impl JsonRecords {
 
 /// Finds the wanted fields in objects. It searches the names anew only when they change.
 pub(crate) struct ObjectReader {
-    wanted: Vec<Wanted>,
-    /// The raw name and value of each member of the object last scanned.
-    members: Vec<(Range<usize>, Range<usize>)>,
-    /// The raw names, end to end, for which `places` and `fault_index` hold.
+    picks: Picks,
+    /// Those of the object last scanned.
+    members: Vec<Member>,
+    /// The raw names, end to end, for which `picks` and the indexes hold.
     known_names: String,
-    places: Vec<Found>,
     fault_index: Option<usize>,
+    /// That of `payload`, if the wanted fields seem to be inside it.
+    payload_index: Option<usize>,
 }
 
 impl ObjectReader {
     pub fn new(wanted: &[Wanted]) -> Self {
         Self {
-            wanted: wanted.to_vec(),
+            picks: Picks::new(wanted),
             members: Vec::new(),
             known_names: String::new(),
-            places: vec![Found::Nowhere; wanted.len()],
             fault_index: None,
+            payload_index: None,
         }
+    }
+
+    pub fn wanted(&self) -> &[Wanted] {
+        &self.picks.wanted
     }
 
     /// Makes a record of a text that should be exactly one object.
@@ -81,7 +86,7 @@ impl ObjectReader {
         if self.scan(text).is_ok_and(|len| len == text.len()) {
             return self.pick(record);
         }
-        let cause = whole_value(text).err().map(|error| cause(&error));
+        let cause = whole_value(text).err().map(|error| cause(&error, text));
         record.reject(format!(
             "the record is not valid JSON: {}",
             cause.unwrap_or_default()
@@ -90,126 +95,104 @@ impl ObjectReader {
     }
 
     /// Returns the length of the value that `text` starts with.
+    #[inline]
     pub(super) fn scan(&mut self, text: &str) -> serde_json::Result<usize> {
-        self.members.clear();
-        if !text.starts_with('{') {
-            let mut parser = serde_json::Deserializer::from_str(text);
-            <IgnoredAny as serde::Deserialize>::deserialize(&mut parser)?;
-            return Ok(parser.into_iter::<IgnoredAny>().byte_offset());
-        }
-        let range = |part: &str| {
-            let start = part.as_ptr().addr() - text.as_ptr().addr();
-            start..start + part.len()
-        };
-        scan_object(text, |name, value| {
-            self.members.push((range(name), range(value)))
-        })
+        json_text::scan(text, &mut self.members)
     }
 
     /// Completes a record whose source is the value last scanned.
+    #[inline]
     pub(super) fn pick(&mut self, record: &mut Record) -> Result<(), Refusal> {
-        if !record.source().starts_with('{') {
-            record.reject("the record is not a JSON object".to_owned());
+        let object = record.source();
+        if !object.starts_with('{') {
+            let hint = match object.starts_with('[') {
+                true => "; for a row that is a list, `input.columns` must name each of its values",
+                false => "",
+            };
+            record.reject(format!("the record is not a JSON object{hint}"));
             return Ok(());
         }
-        self.learn_names(record.source())?;
-        let row = &mut record.row;
-        for (_, range) in &self.members {
-            let raw = &row.text[range.clone()];
-            row.values.push(match raw.as_bytes()[0] {
-                b'"' if plain_text(raw).is_some() => Value::Text(range.start + 1..range.end - 1),
-                b'-' | b'0'..=b'9' => Value::Number(range.clone()),
-                // The rest stays raw until a wanted field needs it.
-                first => {
-                    if matches!(first, b'{' | b'[') && raw.len() >= 2 * MAX_NESTING {
-                        check_nesting(1 + depth(raw))?;
-                    }
-                    Value::Nested(range.clone())
-                }
-            });
+        if !self.knows_names(object) {
+            self.learn_names(object)?;
         }
-        match self.earlier_fault(record.source()) {
+        for member in &self.members {
+            if let Value::Nested(raw) = member.value
+                && raw.range().len() >= 2 * MAX_NESTING
+            {
+                check_nesting(1 + depth(&object[raw.range()]))?;
+            }
+        }
+        let fault = self.earlier_fault(object);
+        let values = self.members.iter().map(|member| member.value);
+        record.row.values.extend(values);
+        match fault {
             Some(fault) => record.reject(fault),
-            None => record.pick(&self.wanted, &self.places),
+            None => record.pick(&self.picks),
         }
         Ok(())
+    }
+
+    #[inline]
+    fn knows_names(&self, object: &str) -> bool {
+        let mut names = (self.members.iter()).map(|member| &object.as_bytes()[member.name.range()]);
+        names.try_fold(self.known_names.as_bytes(), <[u8]>::strip_prefix) == Some(&[])
     }
 
     fn learn_names(&mut self, object: &str) -> Result<(), Refusal> {
-        let raw_names = self.members.iter().map(|(name, _)| &object[name.clone()]);
-        if raw_names
-            .clone()
-            .try_fold(self.known_names.as_str(), |rest, name| {
-                rest.strip_prefix(name)
-            })
-            == Some("")
-        {
-            return Ok(());
-        }
         check_columns(self.members.len())?;
+        let raw_names = self
+            .members
+            .iter()
+            .map(|member| &object[member.name.range()]);
         self.known_names.clear();
         self.known_names.extend(raw_names.clone());
         let names: Vec<_> = raw_names.map(text_of).collect();
-        for (place, field) in self.places.iter_mut().zip(&self.wanted) {
-            *place = path::find(field.path.as_str(), names.iter());
-        }
+        self.picks.locate(|path| path::find(path, names.iter()));
         self.fault_index = names.iter().position(|name| name == FAULT_MEMBER);
+        self.payload_index = (names.iter().position(|name| name == PAYLOAD)).filter(|&payload| {
+            let reads_it =
+                |place: &Found| matches!(place, Found::At { index, .. } if *index == payload);
+            let (found, required) = self.required_fields();
+            !self.picks.places.iter().any(reads_it) && (names.len() == 1 || found * 2 < required)
+        });
         Ok(())
     }
 
+    #[inline]
     fn earlier_fault(&self, object: &str) -> Option<String> {
-        let raw = &object[self.members[self.fault_index?].1.clone()];
-        is_filled_string(raw).then(|| text_of(raw).into_owned())
-    }
-
-    /// The member that seems to hold the records, if the object last read has no required field.
-    pub fn nested_records(&self, record: &Record) -> Option<String> {
-        let mut required = self
-            .wanted
-            .iter()
-            .zip(&self.places)
-            .filter(|(field, _)| field.required)
-            .peekable();
-        required.peek()?;
-        required
-            .all(|(_, place)| *place == Found::Nowhere)
-            .then(|| list_of_objects(record.source()))
-            .flatten()
-    }
-}
-
-/// A row within the limit must still be readable once names and escapes have made JSON of it.
-const EXPANSION_AS_JSON: usize = 8;
-
-fn list_of_objects(object: &str) -> Option<String> {
-    let mut found = None;
-    for_each_member(object, |name, value| {
-        if found.is_some() {
-            return;
+        match self.members[self.fault_index?].value {
+            Value::Text(text) if !text.range().is_empty() => Some(object[text.range()].to_owned()),
+            Value::Nested(raw) if object[raw.range()].starts_with('"') => {
+                Some(text_of(&object[raw.range()]).into_owned())
+            }
+            _ => None,
         }
-        let name = text_of(name);
-        found = match value.strip_prefix('[') {
-            Some(items) => items
-                .trim_start()
-                .starts_with('{')
-                .then(|| name.into_owned()),
-            None => list_of_objects(value).map(|inner| format!("{name}.{inner}")),
-        };
-    });
-    found
-}
-
-/// Whether `text` is an object that already states its fault, as a replayed record does.
-pub(crate) fn states_fault(text: &str) -> bool {
-    let mut has_fault = false;
-    if whole_value(text).is_ok() {
-        for_each_member(text, |name, value| {
-            has_fault |= text_of(name) == FAULT_MEMBER && is_filled_string(value)
-        });
     }
-    has_fault
-}
 
-fn is_filled_string(raw: &str) -> bool {
-    raw.starts_with('"') && raw.len() > 2
+    /// How many of them the object last read has, and how many there are.
+    fn required_fields(&self) -> (usize, usize) {
+        let fields = self.picks.wanted.iter().zip(&self.picks.places);
+        let required = fields.filter(|(field, _)| field.required);
+        let found = required
+            .clone()
+            .filter(|(_, place)| **place != Found::Nowhere);
+        (found.count(), required.count())
+    }
+
+    /// Whether the record last read has none of them.
+    pub fn lacks_required_fields(&self, record: &Record) -> bool {
+        let mut fields = self.picks.wanted.iter().zip(&self.picks.places);
+        !fields.any(|(field, place)| field.required && *place != Found::Nowhere)
+            && record.fault().is_none()
+            && self.required_fields().1 > 0
+    }
+
+    /// Whether the record last read is a message that holds the records.
+    #[inline]
+    pub(super) fn is_envelope(&self, record: &Record) -> bool {
+        self.payload_index.is_some_and(|index| {
+            record.fault().is_none()
+                && matches!(record.row.values[index], Value::Nested(raw) if record.source()[raw.range()].starts_with(['{', '[']))
+        })
+    }
 }

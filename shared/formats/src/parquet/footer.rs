@@ -6,9 +6,9 @@ use parquet::file::metadata::{ColumnChunkMetaData, ParquetStatisticsPolicy::Skip
 use parquet::file::reader::{FileReader, SerializedFileReader};
 use parquet::file::serialized_reader::ReadOptionsBuilder;
 
-use super::damaged;
-use crate::Refusal;
+use super::damage::damaged;
 use crate::limits::MAX_PARQUET_FOOTER_BYTES;
+use crate::refusal::Refusal;
 use crate::source::SharedFile;
 
 const MAGIC: &[u8; 4] = b"PAR1";

@@ -2,64 +2,65 @@
 //! and loses nanoseconds and whether a time is in UTC.
 
 mod column;
+mod damage;
 mod footer;
 mod shape;
 
 use std::io::{BufReader, Read};
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
 
 use bytes::Bytes;
-use column::{Column, uneven};
+use column::Column;
+use damage::{damaged, uneven};
 use parquet::errors::{ParquetError, Result as ParquetResult};
 use parquet::file::reader::{ChunkReader, FileReader, Length, SerializedFileReader};
 use shape::{Above, Shape};
 
 use crate::header::Header;
+use crate::layout::{Layout, Packing};
 use crate::limits::{MAX_RECORD_BYTES, check_columns, record_too_large};
-use crate::reader::{Opened, Rows};
+use crate::path::Wanted;
+use crate::record::{Opened, Record, Rows};
+use crate::refusal::Refusal;
 use crate::source::SharedFile;
-use crate::{Layout, Packing, Record, Refusal, Wanted};
+use crate::typed::{Meaning, check_scale};
 
 const BATCH_ROWS: usize = 256;
 
-fn damaged(cause: impl std::fmt::Display) -> Refusal {
-    Refusal::damaged("Parquet file", cause)
-}
-
 pub(crate) fn open(file: SharedFile, wanted: &[Wanted]) -> Result<Opened, Refusal> {
-    let file = footer::read(file)?;
+    let file = Arc::new(footer::read(file)?);
     let schema = file.metadata().file_metadata().schema_descr();
     check_columns(schema.num_columns())?;
-    let fields = schema.root_schema().get_fields();
-    let names: Vec<String> = fields.iter().map(|field| field.name().to_owned()).collect();
-    let header = Header::new(&names, wanted)?;
-    let mut next_leaf = 0;
-    let shapes = fields
+    let meanings: Vec<_> = schema
+        .columns()
         .iter()
-        .map(|field| Shape::new(field, None, Above::default(), &mut next_leaf));
-    let shapes = shapes.collect::<Result<_, _>>()?;
-
+        .map(|leaf| column::meaning(leaf))
+        .collect();
+    let as_keyed = |meaning: &Meaning| match meaning {
+        Meaning::Fixed | Meaning::Float16 => Meaning::Opaque,
+        other => *other,
+    };
+    let keyed: Vec<_> = meanings.iter().map(as_keyed).collect();
+    let keyed = (keyed != meanings).then(|| ParquetRows::new(&file, keyed, wanted).map(Box::new));
+    let rows = ParquetRows {
+        keyed: keyed.transpose()?,
+        ..ParquetRows::new(&file, meanings, wanted)?
+    };
     let layout = Layout {
         member: None,
-        columns: header.distinct_names(),
+        columns: rows.header.distinct_names(),
         packing: Packing::Cells,
-    };
-    let rows = ParquetRows {
-        file,
-        header,
-        shapes,
-        columns: Vec::new(),
-        next_group: 0,
-        left_in_group: 0,
-        left_in_batch: 0,
-        line: 0,
-        json: Vec::new(),
     };
     Ok(Some((layout, Box::new(rows))))
 }
 
 struct ParquetRows {
-    file: SerializedFileReader<SharedFile>,
+    file: Arc<SerializedFileReader<SharedFile>>,
+    /// One for each leaf column.
+    meanings: Vec<Meaning>,
+    /// The same rows for [`Record::as_keyed`], where they differ.
+    keyed: Option<Box<Self>>,
     header: Header,
     shapes: Vec<Shape>,
     columns: Vec<Column>,
@@ -85,11 +86,50 @@ impl Rows for ParquetRows {
             }
         }
         self.header.pick(record);
+        if let Some(rows) = &mut self.keyed {
+            let layout = record.layout().clone();
+            rows.read(record.keyed.get_or_insert_with(|| {
+                let mut keyed = Box::<Record>::default();
+                keyed.set_layout(Layout::clone(&layout));
+                keyed
+            }))?;
+        }
         Ok(true)
     }
 }
 
 impl ParquetRows {
+    fn new(
+        file: &Arc<SerializedFileReader<SharedFile>>,
+        meanings: Vec<Meaning>,
+        wanted: &[Wanted],
+    ) -> Result<Self, Refusal> {
+        for meaning in &meanings {
+            if let Meaning::Decimal { scale } = meaning {
+                check_scale(*scale)?;
+            }
+        }
+        let fields = file.metadata().file_metadata().schema().get_fields();
+        let names: Vec<String> = fields.iter().map(|field| field.name().to_owned()).collect();
+        let mut next_leaf = 0;
+        let shapes = fields
+            .iter()
+            .map(|field| Shape::new(field, None, Above::default(), &mut next_leaf));
+        Ok(Self {
+            file: file.clone(),
+            meanings,
+            keyed: None,
+            header: Header::new(&names, wanted)?,
+            shapes: shapes.collect::<Result<_, _>>()?,
+            columns: Vec::new(),
+            next_group: 0,
+            left_in_group: 0,
+            left_in_batch: 0,
+            line: 0,
+            json: Vec::new(),
+        })
+    }
+
     fn load_batch(&mut self) -> Result<bool, Refusal> {
         while self.left_in_group == 0 {
             // A column that goes on past its group's row count holds rows that would be lost.
@@ -121,11 +161,12 @@ impl ParquetRows {
         let group = self.file.get_row_group(self.next_group).map_err(damaged)?;
         self.next_group += 1;
         self.left_in_group = group.metadata().num_rows().try_into().map_err(damaged)?;
-        for (index, chunk) in group.metadata().columns().iter().enumerate() {
-            self.columns.push(Column::new(
-                group.get_column_reader(index).map_err(damaged)?,
-                chunk.column_descr(),
-            )?);
+        if group.num_columns() != self.meanings.len() {
+            return Err(uneven());
+        }
+        for (index, meaning) in self.meanings.iter().enumerate() {
+            let reader = group.get_column_reader(index).map_err(damaged)?;
+            self.columns.push(Column::new(reader, *meaning));
         }
         Ok(())
     }

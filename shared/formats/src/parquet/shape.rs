@@ -6,11 +6,11 @@ use parquet::basic::{ConvertedType, Repetition};
 use parquet::schema::types::Type;
 
 use super::column::Column;
-use super::damaged;
-use crate::Refusal;
-use crate::json::{self, ObjectWriter};
+use super::damage::damaged;
+use crate::cell::{Cell, Row};
+use crate::json_text::{self, ObjectWriter};
 use crate::limits::{MAX_RECORD_BYTES, check_nesting};
-use crate::record::{Cell, Row};
+use crate::refusal::Refusal;
 
 /// A field of the schema.
 pub(super) struct Shape {
@@ -174,7 +174,7 @@ impl Shape {
             Kind::List { .. } if is_absent => out.extend_from_slice(b"[]"),
             Kind::Map { .. } if is_absent => out.extend_from_slice(b"{}"),
             _ if is_absent => out.extend_from_slice(b"null"),
-            Kind::Leaf => json::write_cell(columns[self.leaves.start].take()?, out),
+            Kind::Leaf => json_text::write_cell(columns[self.leaves.start].take()?, out),
             Kind::Wrapper(inner) => inner.write(columns, out)?,
             Kind::Struct(fields) => {
                 let mut object = ObjectWriter::new(out);
@@ -203,7 +203,7 @@ impl Shape {
                     key.write(columns, &mut name)?;
                     value.write(
                         columns,
-                        object.member(&json::text_of(str::from_utf8(&name).map_err(damaged)?)),
+                        object.member(&json_text::text_of(str::from_utf8(&name).map_err(damaged)?)),
                     )?;
                 }
                 object.finish();

@@ -3,7 +3,7 @@
 use calamine::{DataRef, ExcelDateTime, Style};
 use jiff::civil::DateTime;
 
-use crate::record::{Cell, Row, append};
+use crate::cell::{Cell, Row, append};
 
 /// A spreadsheet keeps 15 digits. It turns the rest of a longer number, such as an id, into zeros.
 const FIRST_INEXACT_INTEGER: f64 = 1e15;

@@ -1,39 +1,30 @@
 //! Excel workbooks.
-//!
-//! calamine's cell reader borrows its workbook, so a thread owns both and sends rows in batches.
 
 mod cell;
+mod formulas;
+mod sheet;
 
-use std::collections::VecDeque;
+use std::collections::BTreeMap;
 use std::io::BufReader;
-use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 
 use calamine::{DataRef, Reader as _, SheetType, Xlsx};
+use formulas::Signs;
+use roaring::RoaringBitmap;
+use sheet::{Sheet, Workbook, damaged};
 
 use crate::archive::Archive;
+use crate::cell::{Cell, Row};
 use crate::header::{self, Header};
-use crate::limits::{
-    MAX_HEADER_ROWS, MAX_RECORD_BYTES, MAX_WORKBOOK_PART_BYTES, check_columns, record_too_large,
-};
-use crate::path::{Found, find};
-use crate::reader::{Opened, Rows};
-use crate::record::{Cell, Record, Row, Value};
-use crate::refusal::listed;
+use crate::layout::{Layout, Packing};
+use crate::limits::{MAX_RECORD_BYTES, MAX_WORKBOOK_PART_BYTES};
+use crate::options::InputOptions;
+use crate::path::{Found, Wanted, find};
+use crate::record::{Opened, Record, Rows};
+use crate::refusal::{Refusal, listed};
 use crate::source::{SharedFile, read_up_to};
-use crate::{InputOptions, Layout, Packing, Refusal, Wanted};
 
-type Workbook = Xlsx<BufReader<SharedFile>>;
-
-/// An empty batch ends the sheet, so that a thread that dies cannot pass for the end.
-type Batch = Result<Vec<Row>, Refusal>;
-
-const BATCH_BYTES: usize = 128 * 1024;
 /// A label and its value.
 const NOTE_CELLS_MAX: usize = 2;
-
-fn damaged(cause: impl std::fmt::Display) -> Refusal {
-    Refusal::damaged("workbook", cause)
-}
 
 pub(crate) fn open(
     file: SharedFile,
@@ -41,32 +32,45 @@ pub(crate) fn open(
     options: &InputOptions,
     wanted: &[Wanted],
 ) -> Result<Opened, Refusal> {
-    verify(parts)?;
+    let signs = verify(parts)?;
     let mut workbook = Xlsx::new(BufReader::new(file.at(0))).map_err(damaged)?;
     let Some(name) = choose_sheet(&mut workbook, options.sheet.as_deref(), wanted)? else {
         return Ok(None);
     };
+    let mut uncalculated = formulas::uncalculated(&mut workbook, &name, signs).map_err(damaged)?;
     let mut sheet = Sheet::start(workbook, name.clone())?;
-    let header = match &options.columns {
-        Some(columns) => Header::new(columns, wanted)?,
+    let (header, header_line) = match &options.columns {
+        Some(columns) => (Header::new(columns, wanted)?, 0),
         None => match sheet.take_header(wanted)? {
-            Some(header) => header,
+            Some(found) => found,
             None => return Ok(None),
         },
     };
+    uncalculated.retain(|column, rows| {
+        rows.remove_range(..=header_line as u32);
+        header.wanted_name(*column).is_some()
+    });
     let layout = Layout {
         member: Some(name),
         columns: header.distinct_names(),
         packing: Packing::Cells,
     };
-    Ok(Some((layout, Box::new(SheetRows { sheet, header }))))
+    Ok(Some((
+        layout,
+        Box::new(SheetRows {
+            sheet,
+            header,
+            uncalculated,
+        }),
+    )))
 }
 
 /// calamine stops short of each part's end, where its checksum is compared, so all are read once here.
-fn verify(mut parts: Archive) -> Result<(), Refusal> {
+fn verify(mut parts: Archive) -> Result<Signs, Refusal> {
     // Markup can make a character several times as long.
     const SPAN_BYTES: usize = 4 * MAX_RECORD_BYTES;
     let mut span = Vec::new();
+    let mut signs = Signs::default();
     while let Some(mut part) = parts.next_member()? {
         let too_large = |what: &str, limit: u64| {
             Refusal::new(format!(
@@ -85,11 +89,13 @@ fn verify(mut parts: Archive) -> Result<(), Refusal> {
             if part.name.ends_with(".xml") && !span.contains(&b'<') {
                 return Err(too_large("a cell in", MAX_RECORD_BYTES as u64));
             }
+            signs.note(&part.name, &span);
             span.clear();
         }
+        signs.note(&part.name, &span);
         span.clear();
     }
-    Ok(())
+    Ok(signs)
 }
 
 /// The sheet that is named, or else the only one that could hold records.
@@ -151,154 +157,76 @@ fn sheets_as_wide(
     Ok(found)
 }
 
-/// Sends the sheet's rows that are not blank, until they end or nobody listens.
-fn send_rows(
-    workbook: &mut Workbook,
-    name: &str,
-    batches: &SyncSender<Batch>,
-) -> Result<(), Refusal> {
-    let mut cells = workbook.worksheet_cells_reader(name).map_err(damaged)?;
-    let paddings: Vec<usize> = cells.styles().iter().map(cell::padding).collect();
-    let (mut batch, mut batch_bytes) = (Vec::new(), 0);
-    let (mut row, mut scratch) = (Row::default(), String::new());
-    while let Some((cell, style)) = cells.next_cell_with_style_id().map_err(damaged)? {
-        if matches!(cell.get_value(), DataRef::Empty | DataRef::SharedString(""))
-            || matches!(cell.get_value(), DataRef::String(text) if text.is_empty())
-        {
-            continue;
-        }
-        let (line, column) = (
-            u64::from(cell.get_position().0) + 1,
-            cell.get_position().1 as usize,
-        );
-        if (line, column) < (row.line, row.values.len()) {
-            return Err(damaged(format_args!(
-                "the cells of row {line} are out of order"
-            )));
-        }
-        if line > row.line {
-            if !header::is_blank(&row) {
-                batch_bytes += row.text.len() + size_of_val(row.values.as_slice());
-                batch.push(row.clone());
-            }
-            if batch_bytes > BATCH_BYTES {
-                batch_bytes = 0;
-                batches
-                    .send(Ok(std::mem::take(&mut batch)))
-                    .map_err(damaged)?;
-            }
-            row.line = line;
-            row.text.clear();
-            row.values.clear();
-        }
-        check_columns(column + 1)?;
-        row.values.resize(column, Value::Text(0..0));
-        let padding = paddings.get(style).copied().unwrap_or(0);
-        cell::push(cell.get_value(), padding, &mut row, &mut scratch);
-        if row.text.len() > MAX_RECORD_BYTES {
-            return Err(record_too_large(line, ""));
-        }
-    }
-    batch.extend((!header::is_blank(&row)).then_some(row));
-    if !batch.is_empty() {
-        batches.send(Ok(batch)).map_err(damaged)?;
-    }
-    Ok(())
-}
-
-/// The receiving end of [`send_rows`].
-struct Sheet {
-    batches: Receiver<Batch>,
-    rows: VecDeque<Row>,
-    has_ended: bool,
-}
-
-impl Sheet {
-    fn start(mut workbook: Workbook, name: String) -> Result<Self, Refusal> {
-        let (sender, batches) = sync_channel(2);
-        let work = move || {
-            let end = send_rows(&mut workbook, &name, &sender).map(|()| Vec::new());
-            // Sending fails only once the reader is dropped.
-            sender.send(end).ok();
-        };
-        std::thread::Builder::new()
-            .spawn(work)
-            .map_err(|error| Refusal {
-                reason: format!("cannot start a thread: {error}"),
-                is_io: true,
-            })?;
-        Ok(Self {
-            batches,
-            rows: VecDeque::new(),
-            has_ended: false,
-        })
-    }
-
-    fn receive_at_least(&mut self, count: usize) -> Result<(), Refusal> {
-        while self.rows.len() < count && !self.has_ended {
-            let batch = self.batches.recv().map_err(damaged)??;
-            self.has_ended = batch.is_empty();
-            self.rows.extend(batch);
-        }
-        Ok(())
-    }
-
-    fn take_header(&mut self, wanted: &[Wanted]) -> Result<Option<Header>, Refusal> {
-        self.receive_at_least(MAX_HEADER_ROWS)?;
-        let mut sample: Vec<_> = self
-            .rows
-            .iter()
-            .take(MAX_HEADER_ROWS)
-            .map(header::texts)
-            .collect();
-        // A sheet's rows have no width of their own.
-        let widest = sample.iter().map(Vec::len).max().unwrap_or(0);
-        sample
-            .iter_mut()
-            .for_each(|row| row.resize(widest, String::new()));
-        let Some((index, _)) = header::locate(&sample, wanted) else {
-            return Ok(None);
-        };
-        sample
-            .iter_mut()
-            .for_each(|row| row.truncate(self.rows[index].values.len()));
-        self.rows.drain(..=index);
-        Header::at(&sample, index, wanted).map(Some)
-    }
-}
-
 struct SheetRows {
     sheet: Sheet,
     header: Header,
+    /// By wanted column, the rows still to come whose formula was never calculated.
+    uncalculated: BTreeMap<usize, RoaringBitmap>,
 }
 
 impl Rows for SheetRows {
     fn read(&mut self, record: &mut Record) -> Result<bool, Refusal> {
-        loop {
-            self.sheet.receive_at_least(1)?;
-            let Some(mut row) = self.sheet.rows.pop_front() else {
-                return Ok(false);
-            };
-            while row.values.len() < self.header.width() {
+        let width = self.header.width();
+        while let Some(mut row) = self.next_row()? {
+            // A sheet's cells cannot shift, so those to the right of the table are remarks.
+            let has_remark = row.values.len() > width;
+            row.values.truncate(width);
+            while row.values.len() < width {
                 row.push(Cell::Text(""));
             }
-            if self.header.is_repeated_by(&row)? {
+            let fault = self.fault_of(&row);
+            let is_header = self.header.is_repeated_by(&row)?;
+            if is_header && !has_remark {
                 continue;
             }
-            let inexact = row
-                .cells()
-                .enumerate()
-                .filter(|(_, cell)| cell::has_lost_digits(*cell))
-                .find_map(|(index, _)| self.header.wanted_name(index));
             record.begin(row.line, "");
             record.row = row;
-            match inexact {
-                Some(name) => record.reject(format!(
-                    "`{name}` is a number of more than 15 digits, which a spreadsheet does not keep exactly; store it as text"
-                )),
+            match fault {
+                Some(fault) => record.reject(fault),
+                None if is_header || header::is_blank(&record.row) => record.mark_as_framing(),
                 None => self.header.pick(record),
             }
             return Ok(true);
         }
+        Ok(false)
+    }
+}
+
+impl SheetRows {
+    /// Rows that hold nothing but formulas without a result come last, so that the others keep their numbers.
+    fn next_row(&mut self) -> Result<Option<Row>, Refusal> {
+        Ok(self.sheet.next_row()?.or_else(|| {
+            let line = self
+                .uncalculated
+                .values()
+                .filter_map(RoaringBitmap::min)
+                .min()?;
+            Some(Row {
+                line: line.into(),
+                ..Row::default()
+            })
+        }))
+    }
+
+    fn fault_of(&mut self, row: &Row) -> Option<String> {
+        let mut formula = None;
+        for (column, rows) in &mut self.uncalculated {
+            if rows.remove(row.line as u32) {
+                formula = formula.or(self.header.wanted_name(*column));
+            }
+        }
+        if let Some(name) = formula {
+            return Some(format!(
+                "`{name}` is a formula that was never calculated; open the workbook in a spreadsheet and save it, or write values"
+            ));
+        }
+        let mut inexact = row
+            .cells()
+            .enumerate()
+            .filter(|(_, cell)| cell::has_lost_digits(*cell));
+        let name = inexact.find_map(|(index, _)| self.header.wanted_name(index))?;
+        Some(format!(
+            "`{name}` is a number of more than 15 digits, which a spreadsheet does not keep exactly; store it as text"
+        ))
     }
 }

@@ -2,9 +2,9 @@
 
 use std::ops::Range;
 
-use crate::Refusal;
-use crate::json::{self, OWN_TEXT, ObjectWriter};
+use crate::json_text::{OWN_TEXT, ObjectWriter, write_text};
 use crate::limits::check_columns;
+use crate::refusal::Refusal;
 
 /// An open element. Its buffers serve every later element at the same depth.
 #[derive(Default)]
@@ -13,6 +13,10 @@ pub(super) struct Element {
     pub text: String,
     pub is_nil: bool,
     pub holds_records: bool,
+    /// It is a record or lies around one.
+    pub leads_to_records: bool,
+    /// Its content is needed: it is a record, a `_parent` field, or inside either.
+    pub is_kept: bool,
     /// It has text of its own, and lies outside every record.
     pub has_loose_text: bool,
     members: Vec<Member>,
@@ -32,7 +36,10 @@ impl Element {
     pub fn reset(&mut self, name: &str) {
         name.clone_into(&mut self.name);
         self.text.clear();
-        (self.is_nil, self.holds_records, self.has_loose_text) = (false, false, false);
+        self.is_nil = false;
+        self.holds_records = false;
+        self.leads_to_records = false;
+        self.has_loose_text = false;
         self.members.clear();
         self.names.clear();
         self.values.clear();
@@ -40,8 +47,20 @@ impl Element {
 
     pub fn add_attribute(&mut self, name: &str, value: &str) {
         let start = self.values.len();
-        json::write(value, &mut self.values);
+        write_text(value, &mut self.values);
         self.add(name, start, true);
+    }
+
+    /// A child that has only text.
+    #[inline]
+    pub fn add_leaf(&mut self, name: &str, text: &str) {
+        let start = self.values.len();
+        write_text(text.trim_ascii(), &mut self.values);
+        self.add(name, start, false);
+    }
+
+    pub fn size(&self) -> usize {
+        self.text.len() + self.names.len() + self.values.len()
     }
 
     pub fn add_child(&mut self, child: &mut Self) -> Result<(), Refusal> {
@@ -50,13 +69,14 @@ impl Element {
             (_, true) if child.text.trim_ascii().is_empty() => {
                 self.values.extend_from_slice(b"null")
             }
-            (true, _) => json::write(child.text.trim_ascii(), &mut self.values),
+            (true, _) => write_text(child.text.trim_ascii(), &mut self.values),
             (false, _) => child.write_object(&mut self.values)?,
         }
         self.add(&child.name, start, false);
         Ok(())
     }
 
+    #[inline]
     fn add(&mut self, name: &str, value_start: usize, is_attribute: bool) {
         self.names.push_str(name);
         self.members.push(Member {
@@ -73,7 +93,7 @@ impl Element {
         if let text = self.text.trim_ascii()
             && !text.is_empty()
         {
-            json::write(text, object.member(OWN_TEXT));
+            write_text(text, object.member(OWN_TEXT));
         }
         let mut distinct_names = 0;
         let mut rest = self.members.as_mut_slice();
@@ -86,7 +106,8 @@ impl Element {
                 let mut namesakes = later
                     .iter_mut()
                     .filter(|other| {
-                        other.name.len() == name.len() && self.names[other.name.clone()] == *name
+                        other.name.len() == name.len()
+                            && self.names.as_bytes()[other.name.clone()] == *name.as_bytes()
                     })
                     .peekable();
                 if namesakes.peek().is_none() {

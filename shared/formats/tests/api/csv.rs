@@ -1,6 +1,6 @@
 //! Delimited text, as programs and people write it.
 
-use meterpost_formats::Encoding;
+use meterpost_formats::{Encoding, Quote, Record};
 
 use crate::support::{Case, as_json, file};
 
@@ -165,7 +165,7 @@ fn an_unbalanced_quote_never_swallows_rows_quietly() {
     csv().gives(
         "account,gb,note\nA,1,\"big\nB,2,5\"\nC,3,\n",
         &[
-            "rejected: a quoted cell spans lines that look like rows of their own",
+            "rejected: a quoted cell spans lines that look like rows of their own…",
             "C|3",
         ],
     );
@@ -223,5 +223,105 @@ fn a_path_reaches_into_json_in_a_cell() {
     csv().fields(&["tags.team", "cost.net"]).gives(
         "tags,cost.net\n\"{\"\"team\"\": \"\"web\"\"}\",1\nNULL,2\n",
         &["web|1", "(missing)|2"],
+    );
+    file("u.tsv").fields(&["tags.team"]).gives(
+        "tags\tgb\n\"env\": \"a\",\"team\": \"web\"\t1\nteam=web\t2\n{'team': 'web'}\t3\n\t4\n{}\t5\n",
+        &["web", "(not JSON: team=web)", "(not JSON: {'team': 'web'})", "(missing)", "(missing)"],
+    );
+    file("u.tsv")
+        .fields(&["ids[0]"])
+        .gives("ids\tgb\nA\t1\n['A']\t2\n", &["A", "(not JSON: ['A'])"]);
+}
+
+#[test]
+fn escapes_are_read_only_where_they_are_stated() {
+    let unload = || file("u_part_00").columns(&["gb", "account"]);
+    let escaped = unload().with(|options| options.escape = Some(b'\\'));
+    let text = "1|a\\|b\n2|two\\\nlines\n3|C:\\\\\n4|\\N\n5|\"q\\\"\"\"\\|\"\n6|\\\"x\\ty\n";
+    escaped.places(
+        text,
+        &[
+            "1 a|b|1",
+            "2 two\nlines|2",
+            "4 C:\\|3",
+            "5 \\N|4",
+            "6 q\"\"||5",
+            "7 \"x\ty|6",
+        ],
+    );
+    assert_eq!(
+        escaped.each(text, as_json).unwrap()[0],
+        r#"{"gb":"1","account":"a|b"}"#
+    );
+
+    unload().gives(
+        "1|a\\|b\n2|c\n",
+        &["rejected: …set `input.escape: '\\'`", "c|2"],
+    );
+    for text in ["1|two\\\nlines\n2|c\n", "1\\\n2|c\n3|d\n"] {
+        unload().refuses(text, "line 1 seems to go on…set `input.escape: '\\'`");
+    }
+    unload().gives("1|C:\\\n2|D:\\\n", &["C:\\|1", "D:\\|2"]);
+}
+
+#[test]
+fn quotes_may_be_plain_text_or_single() {
+    let dump = "account\tgb\n\"cut off\t1\nB\"\"\t2\n";
+    let quoted = |quote| file("u.tsv").with(|options| options.quote = quote);
+    file("u.tsv").refuses(dump, "…set `input.quote: none`");
+    quoted(Quote::None).gives(dump, &["\"cut off|1", "B\"\"|2"]);
+    assert_eq!(
+        quoted(Quote::None).each(dump, as_json).unwrap()[0],
+        r#"{"account":"\"cut off","gb":"1"}"#
+    );
+    quoted(Quote::Single).gives("account,gb\n'O''Neil, \"A',1\n", &["O'Neil, \"A|1"]);
+}
+
+#[test]
+fn what_tools_write_around_rows_is_skipped() {
+    for text in [
+        "#Version: 1.0\n#Fields: account gb\nA\t1\nB\t2\n",
+        "#Software: web 10\n#Fields: account gb\nA 1\n#Date: 2026-03-04\n#Fields: account gb\nB 2\n",
+        "#separator \\x09\n#path\tconn\n#fields\taccount\tgb\n#types\tstring\tcount\nA\t1\nB\t2\n#close\t2026-03-04\n",
+        "#Fields: account gb\naccount,gb\nA,1\nB,2\n",
+        "#Fields: account,gb\nA,1\nB,2\n",
+        "# account,gb\nA,1\n# checked by billing\nB,2\n",
+        "account|gb\n-------+--\nA|1\nB|2\n(2 rows)\n",
+        "account,gb\n-------,--\nA,1\nB,2\n\n(2 rows affected)\n\nCompletion time: 2026-03-04T10:00:00\n",
+        "account\tgb\nA\t1\nB\t2\n\\.\n",
+    ] {
+        assert_eq!(
+            file("log").values(text).unwrap(),
+            ["A|1", "B|2"],
+            "{text:?}"
+        );
+    }
+    let log = "#Version: 1.0\n#Fields: c-user sc-bytes\nA\t1\n";
+    let named = || file("log").columns(&["account", "gb"]);
+    named().gives(log, &["A|1"]);
+    named().refuses(
+        format!("{log}#Fields: sc-bytes c-user\n2\tB\n"),
+        "line 4 is a second header…",
+    );
+    let counting = named().with(|options| options.counts_framing = true);
+    assert_eq!(
+        counting.each(log, Record::is_framing).unwrap(),
+        [true, true, false]
+    );
+}
+
+#[test]
+fn a_row_with_usage_is_never_taken_for_a_remark() {
+    csv().gives(
+        "account,gb\n#1001,1\n#open,2\n# A,3\n#1002\n#sales,4,x\n--,5\n2 rows,6\n",
+        &[
+            "#1001|1",
+            "#open|2",
+            "# A|3",
+            "rejected: …",
+            "rejected: …",
+            "--|5",
+            "2 rows|6",
+        ],
     );
 }

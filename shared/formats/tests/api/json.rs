@@ -187,3 +187,36 @@ fn one_bad_record_of_a_message_leaves_no_trace_in_the_next() {
         ],
     );
 }
+
+#[test]
+fn a_file_may_hold_saved_messages() {
+    let one = format!(r#"{{"id":"m1","payload":{A}}}"#);
+    let several = format!(r#"{{"payload":{{"usageEvents":[{A},{B}]}}}}"#);
+    json().places(
+        format!("{one}\n{several}\n{{\"payload\":[]}}\n{B}\n"),
+        &["1 A|1", "2 A|1", "2 B|2", "4 B|2"],
+    );
+    json().gives(&several, &["A|1", "B|2"]);
+    json().gives(format!("[{one},{one}]"), &["A|1", "A|1"]);
+    json().fields(&["payload.gb"]).gives(&one, &["1"]);
+    json().gives(
+        format!(r#"{{"account":"C","gb":3,"payload":{A}}}"#),
+        &["C|3"],
+    );
+}
+
+#[test]
+fn a_number_that_only_python_writes_is_named() {
+    let line = r#"{"account": "A", "latency": NaN}"#;
+    let named = "the `NaN` of `latency` must be a number or null";
+    json().places(
+        format!("{line}\n{B}\n"),
+        &[&format!("1 rejected: …{named}"), "2 B|2"],
+    );
+    json().refuses(format!("[{B},\n{line}]"), &format!("…{named} at line 2"));
+    json().gives(
+        format!("{{\"gb\": [-Infinity]}}\n{B}\n"),
+        &["rejected: …the `Infinity` in column 10…", "B|2"],
+    );
+    assert!(message_records(line).unwrap_err().reason.contains(named));
+}

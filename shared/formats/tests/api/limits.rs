@@ -4,9 +4,10 @@ use std::io::{self, Read, Seek, SeekFrom};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use meterpost_formats::file_hash;
 use meterpost_formats::limits::{
-    MAX_COLUMNS, MAX_FILE_BYTES, MAX_NESTING, MAX_PARQUET_FOOTER_BYTES, MAX_RECORD_BYTES,
-    MAX_WORKBOOK_PART_BYTES, MAX_WRAPPERS,
+    MAX_COLUMNS, MAX_EMPTY_LINES, MAX_FILE_BYTES, MAX_NESTING, MAX_PARQUET_FOOTER_BYTES,
+    MAX_RECORD_BYTES, MAX_WORKBOOK_PART_BYTES, MAX_WRAPPERS,
 };
 
 use crate::support::{assert_like, drain, file};
@@ -102,6 +103,18 @@ fn a_record_without_an_end_is_refused_early() {
 }
 
 #[test]
+fn endless_empty_lines_are_refused_early() {
+    let too_many = "there are more empty lines in a row than the limit of 2000000";
+    for start in ["", "account,gb\nA,1\n", "{}", "["] {
+        let (reason, bytes_read) = refusal_of(start, b'\n', MAX_FILE_BYTES);
+        assert_eq!(reason, too_many);
+        assert!(bytes_read < 2 * MAX_EMPTY_LINES, "{start}: {bytes_read}");
+    }
+    let lines = io::Cursor::new(gzip(vec![b'\n'; 2 * MAX_EMPTY_LINES as usize]));
+    assert_eq!(file_hash(Box::new(lines)).err().unwrap().reason, too_many);
+}
+
+#[test]
 fn a_record_may_reach_the_limit_but_not_pass_it() {
     let lengths = |name, text: String| {
         file(name)
@@ -153,7 +166,9 @@ fn nesting_is_limited() {
             "]".repeat(depth - 1)
         )
     };
-    file("u.json").gives(arrays(MAX_NESTING), &["(missing)|(missing)"]);
+    file("u.json")
+        .fields(&["a"])
+        .gives(arrays(MAX_NESTING), &["[[…]]"]);
     file("u.json").refuses(arrays(MAX_NESTING + 1), too_deep);
     file("u.json").refuses(arrays(200_000), too_deep);
     file("u.json")
@@ -175,7 +190,7 @@ fn nesting_is_limited() {
     );
     file("u.tsv")
         .fields(&["a.x"])
-        .gives(in_a_cell, &["(missing)"]);
+        .gives(in_a_cell, &["(not JSON: …"]);
 }
 
 #[test]

@@ -1,8 +1,9 @@
 //! Parquet files.
 
+use meterpost_formats::Record;
 use parquet::basic::Compression;
 
-use crate::support::{Case, as_json, file};
+use crate::support::{Case, as_json, file, show};
 use crate::writers::{USAGE_FIELDS, leaf, parquet, parquet_groups};
 
 fn table() -> Case {
@@ -29,6 +30,10 @@ fn a_value_reads_as_its_type_means_it() {
         ("double v", "NaN", "NaN"),
         ("boolean v", "true", "true"),
         ("binary v", "004217", "004217"),
+        ("fixed_len_byte_array(2) v", "255", "0x00ff"),
+        ("fixed_len_byte_array(2) v (FLOAT16)", "65", "2.5"),
+        ("fixed_len_byte_array(2) v (FLOAT16)", "26158", "0.1"),
+        ("fixed_len_byte_array(2) v (FLOAT16)", "65403", "65504"),
         (
             "fixed_len_byte_array(16) v (UUID)",
             "255",
@@ -161,4 +166,24 @@ fn a_text_of_a_wrong_length_refuses_the_file() {
     let length = bytes.windows(5).position(|text| text == b"\x01\0\0\0A");
     bytes[length.unwrap()] = 4;
     table().refuses(bytes, "the Parquet file is damaged or cut off: …");
+}
+
+#[test]
+fn text_of_a_fixed_length_is_read_as_text_and_keyed_in_hex() {
+    let bytes = parquet(
+        "required fixed_len_byte_array(6) v;",
+        &[leaf(&[0x3030_3432_3137_i64])],
+    );
+    let in_hex = file("u.csv")
+        .fields(&["v"])
+        .each("v\n0x303034323137\n", Record::content_hash);
+    let seen = table().fields(&["v"]).each(bytes, |record| {
+        assert_eq!(as_json(record), r#"{"v":"004217"}"#);
+        assert_eq!(
+            [show(record, 1), show(record.as_keyed(), 1)],
+            ["004217", "0x303034323137"]
+        );
+        record.content_hash()
+    });
+    assert_eq!(seen.unwrap(), in_hex.unwrap());
 }

@@ -115,6 +115,7 @@ pub fn show(record: &Record, slots: usize) -> String {
         Cell::Missing => "(missing)".to_owned(),
         Cell::Null => "(null)".to_owned(),
         Cell::Text(text) | Cell::Number(text) | Cell::Nested(text) => text.to_owned(),
+        Cell::NotJson(text) => format!("(not JSON: {text})"),
         Cell::Bool(truth) => truth.to_string(),
         Cell::Instant(instant) => instant.to_string(),
         Cell::Civil(civil) => civil.to_string(),

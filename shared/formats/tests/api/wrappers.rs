@@ -1,8 +1,8 @@
 //! Compression, archives, and the files that are skipped.
 
-use std::io::Cursor;
+use std::io::{Cursor, Read};
 
-use meterpost_formats::{Format, is_skipped};
+use meterpost_formats::{Format, Record, file_hash, is_skipped};
 
 use crate::support::file;
 use crate::writers::{USAGE, gzip, usage_files, xlsx, zip, zstd};
@@ -79,6 +79,10 @@ fn only_listed_by_products_are_skipped() {
         "~$may.xlsx",
         "_temporary/0/part-0",
         "cur-Manifest.json",
+        "export/_manifest.json",
+        "export/manifest.json",
+        "manifest",
+        "unload_manifest",
     ] {
         assert!(is_skipped(name), "{name}");
     }
@@ -88,6 +92,8 @@ fn only_listed_by_products_are_skipped() {
         ".may.csv",
         "success.csv",
         "metadata.csv",
+        "manifest.csv",
+        "manifest/part-0",
         "part-00000",
     ] {
         assert!(!is_skipped(name), "{name}");
@@ -96,9 +102,55 @@ fn only_listed_by_products_are_skipped() {
 
 #[test]
 fn a_format_that_is_not_read_or_not_expected_is_named() {
-    file("u.bz2").refuses(b"BZh91AY&SY", "the file is compressed with bzip2; use CSV…");
-    file("u.avro").refuses(b"Obj\x01", "the file is an Avro file…");
+    file("u.7z").refuses(b"7z\xbc\xaf", "the file is a 7-Zip archive; use CSV…");
     let as_csv = file("u.json").with(|options| options.format = Some(Format::Csv));
     as_csv.gives("account,gb\nA,1\n", &["A|1"]);
     as_csv.refuses(xlsx(&[]), "the file is XLSX, but `input.format`…says CSV");
+}
+
+#[test]
+fn bzip2_and_xz_are_read_whole_or_refused() {
+    const TEXT: &[u8] = b"account,gb\nA,15\nB,27\n";
+    const XZ: &[u8] = b"\xfd7zXZ\x00\x00\x04\xe6\xd6\xb4F\x02\x00!\x01\x16\x00\x00\x00t/\xe5\xa3\x01\x00\x14account,gb\x0aA,15\x0aB,27\x0a\x00\x00\x00\x00LHV\xce}\x15\x9f\xcf\x00\x01-\x15/\x0bqm\x1f\xb6\xf3}\x01\x00\x00\x00\x00\x04YZ";
+    let mut bzip2 = Vec::new();
+    let mut encoder = bzip2::read::BzEncoder::new(TEXT, Default::default());
+    encoder.read_to_end(&mut bzip2).unwrap();
+    for (name, bytes) in [("u.csv.bz2", &bzip2[..]), ("u.csv.xz", XZ)] {
+        file(name).gives(bytes, &USAGE);
+        file(name).gives(bytes.repeat(2), &USAGE.repeat(2));
+        let (hash, _) = file_hash(Box::new(Cursor::new(bytes.to_vec()))).unwrap();
+        assert_eq!(hash, blake3::hash(TEXT));
+        for len in 1..bytes.len() {
+            assert!(
+                file(name).values(&bytes[..len]).is_err(),
+                "{name} cut to {len}"
+            );
+        }
+        assert!(
+            file(name).values([bytes, b"C,3\n"].concat()).is_err(),
+            "{name}"
+        );
+    }
+}
+
+#[test]
+fn a_manifest_is_skipped_but_keeps_its_part_in_numbers_and_hashes() {
+    let members: [(&str, &[u8]); 3] = [
+        ("_manifest.json", b"{\"parts\":1}\n"),
+        ("a.csv", b"account,gb\nA,1\n"),
+        ("manifest", b"{\"entries\":[{\"url\":\"a.csv\"}]}\n"),
+    ];
+    let bytes = zip(&members);
+    file("u.zip").gives(&bytes, &["A|1"]);
+    let mut reader = file("u.zip").open(Cursor::new(bytes.clone())).unwrap();
+    while reader.next_record().unwrap().is_some() {}
+    assert_eq!(reader.skipped_members(), 2);
+
+    let counting = file("u.zip").with(|options| options.counts_framing = true);
+    assert_eq!(
+        counting.each(&bytes, Record::is_framing).unwrap(),
+        [true, false]
+    );
+    let (hash, _) = file_hash(Box::new(Cursor::new(bytes))).unwrap();
+    assert_eq!(hash, blake3::hash(&members.map(|member| member.1).concat()));
 }

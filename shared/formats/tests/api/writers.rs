@@ -51,6 +51,7 @@ pub struct Workbook {
     sheets: Vec<(&'static str, String)>,
     shared: Vec<String>,
     pub counts_from_1904: bool,
+    pub asks_for_calculation: bool,
 }
 
 /// The cell styles of a [`Workbook`].
@@ -113,8 +114,9 @@ impl Workbook {
             (
                 "xl/workbook.xml",
                 format!(
-                    r#"<workbook><workbookPr date1904="{}"/><sheets>{list}</sheets></workbook>"#,
-                    self.counts_from_1904
+                    r#"<workbook><workbookPr date1904="{}"/><sheets>{list}</sheets><calcPr fullCalcOnLoad="{}"/></workbook>"#,
+                    self.counts_from_1904,
+                    u8::from(self.asks_for_calculation)
                 ),
             ),
             (
@@ -188,7 +190,7 @@ impl Leaf {
             .collect()
     }
 
-    /// Both kinds of 16 and 12 bytes are given as one integer.
+    /// A value of a fixed length is given as one big-endian integer.
     fn write(&self, writer: &mut ColumnWriter<'_>) {
         let (definition, repetition) = (self.definition.as_deref(), self.repetition.as_deref());
         let wide = || self.parsed::<i128>().into_iter();
@@ -223,8 +225,9 @@ impl Leaf {
                 writer.write_batch(&values.collect::<Vec<_>>(), definition, repetition)
             }
             ColumnWriter::FixedLenByteArrayColumnWriter(writer) => {
-                let values =
-                    wide().map(|value| ByteArray::from(value.to_be_bytes().to_vec()).into());
+                let start = 16 - writer.get_descriptor().type_length() as usize;
+                let values = wide()
+                    .map(|value| ByteArray::from(value.to_be_bytes()[start..].to_vec()).into());
                 writer.write_batch(&values.collect::<Vec<_>>(), definition, repetition)
             }
         }

@@ -84,12 +84,9 @@ fn a_table_is_found_under_a_title_and_beside_a_margin() {
             &["", "B"],
             &["", "account", "gb"],
             &["", "C", "3", "note"],
+            &["", "", "", "", "checked"],
         ]),
-        &[
-            "May:4 A|1",
-            "May:6 B|",
-            "May:8 rejected: the row has 4 cells, but the header has 3",
-        ],
+        &["May:4 A|1", "May:6 B|", "May:8 C|3"],
     );
     workbook()
         .columns(&["gb", "account"])
@@ -138,4 +135,33 @@ fn other_spreadsheet_formats_are_named() {
         "…save it as XLSX or CSV",
     );
     workbook().refuses("account,gb\nA,1\n", "the file does not start like XLSX…");
+}
+
+#[test]
+fn a_formula_that_was_never_calculated_is_rejected() {
+    let formula = |result: &str| format!("=><f>E2/60</f><v>{result}</v>");
+    let (zero, empty) = (formula("0"), formula(""));
+    let cells = rows(&[
+        &["account", "gb", "note"],
+        &["A", &zero],
+        &[&empty, &empty],
+        &["B", &empty],
+        &["C", &formula("2")],
+        &["D", &number("0", 0), &zero],
+    ]);
+    let mut book = Workbook::default().sheet("May", &cells);
+    let (fourth, third) = (
+        "May:4 rejected: `gb` is a formula that was never calculated…",
+        "May:3 rejected: `account` is a formula…",
+    );
+    workbook().places(
+        book.save(),
+        &["May:2 A|0", fourth, "May:5 C|2", "May:6 D|0", third],
+    );
+    book.asks_for_calculation = true;
+    let second = "May:2 rejected: `gb` is a formula…";
+    workbook().places(
+        book.save(),
+        &[second, fourth, "May:5 C|2", "May:6 D|0", third],
+    );
 }

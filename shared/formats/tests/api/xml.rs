@@ -1,6 +1,8 @@
 //! XML files.
 
-use crate::support::{Case, as_json, file};
+use meterpost_formats::JsonRecords;
+
+use crate::support::{Case, as_json, file, show, wanted};
 
 fn xml() -> Case {
     file("u.xml")
@@ -90,4 +92,63 @@ fn damage_refuses_the_file() {
             case.refuses(text, "…the XML is damaged or cut off: …");
         }
     }
+}
+
+#[test]
+fn an_element_without_attributes_has_none_in_a_replay_either() {
+    let fields = ["gb.unit", "tags.team"];
+    let mut replay = JsonRecords::new(&wanted(&fields));
+    let both =
+        xml()
+            .fields(&fields)
+            .each("<a><u><gb>5</gb><tags>team=web</tags></u></a>", |record| {
+                [
+                    show(record, 2),
+                    show(replay.parse(as_json(record).as_bytes(), 1), 2),
+                ]
+            });
+    assert_eq!(
+        both.unwrap(),
+        [[
+            "(missing)|(not JSON: team=web)",
+            "(null)|(not JSON: team=web)"
+        ]]
+    );
+}
+
+/// A space in a start tag changes nothing, but takes the element through the parser.
+#[test]
+fn the_short_cut_for_plain_children_agrees_with_the_parser() {
+    const PIECES: [&str; 14] = [
+        "<a~>1</a>",
+        "<b~> \"é\\\t> </b>",
+        "<a~></a>",
+        "<c.d~>x\ny</c.d>",
+        "<a~>&amp;</a>",
+        "<b~>x\r\ny</b>",
+        "<e/>",
+        "<n~>",
+        "</n>",
+        "<a~>1</b>",
+        " \n",
+        "\r\n",
+        "text",
+        "<!-- -->",
+    ];
+    let mut read = 0;
+    for seed in 0..3000 {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let content =
+            String::from_iter((0..random.u8(..7)).map(|_| PIECES[random.usize(..PIECES.len())]));
+        let text = format!("<all><u>{content}</u>\n<u><a~>2</a></u></all>");
+        let [quick, general] = ["", " "].map(|space| {
+            let case = xml().records("u");
+            case.each(text.replace('~', space), |record| {
+                (record.line(), as_json(record))
+            })
+        });
+        assert_eq!(quick, general, "{text}");
+        read += usize::from(quick.is_ok());
+    }
+    assert!(read > 1000, "{read}");
 }

@@ -2,17 +2,28 @@
 
 use serde::Serialize;
 
-use crate::Cell;
+use super::value::first_unwritable;
+use crate::cell::Cell;
 
 /// Appends text, or a list of texts.
 pub(crate) fn write<T: Serialize + ?Sized>(value: &T, out: &mut Vec<u8>) {
     serde_json::to_writer(out, value).expect("a Vec takes any text");
 }
 
+#[inline]
+pub(crate) fn write_text(text: &str, out: &mut Vec<u8>) {
+    if first_unwritable(text.as_bytes(), 0).is_some() {
+        return write(text, out);
+    }
+    out.push(b'"');
+    out.extend_from_slice(text.as_bytes());
+    out.push(b'"');
+}
+
 pub(crate) fn write_cell(cell: Cell<'_>, out: &mut Vec<u8>) {
     match cell {
         Cell::Missing | Cell::Null => out.extend_from_slice(b"null"),
-        Cell::Text(text) => write(text, out),
+        Cell::Text(text) | Cell::NotJson(text) => write_text(text, out),
         Cell::Number(json) | Cell::Nested(json) => out.extend_from_slice(json.as_bytes()),
         Cell::Bool(value) => write(&value, out),
         Cell::Instant(_) | Cell::Civil(_) => write(&cell.to_text(), out),
@@ -38,9 +49,22 @@ impl<'a> ObjectWriter<'a> {
         if !std::mem::take(&mut self.is_empty) {
             self.out.push(b',');
         }
-        write(name, self.out);
+        write_text(name, self.out);
         self.out.push(b':');
         self.out
+    }
+
+    /// Adds members that are JSON text already, on one line.
+    pub fn extend(&mut self, members: &str) {
+        if !members.is_empty() && !std::mem::take(&mut self.is_empty) {
+            self.out.push(b',');
+        }
+        // Valid JSON has line breaks only between its tokens.
+        self.out.extend(
+            members
+                .bytes()
+                .filter(|byte| !matches!(byte, b'\n' | b'\r')),
+        );
     }
 
     pub fn finish(self) {

@@ -1,0 +1,11 @@
+//! JSON as text. Values stay slices of their source, so numbers keep every digit.
+
+mod follow;
+mod value;
+mod write;
+
+pub(crate) use follow::{OWN_TEXT, Reached, TWICE, follow, is_selected, reach};
+pub(crate) use value::{
+    Member, cause, depth, for_each_member, items, offset_of, scan, text_of, whole_value,
+};
+pub(crate) use write::{ObjectWriter, write, write_cell, write_text};
