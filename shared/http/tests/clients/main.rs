@@ -5,9 +5,14 @@ mod alternatives;
 mod audit;
 mod billers;
 mod credentials;
-mod gotransverse;
-mod rating;
 mod rig;
-mod sap;
 mod transport;
+
+// These lie beside their vendors and are built here. A test target in a vendor's own package
+// would make Cargo link that vendor's Lambda function first.
+#[path = "../../../../functions/gotransverse/tests/client/mod.rs"]
+mod gotransverse;
+#[path = "../../../../functions/sap/tests/client/mod.rs"]
+mod sap;
+#[path = "../../../../functions/zuora/tests/client/mod.rs"]
 mod zuora;

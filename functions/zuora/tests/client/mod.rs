@@ -1,0 +1,4 @@
+//! Zuora's client against the simulator.
+
+mod rating;
+mod usage;
