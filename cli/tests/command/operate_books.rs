@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use meterpost_simulator::{Fault, Stored};
+use meterpost_simulator::{Fault, Options, Stored, alternatives::UninvoicedStatus};
 use serde_json::json;
 
 use crate::bench::Bench;
@@ -119,7 +119,11 @@ fn a_missing_record_entered_again_is_matched_once(destination: Destination) {
 }
 
 fn unbilled_usage_is_a_difference_only_when_asked(destination: Destination) {
-    let bench = destination.bench(&[]);
+    // Zuora calls prepaid usage processed before it is on an invoice.
+    let mut options = Options::default();
+    options.alternatives.zuora.uninvoiced_status = UninvoicedStatus::Processed;
+    let bench = Bench::with(options);
+    bench.streams(&destination.stream("usage", &[]));
     bench.run_file(usage(1..=2), 0);
     bench
         .simulator

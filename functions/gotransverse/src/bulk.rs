@@ -57,7 +57,7 @@ impl Client {
         match self
             .session
             .write(&Request::post(
-                format!("{}/bulk", self.events),
+                format!("{}/usage-events/bulk", self.base),
                 "application/json",
                 body,
             ))

@@ -10,17 +10,19 @@ use meterpost_http::{Grant, Line, Login, Reply, Session, read_secret, unanswered
 use secrecy::{ExposeSecret, SecretString};
 use serde::Deserialize;
 
-use crate::encode::Mode;
+use crate::{encode::Mode, rehearsal::KeyCheck};
 
 pub struct Client {
     pub session: Session,
-    /// The address of the usage events.
-    pub events: String,
+    pub base: String,
     pub timeout: Duration,
-    /// A reply has shown that `events` is right, so a 404 means that nothing matched.
+    /// A reply has shown that `base` is right, so a 404 means that nothing matched.
     pub is_there: AtomicBool,
     /// A reply has shown a key cut short, so a look-up by the whole key proves nothing.
     pub cuts_keys: AtomicBool,
+    pub key_check: KeyCheck,
+    /// For `number01` and for `number1`: no rehearsal has shown that the tenant drops it.
+    pub number_spellings_tried: [AtomicBool; 2],
 }
 
 impl Client {
@@ -32,10 +34,12 @@ impl Client {
             .into();
         Self {
             session: Session::new(connection, wire, ApiKey { tenant }),
-            events: format!("{base}/usage-events"),
+            base: base.into(),
             timeout: connection.timeout,
             is_there: false.into(),
             cuts_keys: false.into(),
+            key_check: KeyCheck::default(),
+            number_spellings_tried: Default::default(),
         }
     }
 }
@@ -52,6 +56,9 @@ impl Call for Client {
     }
 
     async fn send(&self, parcel: Parcel<'_>, body: Bytes, _: &str) -> Attempt {
+        if let Err(trouble) = self.check_number_spelling(parcel.items).await {
+            return unanswered(trouble);
+        }
         match parcel.dialect.parse() {
             Ok(Mode::Overwrite) => self.overwrite(parcel.items).await,
             Ok(Mode::Fail) => self.post(parcel.items, body).await,

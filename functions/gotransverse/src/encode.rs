@@ -33,17 +33,6 @@ impl Mode {
             Self::Overwrite => "overwrite",
         }
     }
-
-    pub fn body<'a>(self, items: impl Iterator<Item = &'a Item<'a>>) -> Vec<u8> {
-        let (opening, closing) = self.frame();
-        let mut body = opening.as_bytes().to_vec();
-        for (index, item) in items.enumerate() {
-            body.extend((index > 0).then_some(b','));
-            self.write_record(item, "", &mut body);
-        }
-        body.extend_from_slice(closing.as_bytes());
-        body
-    }
 }
 
 impl FromStr for Mode {

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use meterpost_core::Decimal;
 use meterpost_engine::vendor::{Item, Usage};
 use meterpost_http::{
-    books::{floor, same_text},
+    books::{could_round_to, floor, same_text},
     json::{Text, filled},
 };
 use serde::{Deserialize, Deserializer, de::Error};
@@ -16,8 +16,9 @@ use crate::key;
 
 /// A tenant that rounds amounts is taken to keep at least this many places.
 const PLACES_MIN: u8 = 2;
+const PERIOD: &str = "service_period";
 
-/// The members that have a plain value, with `number1` named `number01`.
+/// The members that have a plain value, with `number1` named `number01`. The service period is its id.
 pub struct Fields(BTreeMap<String, String>);
 
 impl<'de> Deserialize<'de> for Fields {
@@ -25,6 +26,10 @@ impl<'de> Deserialize<'de> for Fields {
         let plain = BTreeMap::<String, Box<RawValue>>::deserialize(input)?
             .into_iter()
             .filter_map(|(name, value)| {
+                if name == PERIOD {
+                    let period: Fields = serde_json::from_str(value.get()).ok()?;
+                    return Some((name, period.get("id")?.into()));
+                }
                 let padded = name
                     .strip_prefix("number")
                     .filter(|digit| digit.len() == 1)
@@ -101,6 +106,10 @@ impl Event {
         self.fields.get("id")
     }
 
+    pub fn period(&self) -> Option<&str> {
+        self.fields.get(PERIOD)
+    }
+
     pub fn marker(&self) -> Option<String> {
         Some(
             key::join(
@@ -132,7 +141,7 @@ impl Event {
             && same_text(stored.service(), sent.service())
             && same_text(stored.unit(), sent.unit());
         if !item.update {
-            return is_alike && could_round_to(item.quantity, self.amount);
+            return is_alike && could_round_to(item.quantity, self.amount, PLACES_MIN);
         }
         let end = stored
             .get("end_time")
@@ -146,11 +155,4 @@ impl Event {
                 .chain(stored.details())
                 .all(|name| sent.agrees_on(stored, name))
     }
-}
-
-fn could_round_to(sent: Decimal, stored: Decimal) -> bool {
-    let step = Decimal::from_parts(1, stored.parts().1.max(PLACES_MIN));
-    sent.checked_add(-stored)
-        .zip(step)
-        .is_some_and(|(gap, step)| -step < gap && gap < step)
 }

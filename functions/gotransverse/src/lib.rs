@@ -6,7 +6,10 @@ mod encode;
 mod event;
 mod key;
 mod lookup;
+mod numbers;
 mod overwrite;
+mod period;
+mod rehearsal;
 mod settings;
 
 use std::sync::Arc;

@@ -26,8 +26,8 @@ impl Client {
         let (page, size) = (page.to_string(), PAGE_SIZE.to_string());
         let paging = [("page_number", &*page), ("page_size", &*size)];
         Request::get(format!(
-            "{}?{}",
-            self.events,
+            "{}/usage-events?{}",
+            self.base,
             query(conditions.iter().copied().chain(paging))
         ))
     }

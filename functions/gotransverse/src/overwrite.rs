@@ -1,9 +1,11 @@
 //! Replacing events. A tenant may keep the old event beside the new one, or void it and then
 //! refuse the new one, so whatever may replace an event is checked before it is sent.
 
+use std::collections::BTreeMap;
+
 use bytes::Bytes;
-use meterpost_engine::vendor::{Answer, Attempt, Item, RowResult, Trouble};
-use meterpost_http::{Request, books::same_text, json::read_members, unanswered};
+use meterpost_engine::vendor::{Answer, Attempt, Encode, Item, RowResult, Trouble};
+use meterpost_http::{books::same_text, json::read_members, unanswered};
 use tokio::time::Instant;
 
 use crate::{client::Client, encode::Mode, event::Fields, key};
@@ -14,6 +16,13 @@ type Objections = Vec<Option<RowResult>>;
 enum Checked {
     Items(Objections),
     Whole(Answer),
+}
+
+/// For each service period that a request has met, whether it is billed.
+type Periods = BTreeMap<String, bool>;
+
+fn at_places<'a>(items: &[Item<'a>], places: &[usize]) -> Vec<Item<'a>> {
+    places.iter().map(|&place| items[place]).collect()
 }
 
 fn unobjected<'a>(items: &[Item<'a>], objections: &Objections) -> Vec<Item<'a>> {
@@ -42,10 +51,13 @@ impl Client {
         let mut attempt = if rest.is_empty() {
             unsent(Answer::Rows(Vec::new()))
         } else {
-            self.post(&rest, Mode::Overwrite.body(rest.iter()).into())
-                .await
+            self.post(&rest, Mode::Overwrite.request(&rest, "")).await
         };
         if let Answer::Rows(rows) = &mut attempt.answer {
+            let is_accepted = |row: &RowResult| matches!(row, RowResult::Accepted { .. });
+            if let Some(place) = rows.iter().position(is_accepted) {
+                self.key_check.note_posted(&rest[place]);
+            }
             let mut sent = std::mem::take(rows).into_iter();
             rows.extend(
                 objections
@@ -60,6 +72,7 @@ impl Client {
         let mut objections: Objections = vec![None; items.len()];
         let sent = read_members::<Fields>(items)?;
         let mut places = self.perhaps_replacing(items).await?;
+        let mut periods = Periods::new();
         let started = Instant::now();
         for (done, &place) in (0..).zip(&places) {
             // A retry would be as slow, while a refusal makes the engine halve the request.
@@ -70,16 +83,19 @@ impl Client {
                     self.timeout
                 ))));
             }
-            let objection = match self.objection(&items[place], &sent[place]).await {
-                Err(Trouble::Impossible(why)) => Some(format!(
+            let objection = self.objection(&items[place], &sent[place], &mut periods);
+            objections[place] = match objection.await {
+                Err(Trouble::Impossible(why)) => Some(RowResult::Rejected(format!(
                     "the stored event cannot be checked before it is replaced: {why}"
-                )),
+                ))),
                 other => other?,
             };
-            objections[place] = objection.map(RowResult::Rejected);
         }
         places.retain(|&place| objections[place].is_none());
-        match self.rehearse(Mode::Overwrite, items, &places).await? {
+        match self
+            .rehearse(Mode::Overwrite, &at_places(items, &places))
+            .await?
+        {
             Ok(results) => {
                 for (place, result) in places.into_iter().zip(results) {
                     objections[place] = match result {
@@ -95,11 +111,14 @@ impl Client {
     }
 
     /// The places of the items whose key the tenant may hold. It can hold one that is new to the
-    /// ledger, and one call clears those that it does not, where a look-up takes two for each.
+    /// ledger, and one rehearsal may clear those that it does not, where each takes a look-up.
     async fn perhaps_replacing(&self, items: &[Item<'_>]) -> Result<Vec<usize>, Trouble> {
+        if !self.rehearsals_check_keys().await? {
+            return Ok((0..items.len()).collect());
+        }
         let (mut places, new): (Vec<_>, Vec<_>) =
             (0..items.len()).partition(|&place| items[place].update);
-        match self.rehearse(Mode::Fail, items, &new).await? {
+        match self.rehearse(Mode::Fail, &at_places(items, &new)).await? {
             Ok(results) => {
                 places.extend(new.into_iter().zip(results).filter_map(|(place, result)| {
                     (!matches!(result, RowResult::Accepted { .. })).then_some(place)
@@ -111,68 +130,56 @@ impl Client {
         Ok(places)
     }
 
-    /// Has the items at `places` rated and not stored. The inner error refuses them all.
-    async fn rehearse(
+    async fn objection(
         &self,
-        mode: Mode,
-        items: &[Item<'_>],
-        places: &[usize],
-    ) -> Result<Result<Vec<RowResult>, String>, Trouble> {
-        if places.is_empty() {
-            return Ok(Ok(Vec::new()));
+        item: &Item<'_>,
+        sent: &Fields,
+        periods: &mut Periods,
+    ) -> Result<Option<RowResult>, Trouble> {
+        let stored = self.marked(item, Some(("return", "FULL"))).await?;
+        if stored.is_empty() && item.update {
+            return self.objection_to_unseen(item).await;
         }
-        let items: Vec<_> = places.iter().map(|&place| items[place]).collect();
-        let request = Request::post(
-            format!("{}/simulate/bulk", self.events),
-            "application/json",
-            mode.body(items.iter()),
-        );
-        let reply = self.session.read_in_series(&request).await?;
-        match (reply.status, self.results(&reply, &items)) {
-            (_, Some(results)) => Ok(Ok(results)),
-            (400 | 409 | 413 | 422, _) => Ok(Err(reply.describe())),
-            _ => Err(reply.trouble()),
+        let (_, sequence) = key::split(item.marker);
+        for event in &stored {
+            let is_billed = match event.period().and_then(|period| periods.get(period)) {
+                Some(is_billed) => *is_billed,
+                None => self.is_billed(item, event).await?,
+            };
+            periods.extend(event.period().map(|period| (period.into(), is_billed)));
+            let is_replaced = same_text(event.fields.service(), sent.service())
+                && event.fields.sequence() == Some(sent.sequence().unwrap_or(&sequence));
+            let fault = match (is_billed, is_replaced) {
+                (true, _) => "is already billed, so it cannot be replaced",
+                (false, false) => {
+                    "has another service_resource_identifier or sequence_id, so it might be billed beside this one; void it, and send this record under a new key"
+                }
+                (false, true) => continue,
+            };
+            let id = event.id().unwrap_or_default();
+            return Ok(Some(RowResult::Rejected(format!("the event {id} {fault}"))));
         }
+        Ok(None)
     }
 
-    async fn is_key_free(&self, item: &Item<'_>) -> Result<bool, Trouble> {
-        let results = self.rehearse(Mode::Fail, &[*item], &[0]).await?;
-        Ok(matches!(
-            results.as_deref(),
-            Ok([RowResult::Accepted { .. }])
-        ))
-    }
-
-    async fn objection(&self, item: &Item<'_>, sent: &Fields) -> Result<Option<String>, Trouble> {
-        let open = self.marked(item, Some(("closed", "false"))).await?;
-        if let Some(billed) = self.marked(item, Some(("closed", "true"))).await?.first() {
-            if open.iter().any(|event| event.id() == billed.id()) {
-                return Err(Trouble::Impossible(
-                    "Gotransverse lists it both as billed and as open".into(),
-                ));
-            }
-            return Ok(Some(format!(
-                "the event {} is already billed, so it cannot be replaced",
-                billed.id().unwrap_or_default()
-            )));
+    /// For an update whose earlier version no look-up shows. Look-ups lag and the check of a key
+    /// does not, so a taken key shows that it replaces that version.
+    async fn objection_to_unseen(&self, item: &Item<'_>) -> Result<Option<RowResult>, Trouble> {
+        if !self.would_be_rated(Mode::Fail, item).await? {
+            return Ok(None);
         }
-        // Look-ups lag and the check of a key does not, so a taken key shows that it replaces one.
-        if item.update && open.is_empty() && self.is_key_free(item).await? {
-            return Ok(Some(
+        Ok(Some(if self.rehearsals_check_keys().await? {
+            RowResult::Rejected(
                 "the earlier version is voided, or has another service_resource_identifier or \
                  sequence_id and does not show yet; once it is voided, send this record under a new key"
                     .into(),
-            ));
-        }
-        let (_, sequence) = key::split(item.marker);
-        let is_replaced = |stored: &Fields| {
-            same_text(stored.service(), sent.service())
-                && stored.sequence() == Some(sent.sequence().unwrap_or(&sequence))
-        };
-        let stays = open.iter().find(|event| !is_replaced(&event.fields));
-        Ok(stays.map(|event| {
-            let id = event.id().unwrap_or_default();
-            format!("the event {id} has another service_resource_identifier or sequence_id, so it might be billed beside this one; void it, and send this record under a new key")
+            )
+        } else {
+            RowResult::Deferred(
+                "the earlier version does not show yet, or is voided; if it is voided, send this \
+                 record under a new key"
+                    .into(),
+            )
         }))
     }
 }

@@ -7,6 +7,7 @@ use meterpost_http::{Reply, Request, Session, unanswered};
 use serde_json::value::RawValue;
 
 use crate::{
+    conditions::Heeded,
     output::{Output, RESPONSE_BYTES_MAX, one_line, too_large},
     query::{Asked, Query},
 };
@@ -14,6 +15,7 @@ use crate::{
 pub struct Client {
     pub session: Session,
     pub base: String,
+    pub heeded: Heeded,
 }
 
 /// A query that gave no output, with its attempt.
@@ -62,8 +64,13 @@ impl Client {
         let output = if query.by_id {
             self.resource(&asked).await?
         } else {
-            self.list(&asked, query.expects_one).await?
+            let list = self.list(&asked, query.expects_one).await?;
+            self.check_conditions(&asked, list).await?
         };
+        let output = self.follow_links(output).await?;
+        if output.response.len() > RESPONSE_BYTES_MAX {
+            return Err(too_large(output.first));
+        }
         Ok(output.into_attempt(body, query.nest_under))
     }
 
@@ -75,9 +82,6 @@ impl Client {
             Ok(resource) if resource.get().starts_with('{') => one_line(resource),
             _ => return Err(Failure::of(reply)),
         };
-        if response.len() > RESPONSE_BYTES_MAX {
-            return Err(too_large(reply));
-        }
         Ok(Output {
             first: reply,
             response,

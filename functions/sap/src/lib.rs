@@ -1,7 +1,9 @@
 //! Enriches records with the results of queries to SAP Subscription Billing.
 
 mod client;
+mod conditions;
 mod filter;
+mod links;
 mod login;
 mod output;
 mod paging;

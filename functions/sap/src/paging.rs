@@ -1,4 +1,4 @@
-//! Follows a list through its pages, by number: no link in a reply is ever used.
+//! Follows a list through its pages, by number.
 
 use std::collections::BTreeSet;
 
@@ -10,11 +10,11 @@ use serde_json::value::RawValue;
 use crate::{
     client::{Client, Failure},
     output::{Output, RESPONSE_BYTES_MAX, one_line, too_large},
-    query::Asked,
+    query::{Asked, Values},
 };
 
-const PAGE_NUMBER: &str = "pageNumber";
-const PAGE_SIZE: &str = "pageSize";
+pub const PAGE_NUMBER: &str = "pageNumber";
+pub const PAGE_SIZE: &str = "pageSize";
 /// The most that bills allow, and the least that any list is expected to.
 const PAGE_SIZE_DEFAULT: &str = "100";
 /// The smallest page that a server is known to choose by itself.
@@ -127,16 +127,16 @@ impl Client {
         let size = asked
             .params
             .entry(PAGE_SIZE.into())
-            .or_insert_with(|| PAGE_SIZE_DEFAULT.into());
+            .or_insert_with(|| Values::One(PAGE_SIZE_DEFAULT.into()));
         // A server may silently cut the size, so the first page shows what a full one is.
-        let mut full = size
-            .parse()
+        let mut full = (size.all().first())
+            .and_then(|size| size.parse().ok())
             .unwrap_or(PAGE_SIZE_LEAST)
             .clamp(1, PAGE_SIZE_LEAST);
         let (mut number, mut total) = (0, 0);
         loop {
             number += 1;
-            asked.params.insert(PAGE_NUMBER.into(), number.to_string());
+            asked.set(PAGE_NUMBER, number);
             let (reply, length) = self
                 .gather(&asked, number > 1, expects_one, gathered)
                 .await?;

@@ -23,6 +23,7 @@ pub struct Query {
     pub nest_under: Option<String>,
 }
 
+/// Several with one name repeat that parameter.
 #[derive(Serialize, Deserialize)]
 pub struct Param {
     pub name: String,
@@ -54,17 +55,44 @@ impl Query {
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Asked {
     pub url: String,
-    pub params: BTreeMap<String, String>,
+    pub params: BTreeMap<String, Values>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(untagged)]
+pub enum Values {
+    One(String),
+    Several(Vec<String>),
+}
+
+impl Values {
+    pub fn all(&self) -> &[String] {
+        match self {
+            Self::One(value) => std::slice::from_ref(value),
+            Self::Several(values) => values,
+        }
+    }
 }
 
 impl Asked {
+    pub fn set(&mut self, name: &str, value: impl ToString) {
+        self.params
+            .insert(name.into(), Values::One(value.to_string()));
+    }
+
+    fn add(&mut self, name: &str, value: String) {
+        let values = match self.params.get(name) {
+            Some(earlier) => Values::Several([earlier.all(), &[value]].concat()),
+            None => Values::One(value),
+        };
+        self.params.insert(name.into(), values);
+    }
+
     fn whole_url(&self) -> String {
         let mark = if self.params.is_empty() { "" } else { "?" };
-        format!(
-            "{}{mark}{}",
-            self.url,
-            query(self.params.iter().map(|(name, value)| (&**name, &**value)))
-        )
+        let pairs = (self.params.iter())
+            .flat_map(|(name, values)| values.all().iter().map(move |value| (&**name, &**value)));
+        format!("{}{mark}{}", self.url, query(pairs))
     }
 
     pub fn request(&self) -> Request {
@@ -104,7 +132,7 @@ impl Encode for Encoder {
             asked.url.extend(["/", &escape(value(ID)?)]);
         }
         for Param { name, parts } in &self.query.params {
-            let text = asked.params.entry(name.clone()).or_default();
+            let mut text = String::new();
             for part in parts {
                 match part {
                     Part::Text(constant) => text.push_str(constant),
@@ -112,6 +140,7 @@ impl Encode for Encoder {
                     Part::Quoted(field) => text.push_str(&value(field)?.replace('\'', "''")),
                 }
             }
+            asked.add(name, text);
         }
         serde_json::to_writer(&mut out.members, &asked).expect("a request is plain data");
         // Escaping makes at most three bytes of one.

@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use meterpost_core::{Connection, FieldSpec, Mistakes, Node, Schema, Settings, Stream, endpoint};
+use meterpost_core::{
+    Connection, FieldSpec, Mistakes, Node, Schema, Settings, Shape, Stream, endpoint,
+};
 use meterpost_engine::vendor::{Call, Contract, Destination, Encode, Wire};
 use meterpost_http::{Session, api_base, authority};
 
@@ -17,7 +19,7 @@ const CONCURRENCY_DEFAULT: usize = 10;
 
 const CUSTOMERS: &str = "/business-partner/v3/customers";
 const SUBSCRIPTIONS: &str = "/subscription/v1/subscriptions";
-const BILLS: &str = "/bill/v2/bills";
+pub const BILLS: &str = "/bill/v2/bills";
 
 /// Each with its collection, and whether it asks for one resource by its id.
 const QUERIES: [(&str, (&str, bool)); 7] = [
@@ -145,6 +147,7 @@ impl Destination for Tenant {
                 },
             ),
             base: self.base.clone(),
+            heeded: Default::default(),
         })
     }
 }
@@ -160,6 +163,19 @@ fn params(
         .and_then(|node| node.entries(mistakes))
         .unwrap_or_default()
     {
+        if let Some([only]) = entry.value.as_map()
+            && only.name == "value"
+            && matches!(&only.value.shape, Shape::List(values) if !values.is_empty())
+        {
+            let values = only.value.items().iter();
+            params.extend(values.filter_map(|node| {
+                Some(Param {
+                    name: entry.name.clone(),
+                    parts: vec![Part::Text(node.text(mistakes)?.into())],
+                })
+            }));
+            continue;
+        }
         let field = format!("params.{}", entry.name);
         let template = entry
             .name

@@ -1,11 +1,13 @@
 //! Hands each call to the API that its run uses.
 
+use std::collections::BTreeSet;
+
 use async_trait::async_trait;
 use bytes::Bytes;
 use meterpost_engine::vendor::{Attempt, Call, Finding, Listing, Page, Parcel, ReadBack, Trouble};
 use meterpost_http::{Session, unanswered};
 
-use crate::{dialect::Dialect, rating::RatingApi, usage::UsageApi};
+use crate::{dialect::Dialect, rating::RatingApi, usage::UsageApi, zoql::Actions};
 
 pub struct Client {
     pub session: Session,
@@ -24,9 +26,11 @@ impl Client {
         let Self { session, base, .. } = self;
         Ok(match dialect.parse().map_err(Trouble::Blocked)? {
             Dialect::Usage { wsdl } => Api::Usage(UsageApi {
-                session,
-                base,
-                wsdl,
+                actions: Actions {
+                    session,
+                    base,
+                    wsdl,
+                },
                 marker_field,
             }),
             Dialect::ActiveRating => Api::Rating(RatingApi { session, base }),
@@ -82,5 +86,12 @@ impl ReadBack for Client {
             Api::Rating(api) => api.list(listing, cursor).await?,
         };
         Ok(meterpost_http::books::narrow(page, listing))
+    }
+
+    async fn invoiced(&self, dialect: &str, ids: &[&str]) -> Result<BTreeSet<String>, Trouble> {
+        match self.api(dialect, &self.marker_field)? {
+            Api::Usage(api) => api.invoiced(ids).await,
+            Api::Rating(_) => Err(Trouble::Impossible("Active Rating gave no status".into())),
+        }
     }
 }

@@ -29,6 +29,8 @@ pub enum Meaning {
 
 const BAD_ENTITY: &str = "90000020";
 const QUOTA: &str = "70";
+/// How the documented refusal of a caller's address begins. Its code is that of any bad value.
+const ADDRESS_REFUSED: &str = "Your IP address may be restricted";
 
 impl Meaning {
     pub fn of(code: &str) -> Self {
@@ -81,6 +83,8 @@ impl Problem {
 pub struct Fault {
     #[serde(alias = "FaultCode")]
     faultcode: Option<String>,
+    #[serde(alias = "FaultMessage")]
+    faultstring: Option<String>,
     #[serde(alias = "Errors")]
     reasons: Option<Vec<Problem>>,
     pub message: Option<String>,
@@ -117,8 +121,21 @@ impl Fault {
         self.codes().any(|code| code == BAD_ENTITY)
     }
 
+    fn blames_address(&self) -> bool {
+        let reasons = self
+            .reasons
+            .iter()
+            .flatten()
+            .map(|problem| &problem.message);
+        let mut messages = reasons.chain([&self.faultstring]).flatten();
+        messages.any(|message| message.starts_with(ADDRESS_REFUSED))
+    }
+
     fn blockage(&self, reply: &Reply) -> Option<String> {
         let cause = match self.meaning()? {
+            _ if self.blames_address() => {
+                "Zuora refused this machine's address; check the allowed IP addresses of the user's role"
+            }
             Meaning::Forbidden if self.blames_entity() => {
                 "Zuora refused the entity; check the connection's `entity`"
             }
@@ -157,6 +174,16 @@ pub fn attempt(mut reply: Reply, answer: Answer) -> Attempt {
         reply.wait.get_or_insert(QUOTA_WAIT);
     }
     reply.into_attempt(answer)
+}
+
+/// For the refusal of a read that nothing can be wrong with, which says nothing of any record.
+pub fn refuses_every_read(trouble: Trouble) -> Trouble {
+    match trouble {
+        Trouble::Impossible(why) => Trouble::Blocked(format!(
+            "Zuora refuses even the simplest query; check the user's role and its allowed IP addresses. {why}"
+        )),
+        other => other,
+    }
 }
 
 /// The body of a read that worked. Zuora refuses reads with a 200 and with a 500 too.

@@ -5,8 +5,10 @@ mod dialect;
 mod fault;
 mod login;
 mod rating;
+mod record;
 mod settings;
 mod usage;
+mod zoql;
 
 use std::sync::Arc;
 

@@ -1,5 +1,6 @@
 //! What the engine needs from a vendor. Tokens and paging stay in the vendor; retries stay here.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -60,6 +61,19 @@ pub trait Encode: Send + Sync {
     fn write_record(&self, item: &Item<'_>, marker_field: &str, out: &mut Vec<u8>);
     /// What stands before and after a request's comma-separated records.
     fn frame(&self) -> (&str, &str);
+    /// A request's body.
+    fn request(&self, items: &[Item<'_>], marker_field: &str) -> Bytes {
+        let (head, tail) = self.frame();
+        let size: usize = items.iter().map(|item| item.members.len() + 200).sum();
+        let mut body = Vec::with_capacity(head.len() + size + tail.len());
+        body.extend_from_slice(head.as_bytes());
+        for (index, item) in items.iter().enumerate() {
+            body.extend((index > 0).then_some(b','));
+            self.write_record(item, marker_field, &mut body);
+        }
+        body.extend_from_slice(tail.as_bytes());
+        body.into()
+    }
     /// The records of a logged request, in order. A query has none.
     fn read_request(&self, body: &str) -> Result<Vec<Usage>, String>;
 }
@@ -208,6 +222,10 @@ pub trait ReadBack: Send + Sync {
     async fn find(&self, parcel: Parcel<'_>) -> Result<Vec<Finding>, Trouble>;
     /// One page of the books. `cursor` is `None`, then each page's `next`.
     async fn list(&self, listing: &Listing<'_>, cursor: Option<&str>) -> Result<Page, Trouble>;
+    /// Those of these records that are on an invoice, where that takes a read of its own.
+    async fn invoiced(&self, _dialect: &str, _ids: &[&str]) -> Result<BTreeSet<String>, Trouble> {
+        Err(Trouble::Impossible("the vendor does not say".into()))
+    }
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -254,6 +272,6 @@ pub struct Usage {
     pub unit: String,
     pub quantity: Decimal,
     pub start: Timestamp,
-    /// Whether it is on an invoice, where the vendor says.
+    /// Whether it is on an invoice, where the record says. See [`ReadBack::invoiced`].
     pub billed: Option<bool>,
 }

@@ -1,6 +1,7 @@
 //! Comparing what was sent with what a biller's books show.
 
 use jiff::Timestamp;
+use meterpost_core::Decimal;
 use meterpost_engine::vendor::{Finding, Listing, Page, Usage};
 
 /// A vendor may drop the fraction of a second, or round it.
@@ -25,6 +26,14 @@ pub fn same_text(one: &str, other: &str) -> bool {
     } else {
         folded(one).eq(folded(other))
     }
+}
+
+/// Whether `stored` is `sent`, or that rounded up or down to `places_min` decimal places or more.
+pub fn could_round_to(sent: Decimal, stored: Decimal, places_min: u8) -> bool {
+    let step = Decimal::from_parts(1, stored.parts().1.max(places_min));
+    sent.checked_add(-stored)
+        .zip(step)
+        .is_some_and(|(gap, step)| -step < gap && gap < step)
 }
 
 /// Of the records under an item's marker, the one that is the item, or else the first.

@@ -120,6 +120,18 @@ switches! {
         bad_entity: BadEntity [BadRequest, Unauthorized, SuccessFalse],
         /// A wrong client secret.
         wrong_secret: WrongSecret [Unauthorized, BadRequest],
+        /// How ZOQL compares text.
+        zoql_case: ZoqlCase [Exact, Blind],
+        /// How look-ups spell a record's account: the tenant's own spelling may differ in case.
+        account_spelling: AccountSpelling [AsSent, LowerCase],
+        /// A quantity in look-ups, which may be rounded to `Options::unit_places`.
+        shown_quantity: ShownQuantity [AsSent, RoundedUp, RoundedDown],
+        /// The `RbeStatus` of usage on no invoice. A prepaid balance makes it processed early.
+        uninvoiced_status: UninvoicedStatus [Pending, Processed, Starred],
+        /// What shuts a caller out during an outage: the network, or a list of allowed addresses.
+        shut_out: ShutOut [NoConnection, AddressFault500, AddressFault400],
+        /// Active Rating's reply to a bulk call with one record.
+        lone_reply: LoneReply [InData, Bare],
     }
 }
 
@@ -183,6 +195,10 @@ switches! {
         rate_limit: EventRateLimit [None, WithRetryAfter, WithoutRetryAfter],
         /// A second request in flight for one SRID.
         parallel_srid: ParallelSrid [Queued, Conflict, ServerError],
+        /// `closed` in a look-up that names no account.
+        closed_alone: ClosedAlone [Works, Ignored, Refused, MatchesNothing],
+        /// Whether `simulate/bulk` compares keys with those of stored events.
+        simulated_keys: SimulatedKeys [Checked, Unchecked],
     }
 }
 

@@ -110,14 +110,6 @@ impl Entry {
             && self.origin.visible_at <= now
     }
 
-    pub(crate) fn status(&self) -> &'static str {
-        match (self.billed, self.api) {
-            (true, _) => "Processed",
-            (false, Api::ActiveRating) if self.origin.billable => "Rated",
-            (false, _) => "Pending",
-        }
-    }
-
     pub(crate) fn booked(&self) -> Booked {
         Booked {
             vendor: self.api.vendor(),

@@ -56,11 +56,24 @@ impl Decimal {
 
     /// Rounds half away from zero.
     pub(crate) fn round(self, places: u32) -> Self {
+        self.cut(places, |step| step / 2)
+    }
+
+    pub(crate) fn round_up(self, places: u32) -> Self {
+        self.cut(places, |step| step - 1)
+    }
+
+    pub(crate) fn round_down(self, places: u32) -> Self {
+        self.cut(places, |_| 0)
+    }
+
+    /// Adds some of the last place's step to the magnitude, and drops the further places.
+    fn cut(self, places: u32, added: fn(i128) -> i128) -> Self {
         let step = 10_i128.pow(PLACES - places);
         let mut rounded = self.magnitude();
         rounded += Self {
             floor: 0,
-            fraction: step / 2,
+            fraction: added(step),
         };
         rounded.fraction -= rounded.fraction % step;
         if self < Self::ZERO { -rounded } else { rounded }

@@ -143,7 +143,7 @@ fn arrive(world: &mut World, call: &mut Call) -> Option<Duration> {
 }
 
 fn next_fault(world: &mut World, endpoint: &Endpoint) -> Fault {
-    if world.outage {
+    if world.outage && zuora::address_refusal(world, endpoint).is_none() {
         return Fault::Refused;
     }
     let scripted = world

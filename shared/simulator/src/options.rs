@@ -32,9 +32,13 @@ pub struct Options {
     pub custom_fields: Option<Vec<String>>,
     /// The units that the tenants have. Unset, they have every one.
     pub units: Option<Vec<String>>,
+    /// The decimal places of each Zuora unit.
+    pub unit_places: u32,
     /// Usage that starts before this falls in a closed period.
     pub closed_before: Option<Timestamp>,
     pub sap_customers: u32,
+    /// The usage records that `expand=usageRecords` finds for a closed bill's charge.
+    pub sap_records_per_charge: usize,
     pub faults: Faults,
     pub alternatives: Alternatives,
     /// When false, records are checked and summed but not kept: nothing can be read back and
@@ -59,8 +63,10 @@ impl Default for Options {
             zuora_apis: ZuoraApis::Both,
             custom_fields: None,
             units: None,
+            unit_places: 1,
             closed_before: None,
             sap_customers: 1000,
+            sap_records_per_charge: 3,
             faults: Faults::default(),
             alternatives: Alternatives::default(),
             keep_books: true,

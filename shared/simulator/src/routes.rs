@@ -20,7 +20,7 @@ type Handler = fn(&mut World, &Call) -> Answer;
 pub(crate) struct Endpoint {
     pub vendor: Vendor,
     pub kind: Kind,
-    /// Method and path. A path may end in `{id}`.
+    /// Method and path. A path may hold one `{id}`.
     pub name: &'static str,
     pub run: Handler,
 }
@@ -72,6 +72,7 @@ static ENDPOINTS: &[Endpoint] = &[
     gotransverse(Kind::Read, "POST /billing/2/usage-events/simulate/bulk", gotransverse::bulk::simulate),
     gotransverse(Kind::Read, "GET /billing/2/usage-events", gotransverse::lookup::list),
     gotransverse(Kind::Read, "GET /billing/2/usage-events/{id}", gotransverse::lookup::one),
+    gotransverse(Kind::Read, "GET /billing/2/service-periods/{id}", gotransverse::lookup::service_period),
     sap(Kind::Token, "POST /uaa/oauth/token", sap::token),
     sap(Kind::Read, "GET /api/business-partner/v3/customers", sap::queries::customers),
     sap(Kind::Read, "GET /api/business-partner/v3/customers/{id}", sap::queries::customer),
@@ -79,6 +80,7 @@ static ENDPOINTS: &[Endpoint] = &[
     sap(Kind::Read, "GET /api/subscription/v1/subscriptions/{id}", sap::queries::subscription),
     sap(Kind::Read, "GET /api/bill/v2/bills", sap::queries::bills),
     sap(Kind::Read, "GET /api/bill/v2/bills/{id}", sap::queries::bill),
+    sap(Kind::Read, "GET /api/bill/v2/bills/{id}/billItems/1/charges/1/usageRecords", sap::queries::charged_records),
     sap(Kind::Read, "GET /api/usage-record/v1/usage-records", sap::queries::usage_records),
 ];
 
@@ -86,9 +88,10 @@ static ENDPOINTS: &[Endpoint] = &[
 pub(crate) fn find(method: &str, path: &str) -> Option<(&'static Endpoint, String)> {
     ENDPOINTS.iter().find_map(|endpoint| {
         let pattern = endpoint.name.strip_prefix(method)?.strip_prefix(' ')?;
-        let id = match pattern.strip_suffix("{id}") {
-            Some(prefix) => path
-                .strip_prefix(prefix)
+        let id = match pattern.split_once("{id}") {
+            Some((before, after)) => path
+                .strip_prefix(before)?
+                .strip_suffix(after)
                 .filter(|id| !id.is_empty() && !id.contains('/'))?,
             None => (pattern == path).then_some("")?,
         };

@@ -24,6 +24,8 @@ pub(crate) enum Operator {
     Greater,
     AtLeast,
     StartsWith,
+    /// With `_` for any one character.
+    Like,
 }
 
 impl Operator {
@@ -36,13 +38,14 @@ impl Operator {
             ">" | "gt" => Self::Greater,
             ">=" | "ge" => Self::AtLeast,
             "sw" => Self::StartsWith,
+            "like" => Self::Like,
             _ => return None,
         })
     }
 
     pub(crate) fn accepts(self, order: Ordering) -> bool {
         match self {
-            Self::Equal | Self::StartsWith => order.is_eq(),
+            Self::Equal | Self::StartsWith | Self::Like => order.is_eq(),
             Self::NotEqual => order.is_ne(),
             Self::Less => order.is_lt(),
             Self::AtMost => order.is_le(),
@@ -92,20 +95,20 @@ impl Column {
         }
     }
 
-    fn of<'a>(&self, entry: &'a Entry) -> Option<Value<'a>> {
+    fn of<'a>(&self, world: &World, entry: &'a Entry) -> Option<Value<'a>> {
         let text = |text: &'a str| Value::Text(Cow::Borrowed(text));
         Some(match self {
             Self::Id => Value::Text(entry.id().into()),
-            Self::Account => text(&entry.account),
+            Self::Account => Value::Text(world.shown_account(entry)),
             Self::Unit => text(&entry.unit),
-            Self::Quantity => Value::Number(entry.quantity),
+            Self::Quantity => Value::Number(world.shown_quantity(entry)),
             Self::Start => Value::Time(entry.start),
             Self::End => Value::Time(entry.end?),
             Self::Stored => Value::Time(entry.origin.stored_at),
             Self::Marker => text(entry.marker.as_deref()?),
             Self::Sequence => text(entry.sequence.as_deref()?),
             Self::Request => Value::Text(request_id(entry.origin.request).into()),
-            Self::Status => text(entry.status()),
+            Self::Status => text(world.shown_status(entry)),
             Self::Closed => text(if entry.billed { "true" } else { "false" }),
             Self::Received(field) => {
                 let (_, value) = entry
@@ -178,8 +181,8 @@ impl Condition {
             .collect()
     }
 
-    fn holds(&self, entry: &Entry) -> bool {
-        let held = match self.column.of(entry) {
+    fn holds(&self, world: &World, entry: &Entry) -> bool {
+        let held = match self.column.of(world, entry) {
             held if self.values.is_empty() => {
                 return held.is_none() == (self.operator == Operator::Equal);
             }
@@ -192,6 +195,11 @@ impl Condition {
             .any(|value| match (&held, value, self.operator) {
                 (Value::Text(held), Value::Text(prefix), Operator::StartsWith) => {
                     held.starts_with(prefix.as_ref())
+                }
+                (Value::Text(held), Value::Text(pattern), Operator::Like) => {
+                    let mut pairs = held.chars().zip(pattern.chars());
+                    held.chars().count() == pattern.chars().count()
+                        && pairs.all(|(held, wanted)| wanted == '_' || held == wanted)
                 }
                 _ => self.operator.accepts(held.cmp(value)),
             })
@@ -302,7 +310,9 @@ pub(crate) fn search<'a>(
         let entry = &books.entries[number];
         let wanted = entry.start == start
             && entry.shows(api, entity, now)
-            && conditions.iter().all(|condition| condition.holds(entry));
+            && conditions
+                .iter()
+                .all(|condition| condition.holds(world, entry));
         wanted.then_some(entry)
     })
 }

@@ -1,5 +1,6 @@
 //! All state, behind one lock that is never held across a wait.
 
+use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 
@@ -7,7 +8,8 @@ use jiff::Timestamp;
 use serde_json::value::RawValue;
 use tokio::time::Instant;
 
-use crate::books::{Books, Draft, Origin, State};
+use crate::alternatives::{AccountSpelling, ShownQuantity, UninvoicedStatus};
+use crate::books::{Books, Draft, Entry, Origin, State};
 use crate::credentials::Credentials;
 use crate::decimal::Decimal;
 use crate::routes::{Endpoint, Kind};
@@ -193,6 +195,37 @@ impl World {
         self.options
             .closed_before
             .is_some_and(|open_from| start < open_from)
+    }
+
+    /// A record's account as look-ups show and compare it.
+    pub(crate) fn shown_account<'a>(&self, entry: &'a Entry) -> Cow<'a, str> {
+        match self.options.alternatives.zuora.account_spelling {
+            AccountSpelling::LowerCase if entry.api.vendor() == Vendor::Zuora => {
+                entry.account.to_lowercase().into()
+            }
+            _ => Cow::Borrowed(&entry.account),
+        }
+    }
+
+    pub(crate) fn shown_quantity(&self, entry: &Entry) -> Decimal {
+        let places = self.options.unit_places.min(9);
+        match self.options.alternatives.zuora.shown_quantity {
+            _ if entry.api.vendor() != Vendor::Zuora => entry.quantity,
+            ShownQuantity::AsSent => entry.quantity,
+            ShownQuantity::RoundedUp => entry.quantity.round_up(places),
+            ShownQuantity::RoundedDown => entry.quantity.round_down(places),
+        }
+    }
+
+    pub(crate) fn shown_status(&self, entry: &Entry) -> &'static str {
+        let uninvoiced = self.options.alternatives.zuora.uninvoiced_status;
+        match (entry.api, uninvoiced) {
+            _ if entry.billed => "Processed",
+            (Api::Usage, UninvoicedStatus::Processed) => "Processed",
+            (Api::Usage, UninvoicedStatus::Starred) => "Processed*",
+            (Api::ActiveRating, _) if entry.origin.billable => "Rated",
+            _ => "Pending",
+        }
     }
 
     pub(crate) fn origin(&mut self, call: &Call, api: Api) -> Origin {

@@ -4,7 +4,7 @@ use meterpost_engine::vendor::Shape;
 use meterpost_simulator::{Latency, Options, Vendor};
 use serde_json::{Value, json};
 
-use crate::rig::{Api, Rig, Row, START, address, assert_says, mistakes, record, switched};
+use crate::rig::{Api, Rig, Row, START, address, assert_says, mistakes, record, sleep, switched};
 
 fn tenant(switches: Value) -> Options {
     switched(json!({"gotransverse": switches}))
@@ -250,10 +250,84 @@ async fn an_update_cannot_move_an_event_to_another_service() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn new_events_under_overwrite_cost_one_more_call_and_no_look_up() {
-    let rig = Api::Overwrite.rig(Options::default());
-    rig.send(&rig.rows(50)).await;
-    assert_eq!((posted(&rig).len(), rig.requests("").len()), (50, 2));
+async fn new_events_need_no_look_up_once_rehearsals_have_proved_to_check_keys() {
+    for (simulated_keys, expected) in [("checked", 0), ("unchecked", 50)] {
+        let rig = Api::Overwrite.rig(tenant(json!({"simulated_keys": simulated_keys})));
+        let rows = rig.rows(51);
+        rig.send(&rows[..1]).await;
+        let before = rig.requests("/usage-events").len();
+        rig.send(&rows[1..]).await;
+        assert_eq!(posted(&rig).len(), 51);
+        assert_eq!(rig.requests("/usage-events").len() - before, expected);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn open_events_are_replaced_and_billed_ones_are_not_whatever_the_checks_support() {
+    for closed_alone in ["works", "ignored", "refused", "matches_nothing"] {
+        for (simulated_keys, is_known) in
+            [("checked", true), ("unchecked", true), ("unchecked", false)]
+        {
+            let rig = Api::Overwrite.rig(tenant(json!({
+                "closed_alone": closed_alone, "simulated_keys": simulated_keys, "overwrite_billed": "second_event",
+            })));
+            rig.send(&rig.rows(2)).await;
+            let first = &rig.simulator.books()[0].id;
+            rig.simulator.mark_billed(Some(first)).unwrap();
+            let rows = [1, 2].map(|id| Row {
+                update: is_known,
+                ..rig.row(id, json!({"quantity": id * 10}))
+            });
+            let case = format!("{closed_alone} {simulated_keys} {is_known}");
+            assert_eq!(rig.outcome(&rows).await, "rejected accepted", "{case}");
+            assert_eq!(posted(&rig), ["1.5", "20"], "{case}");
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_event_stays_where_nothing_shows_whether_it_is_billed() {
+    let rig = Api::Overwrite.rig(tenant(json!({"closed_alone": "ignored"})));
+    rig.send(&rig.rows(1)).await;
+    rig.answer("/service-periods/open-4000000017", 404, "");
+    let answer = rig
+        .send(&[update(&rig, 1, json!({"quantity": 7}))])
+        .await
+        .answer;
+    assert_says(answer, "Rejected(\"the stored event cannot be checked");
+    assert_eq!(posted(&rig), ["1.5"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_update_waits_for_its_event_to_show_where_rehearsals_check_no_keys() {
+    let switches = json!({"lag_ms": 170_000, "gotransverse": {"simulated_keys": "unchecked"}});
+    let rig = Api::Overwrite.rig(switched(switches));
+    rig.send(&rig.rows(1)).await;
+    let rows = [update(&rig, 1, json!({"quantity": 7}))];
+    assert_eq!(rig.outcome(&rows).await, "deferred");
+    sleep(170).await;
+    assert_eq!(rig.outcome(&rows).await, "accepted");
+    assert_eq!(posted(&rig), ["7"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_number_field_that_the_tenant_would_drop_blocks_before_anything_is_billed() {
+    for api in [Api::Events, Api::Overwrite] {
+        for (number_fields, name, taken) in [
+            ("padded", "number2", "number02"),
+            ("unpadded", "number02", "number2"),
+        ] {
+            let options = tenant(json!({"number_fields": number_fields}));
+            let stream = api.stream(&format!("{name}: quantity"));
+            let rig = Rig::new(options, Vendor::Gotransverse, "", &stream);
+            let answer = rig.send(&rig.rows(2)).await.answer;
+            assert_says(
+                answer,
+                &format!("Blocked(\"this tenant drops `{name}` and takes `{taken}`"),
+            );
+            assert_eq!(posted(&rig).len(), 0);
+        }
+    }
 }
 
 #[tokio::test(start_paused = true)]
@@ -283,7 +357,9 @@ async fn an_update_is_not_billed_beside_an_event_that_does_not_show_yet() {
 #[tokio::test(start_paused = true)]
 async fn an_update_that_a_rehearsal_leaves_out_is_kept_back() {
     let rig = Api::Overwrite.rig(Options::default());
-    rig.send(&rig.rows(2)).await;
+    for row in rig.rows(2) {
+        rig.send(&[row]).await;
+    }
     let rows = [1, 2].map(|id| update(&rig, id, json!({"quantity": id * 10})));
     let rated = json!({"id": "5", "reference_id": rows[1].marker, "sequence_id": "1"});
     rig.answer("/simulate/bulk", 200, json!({"rated_events": [rated]}));
@@ -305,11 +381,14 @@ async fn number_fields_work_as_the_tenant_spells_them() {
 
 #[tokio::test(start_paused = true)]
 async fn an_update_brings_back_a_voided_event_only_while_its_key_is_taken() {
-    for (voided_key, expected, quantities) in
-        [("free", "rejected", &[][..]), ("taken", "accepted", &["7"])]
-    {
+    for (voided_key, expected, quantities) in [
+        ("free", "rejected", &["2.5"][..]),
+        ("taken", "accepted", &["2.5", "7"]),
+    ] {
         let rig = Api::Overwrite.rig(tenant(json!({"voided_key": voided_key})));
-        rig.send(&rig.rows(1)).await;
+        for row in rig.rows(2) {
+            rig.send(&[row]).await;
+        }
         let mut void = rig.requests("/bulk").pop().unwrap();
         *void.uri_mut() = format!("{}-void", void.uri()).parse().unwrap();
         let event = json!({"id": rig.simulator.books()[0].id});

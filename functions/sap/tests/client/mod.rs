@@ -453,3 +453,105 @@ async fn the_token_goes_to_no_address_but_the_connections() {
     }
     assert!(rig.requests("").is_empty());
 }
+
+const EXPANDED_BILL: &str =
+    "query: bill, id: {value: 500017}, params: {expand: {value: usageRecords}}";
+
+#[tokio::test(start_paused = true)]
+async fn a_bill_comes_with_all_its_usage_records() {
+    for sap_records_per_charge in [100, 101, 200, 250] {
+        let options = Options {
+            sap_records_per_charge,
+            ..Options::default()
+        };
+        let bill = result(&rig(options, EXPANDED_BILL), json!({})).await;
+        let charge = &bill["billItems"][0]["charges"][0];
+        let records = charge["usageRecords"].as_array().unwrap();
+        let ids: BTreeSet<_> = records.iter().map(|record| record["id"].as_str()).collect();
+        assert_eq!([records.len(), ids.len()], [sap_records_per_charge; 2]);
+        assert_eq!(charge["usageRecords@nextLink"], Value::Null);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_result_that_cannot_be_completed_rejects_its_record() {
+    let linked = |link| json!({"billItems": [{"credits": [{"usageRecords": [], "usageRecords@nextLink": link}]}]});
+    for bill in [
+        linked("https://elsewhere.test/bills/1/usageRecords"),
+        linked("bills/../../usageRecords"),
+        json!({"eventLog": [], "eventLog@nextLink": "bills/1/eventLog"}),
+    ] {
+        let rig = rig(Options::default(), EXPANDED_BILL);
+        rig.answer("/500017", 200, bill);
+        assert_says(
+            ask(&rig, json!({})).await,
+            "Refused(\"SAP gave only the start of a list",
+        );
+        assert_eq!(rig.requests("").len(), 2);
+    }
+    let options = Options {
+        sap_records_per_charge: 4000,
+        ..Options::default()
+    };
+    assert_says(
+        ask(&rig(options, EXPANDED_BILL), json!({})).await,
+        "limit of 900 KiB",
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_parameter_with_several_values_is_repeated() {
+    let options = Options {
+        sap_customers: 3,
+        ..Options::default()
+    };
+    let stream =
+        "query: bills, params: {sort: {value: ['billingDate,desc', 'documentNumber,asc']}}";
+    let output = output(ask(&rig(options, stream), json!({})).await);
+    let bills = output["SAPSBQueryResponse"].as_array().unwrap();
+    assert_eq!(
+        Value::from_iter(bills.iter().map(|bill| bill["documentNumber"].clone())),
+        json!([500_004, 500_005, 500_006, 500_001, 500_002, 500_003])
+    );
+    assert_eq!(
+        output["SAPSBQueryRequest"]["params"],
+        json!({"sort": ["billingDate,desc", "documentNumber,asc"]})
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_condition_that_sap_ignores_rejects_its_records() {
+    let options = Options {
+        sap_customers: 20,
+        ..switched(json!({"sap": {"unknown_parameter": "ignored", "filter": "ignored"}}))
+    };
+    for (params, name) in [
+        ("custmer.id: account", "custmer.id"),
+        (
+            r#"$filter: {template: "customer/id eq '{account}'"}"#,
+            "$filter",
+        ),
+    ] {
+        let rig = rig(
+            options.clone(),
+            &format!("query: subscriptions, params: {{{params}}}"),
+        );
+        for _ in 0..2 {
+            assert_says(
+                ask(&rig, json!({})).await,
+                &format!("Refused(\"SAP ignores the parameter `{name}`"),
+            );
+        }
+    }
+    let heeded = rig(
+        options,
+        "query: subscriptions, params: {customer.id: account}",
+    );
+    for _ in 0..3 {
+        assert_eq!(
+            result(&heeded, json!({})).await.as_array().unwrap().len(),
+            1
+        );
+    }
+    assert_eq!(heeded.requests("/subscriptions").len(), 4);
+}

@@ -41,11 +41,17 @@ impl RatingApi<'_> {
 }
 
 fn classify(reply: &Reply, count: usize) -> Answer {
-    if let Ok(Data { data }) = reply.read::<Data<Created>>()
-        && data.len() == count
+    // The reply to one record may be that record's id alone. Serde would read it from an array too.
+    let is_object = reply.body.trim_ascii_start().starts_with(b"{");
+    let created = (reply.read().map(|Data { data }| data))
+        .or_else(|_| reply.read().map(|created: Created| vec![created]));
+    if let Ok(created) = created
+        && is_object
+        && created.len() == count
     {
         return Answer::Rows(
-            data.into_iter()
+            created
+                .into_iter()
                 .map(|created| RowResult::Accepted { id: created.id.0 })
                 .collect(),
         );

@@ -1,11 +1,11 @@
 //! Reading Active Rating's books.
 
-use jiff::Timestamp;
+use jiff::{Timestamp, tz::Offset};
 use meterpost_core::Decimal;
 use meterpost_engine::vendor::{Finding, Item, Listing, Page, Trouble, Usage};
 use meterpost_http::{
     Request,
-    books::{best, same_second, same_text},
+    books::{best, ceiling, could_round_to, floor, same_second, same_text},
     escape,
     json::{Text, decimal, filled, read_members},
     query,
@@ -13,7 +13,7 @@ use meterpost_http::{
 use serde::Deserialize;
 
 use super::{Data, RatingApi, encode::check_filter_text};
-use crate::fault::read;
+use crate::fault::{read, refuses_every_read};
 
 const PAGE_SIZE: usize = 2000;
 /// Well within the 8 KB at which servers commonly refuse a URL.
@@ -57,15 +57,22 @@ struct Members {
     unit_of_measure: String,
 }
 
+/// Each of `values` passes [`check_filter_text`].
+fn among(field: &str, values: &[&str]) -> String {
+    format!("{field} in ('{}')", values.join("','"))
+}
+
 impl RatingApi<'_> {
-    /// The records whose `field` is one of `values`, each of which passes [`check_filter_text`].
-    async fn page(
-        &self,
-        field: &str,
-        values: &[&str],
-        number: usize,
-    ) -> Result<Vec<Record>, Trouble> {
-        let filter = format!("({field} in ('{}'))", values.join("','"));
+    async fn page(&self, conditions: &str, number: usize) -> Result<Vec<Record>, Trouble> {
+        let page = self.query(conditions, number).await;
+        if let Err(Trouble::Impossible(_)) = page {
+            self.probe().await?;
+        }
+        page
+    }
+
+    async fn query(&self, conditions: &str, number: usize) -> Result<Vec<Record>, Trouble> {
+        let filter = format!("({conditions})");
         let query = query([
             ("filters", &*filter),
             ("fields", FIELDS),
@@ -80,9 +87,9 @@ impl RatingApi<'_> {
     }
 
     pub async fn probe(&self) -> Result<(), Trouble> {
-        self.page("uniqueKey", &["meterpost-probe"], 0)
-            .await
-            .map(drop)
+        let conditions = among("uniqueKey", &["meterpost-probe"]);
+        let page = self.query(&conditions, 0).await;
+        page.map(drop).map_err(refuses_every_read)
     }
 
     pub async fn find(&self, items: &[Item<'_>]) -> Result<Vec<Finding>, Trouble> {
@@ -98,7 +105,7 @@ impl RatingApi<'_> {
             .unwrap_or(1);
         let mut stored = Vec::new();
         for markers in markers.chunks((FILTER_BYTES_MAX / longest).max(1)) {
-            let page = self.page("uniqueKey", markers, 0).await?;
+            let page = self.page(&among("uniqueKey", markers), 0).await?;
             let is_sought = |record: &Record| {
                 let key = record.unique_key.as_ref();
                 key.is_some_and(|key| markers.iter().any(|marker| same_text(marker, &key.0)))
@@ -115,7 +122,7 @@ impl RatingApi<'_> {
         }
         let finding = |(item, sent): (&Item, Members)| {
             let is_same = |tag: &Option<String>, usage: &Usage| {
-                usage.quantity == item.quantity
+                could_round_to(item.quantity, usage.quantity, 0)
                     && same_second(item.start, usage.start)
                     && same_text(&usage.unit, &sent.unit_of_measure)
                     && usage
@@ -139,22 +146,18 @@ impl RatingApi<'_> {
             .collect())
     }
 
-    /// A filter must name one of a few fields, and the start is not among them. So this lists
-    /// every record, or an account's, and the caller narrows each page.
+    /// A filter must name one of a few fields. The account would do, but its case may differ.
     pub async fn list(&self, listing: &Listing<'_>, cursor: Option<&str>) -> Result<Page, Trouble> {
         let number = cursor
             .map_or(Ok(0), str::parse)
             .map_err(|_| Trouble::Impossible("the cursor is not one of Active Rating".into()))?;
-        let records = match listing
-            .account
-            .filter(|account| check_filter_text(account).is_ok())
-        {
-            Some(account) => self.page("accountNumber", &[account], number).await?,
-            None => {
-                self.page("status", &["Pending", "Rated", "Processed"], number)
-                    .await?
-            }
-        };
+        let conditions = format!(
+            "{} AND startDateTime >= '{}' AND startDateTime <= '{}'",
+            among("status", &["Pending", "Rated", "Processed"]),
+            floor(listing.from).display_with_offset(Offset::UTC),
+            ceiling(listing.to).display_with_offset(Offset::UTC),
+        );
+        let records = self.page(&conditions, number).await?;
         Ok(Page {
             next: (records.len() >= PAGE_SIZE).then(|| (number + 1).to_string()),
             usage: records.into_iter().map(Usage::from).collect(),

@@ -7,7 +7,8 @@ use meterpost_engine::vendor::{Encode, Item, Prepared, Rules, Shape, Usage};
 use meterpost_http::json::{Object, read_logged};
 use serde::Deserialize;
 
-use super::{CUSTOM_SUFFIX, UNIQUE_KEY, record::Record};
+use super::{CUSTOM_SUFFIX, UNIQUE_KEY};
+use crate::record::Record;
 
 const DYNAMIC_CHARGE: &str = "ProductRatePlanChargeNumber";
 const MARKER_CHARS_MAX: usize = 254;

@@ -1,21 +1,19 @@
 //! Looking for sent records. ZOQL cannot filter on `UniqueKey`, so it goes by account and time.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeSet, ops::ControlFlow};
 
 use meterpost_engine::vendor::{Finding, Item, Trouble, Usage};
 use meterpost_http::{
-    books::{best, same_second, same_text},
+    books::{best, could_round_to, same_second, same_text},
     json::read_members,
 };
 use serde::Deserialize;
 
-use super::{
-    UsageApi,
-    zoql::{Selected, literal, starting_within},
-};
+use super::{UNIQUE_KEY, UsageApi, list::starting_within};
+use crate::zoql::{Alternative, equal, literal, queries};
 
-/// Only one account's usage within one second can have so many, as other searches are narrowed.
-const PAGES_MAX: usize = 1000;
+/// No quantity is sent with more.
+const PLACES_MAX: u8 = 9;
 
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
@@ -29,68 +27,106 @@ struct Members {
 struct Sought<'a> {
     item: &'a Item<'a>,
     members: Members,
-    /// The ZOQL condition for its account.
-    account: String,
-    /// The best so far.
-    finding: Finding,
+    /// The records with its marker, and the unmarked ones that could be it.
+    candidates: Vec<Usage>,
 }
 
-impl<'a> Sought<'a> {
-    fn new(item: &'a Item<'a>, members: Members) -> Self {
-        let account = match (&members.account_id, &members.account_number) {
-            (_, Some(number)) => format!("AccountNumber = {}", literal(number)),
-            (id, None) => format!("AccountId = {}", literal(id.as_deref().unwrap_or_default())),
+impl Sought<'_> {
+    /// Holds for the record as it was sent, and for few others.
+    fn as_sent(&self, custom_marker: Option<&str>) -> Vec<Alternative> {
+        let Members {
+            account_id,
+            account_number,
+            ..
+        } = &self.members;
+        let account = match account_number {
+            Some(number) => equal("AccountNumber", number),
+            None => equal("AccountId", account_id.as_deref().unwrap_or_default()),
         };
-        Self {
-            item,
-            members,
-            account,
-            finding: Finding::Absent,
-        }
+        let detail = match custom_marker {
+            Some(field) => equal(field, self.item.marker),
+            None => format!("Quantity = {}", self.item.quantity),
+        };
+        vec![self.at_its_start([account, detail])]
     }
 
-    fn is_like(&self, usage: &Usage) -> bool {
+    /// Holds whatever became of its quantity and of the case of its account, which ZOQL heeds.
+    fn in_any_form(&self) -> Vec<Alternative> {
+        if let Some(number) = &self.members.account_number {
+            let pattern = number.replace(
+                |char: char| char.is_alphabetic() || "%\\".contains(char),
+                "_",
+            );
+            return vec![self.at_its_start([format!("AccountNumber like {}", literal(&pattern))])];
+        }
+        let id = self.members.account_id.as_deref().unwrap_or_default();
+        [id, &id.to_lowercase()]
+            .map(|id| self.at_its_start([equal("AccountId", id)]))
+            .into()
+    }
+
+    fn at_its_start(&self, conditions: impl IntoIterator<Item = String>) -> Alternative {
+        let start = starting_within(self.item.start, self.item.start);
+        conditions.into_iter().chain(start).collect()
+    }
+
+    /// Whether `usage` could be it, at a tenant that rounds its unit to `places` or more.
+    fn is_like(&self, usage: &Usage, places: u8) -> bool {
         let agree = |sent: &Option<String>, stored: &Option<String>| {
             sent.as_ref()
                 .zip(stored.as_ref())
                 .is_some_and(|(sent, stored)| same_text(sent, stored))
         };
         same_second(self.item.start, usage.start)
-            && usage.quantity == self.item.quantity
+            && could_round_to(self.item.quantity, usage.quantity, places)
             && same_text(&usage.unit, &self.members.unit)
             && (agree(&self.members.account_number, &usage.account)
                 || agree(&self.members.account_id, &usage.account_id))
     }
 
     fn look_at(&mut self, page: &[Usage]) {
-        let marked = page.iter().filter(|usage| {
-            usage
-                .marker
-                .as_ref()
-                .is_some_and(|marker| same_text(marker, self.item.marker))
-        });
-        let found = best(marked.map(|usage| (usage, self.is_like(usage)))).or_else(|| {
-            let id = page.iter().find(|usage| usage.marker.is_none() && self.is_like(usage))?.id.as_deref().unwrap_or_default();
-            Some(Finding::Unclear(format!("Zuora holds the usage record {id}, which has no marker and the same account, unit, quantity and time")))
-        });
-        let rank = |finding: &Finding| match finding {
-            Finding::Absent => 0,
-            Finding::Found { same: false, .. } => 1,
-            Finding::Unclear(_) => 2,
-            Finding::Found { same: true, .. } => 3,
-        };
-        if let Some(found) = found.filter(|found| rank(found) > rank(&self.finding)) {
-            self.finding = found;
+        for usage in page {
+            let is_candidate = match &usage.marker {
+                Some(marker) => same_text(marker, self.item.marker),
+                None => self.is_like(usage, 0),
+            };
+            // One of each kind is enough, and a crowded second may hold any number.
+            let is_new = || {
+                !self.candidates.iter().any(|known| {
+                    known.marker == usage.marker
+                        && known.quantity == usage.quantity
+                        && self.is_like(known, 0) == self.is_like(usage, 0)
+                })
+            };
+            if is_candidate && is_new() {
+                self.candidates.push(usage.clone());
+            }
         }
     }
-}
 
-fn split<K: Ord>(group: &[usize], key: impl Fn(usize) -> K) -> Vec<Vec<usize>> {
-    let mut parts = BTreeMap::<K, Vec<usize>>::new();
-    for &index in group {
-        parts.entry(key(index)).or_default().push(index);
+    fn is_found(&self) -> bool {
+        (self.candidates.iter()).any(|usage| usage.marker.is_some() && self.is_like(usage, 0))
     }
-    parts.into_values().collect()
+
+    fn may_be_rounded(&self) -> bool {
+        (self.candidates.iter())
+            .any(|usage| usage.quantity != self.item.quantity && self.is_like(usage, 0))
+    }
+
+    fn finding(&self, places: u8) -> Finding {
+        let (marked, unmarked): (Vec<_>, Vec<_>) = (self.candidates.iter())
+            .map(|usage| (usage, self.is_like(usage, places)))
+            .partition(|(usage, _)| usage.marker.is_some());
+        let look_alike = unmarked.iter().find(|(_, is_like)| *is_like);
+        match (best(marked.into_iter()), look_alike) {
+            (Some(found @ Finding::Found { same: true, .. }), _) => found,
+            (_, Some((usage, _))) => Finding::Unclear(format!(
+                "Zuora holds the usage record {}, which has no marker and the same account, unit, quantity and time",
+                usage.id.as_deref().unwrap_or_default()
+            )),
+            (other, None) => other.unwrap_or(Finding::Absent),
+        }
+    }
 }
 
 impl UsageApi<'_> {
@@ -98,70 +134,75 @@ impl UsageApi<'_> {
         match self.search(items, true).await {
             // On a tenant without the marker's field every record is unmarked, which still shows
             // what is absent.
-            Err(Trouble::Impossible(_))
-                if matches!(self.check_marker_field().await, Err(Trouble::Blocked(_))) =>
-            {
-                self.search(items, false).await
-            }
+            Err(Trouble::Impossible(why)) => match self.check_marker_field().await {
+                Ok(()) => Err(Trouble::Impossible(why)),
+                Err(Trouble::Blocked(why)) => {
+                    (self.search(items, false).await).map_err(|trouble| match trouble {
+                        Trouble::Impossible(_) => Trouble::Blocked(why),
+                        other => other,
+                    })
+                }
+                Err(trouble) => Err(trouble),
+            },
             other => other,
         }
     }
 
-    /// Starts with one query for all items, and narrows it only where it has too many pages.
-    /// It uses no `or`, whose precedence ZOQL's documents leave open.
+    /// The narrow search finds most records. Only the wide one shows that a record is absent.
     async fn search(&self, items: &[Item<'_>], with_marker: bool) -> Result<Vec<Finding>, Trouble> {
         let mut sought: Vec<_> = items
             .iter()
             .zip(read_members(items)?)
-            .map(|(item, members)| Sought::new(item, members))
+            .map(|(item, members)| Sought {
+                item,
+                members,
+                candidates: Vec::new(),
+            })
             .collect();
-        let mut groups = split(&Vec::from_iter(0..items.len()), |_| ());
-        while let Some(group) = groups.pop() {
-            let starts = || group.iter().map(|&index| items[index].start);
-            let mut conditions = starting_within(
-                starts().min().unwrap_or_default(),
-                starts().max().unwrap_or_default(),
-            );
-            let by_account = split(&group, |index| &sought[index].account);
-            if by_account.len() == 1 {
-                conditions = format!("{} and {conditions}", sought[group[0]].account);
-            }
-            let Selected { mut page, size } = self.select(&conditions, with_marker).await?;
-            if page.next.is_some() {
-                let narrower = if by_account.len() > 1 {
-                    by_account
-                } else {
-                    split(&group, |index| items[index].start.as_second())
-                };
-                // A size that counts only this page says nothing of the rest.
-                let pages = if size > page.usage.len() {
-                    size.div_ceil(page.usage.len())
-                } else {
-                    usize::MAX
-                };
-                if narrower.len() > 1 && narrower.len() < pages {
-                    groups.extend(narrower);
-                    continue;
-                }
-            }
-            for number in 1.. {
-                for &index in &group {
-                    sought[index].look_at(&page.usage);
-                }
-                let all_found = group.iter().all(|&index| {
-                    matches!(sought[index].finding, Finding::Found { same: true, .. })
-                });
-                match page.next.filter(|_| !all_found) {
-                    Some(_) if number == PAGES_MAX => {
-                        return Err(Trouble::Impossible(format!(
-                            "the search has over {PAGES_MAX} pages"
-                        )));
-                    }
-                    Some(locator) => page = self.select_more(&locator).await?,
-                    None => break,
-                }
-            }
+        let custom_marker =
+            Some(self.marker_field).filter(|field| with_marker && *field != UNIQUE_KEY);
+        for is_wide in [false, true] {
+            let alternatives: BTreeSet<_> = (sought.iter().filter(|one| !one.is_found()))
+                .flat_map(|one| match is_wide {
+                    true => one.in_any_form(),
+                    false => one.as_sent(custom_marker),
+                })
+                .collect();
+            let queries = queries(&self.select(with_marker), alternatives);
+            (self.actions)
+                .read_pages(queries, |rows| {
+                    let page = self.usage_in(rows)?;
+                    sought.iter_mut().for_each(|one| one.look_at(&page));
+                    Ok(match sought.iter().all(Sought::is_found) {
+                        true => ControlFlow::Break(()),
+                        false => ControlFlow::Continue(()),
+                    })
+                })
+                .await?;
         }
-        Ok(sought.into_iter().map(|sought| sought.finding).collect())
+        let units = match sought.iter().any(Sought::may_be_rounded) {
+            true => self.unit_places().await?,
+            false => Vec::new(),
+        };
+        let finding = |one: &Sought<'_>| {
+            let unit = units
+                .iter()
+                .find(|(name, _)| same_text(name, &one.members.unit));
+            one.finding(unit.map_or(0, |(_, places)| *places))
+        };
+        Ok(sought.iter().map(finding).collect())
+    }
+
+    /// Each unit's decimal places, where the tenant tells them.
+    async fn unit_places(&self) -> Result<Vec<(String, u8)>, Trouble> {
+        let query = "select UomName, DecimalPlaces from UnitOfMeasure";
+        let units = self.actions.collect(vec![query.into()], |row| {
+            let places: u8 = row.text("DecimalPlaces")?.parse().ok()?;
+            Some((row.text("UomName")?, places.min(PLACES_MAX)))
+        });
+        match units.await {
+            Err(Trouble::Impossible(_)) => Ok(Vec::new()),
+            other => other,
+        }
     }
 }

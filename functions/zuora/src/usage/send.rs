@@ -75,15 +75,21 @@ impl UsageApi<'_> {
     ) -> Result<Attempt, Attempt> {
         // Without the parameter, Zuora would silently drop a field that it does not know.
         let request = self
-            .action("create?rejectUnknownFields=true", body)
+            .actions
+            .request("create?rejectUnknownFields=true", body)
             .header("idempotency-key", idempotency_key)
             // Unpacking so small a reply costs more than it saves.
             .header("accept-encoding", "identity");
-        let mut reply = self.session.write(&request).await?;
+        let mut reply = self.actions.session.write(&request).await?;
         let answer = match self.classify(&reply, items) {
             Reading::Final(answer) => answer,
             Reading::FieldRefused(otherwise) => {
-                match self.session.within_timeout(self.check_marker_field()).await {
+                match self
+                    .actions
+                    .session
+                    .within_timeout(self.check_marker_field())
+                    .await
+                {
                     Ok(()) | Err(Trouble::Impossible(_)) => otherwise,
                     Err(Trouble::Blocked(why)) => Answer::Blocked(why),
                     Err(Trouble::Passing { reason, wait }) => {

@@ -1,4 +1,5 @@
 //! Zuora's client against the simulator.
 
 mod rating;
+mod reading;
 mod usage;

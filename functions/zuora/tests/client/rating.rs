@@ -129,3 +129,11 @@ async fn custom_names_work_as_the_tenant_spells_them() {
         assert_eq!(rig.simulator.books()[0].fields[name], "MEGABYTE");
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn the_reply_to_one_record_may_be_bare() {
+    let rig = Api::Rating.rig(switched(json!({"zuora": {"lone_reply": "bare"}})));
+    assert_eq!(rig.outcome(&rig.rows(1)).await, "accepted");
+    rig.answer("/usage", 200, json!({"id": "1"}));
+    assert_eq!(rig.outcome(&rig.rows(2)).await, "Unknown");
+}

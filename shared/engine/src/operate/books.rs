@@ -35,6 +35,8 @@ pub struct Books<'a> {
     pub endpoint: &'a Endpoint,
     pub tenant: Key,
     pub tenant_name: String,
+    /// Also learn which records are on an invoice, where that takes more reads.
+    pub with_billing: bool,
     engine: &'a Engine,
     vendor: &'a dyn ReadBack,
     /// The vendor asked for no requests until then.
@@ -55,6 +57,7 @@ impl<'a> Books<'a> {
             endpoint: &engine.setup.endpoints[connection],
             tenant: Key::default(),
             tenant_name: String::new(),
+            with_billing: false,
             engine,
             vendor,
             quiet_until: Mutex::default(),
@@ -134,7 +137,8 @@ impl<'a> Books<'a> {
         loop {
             let page = self.patiently(|| self.vendor.list(&listing, cursor.as_deref()));
             match page.await {
-                Ok(page) => {
+                Ok(mut page) => {
+                    self.learn_billing(page.usage.iter_mut()).await?;
                     page.usage.into_iter().try_for_each(&mut *each)?;
                     cursor = page.next;
                     if cursor.is_none() {
@@ -159,11 +163,36 @@ impl<'a> Books<'a> {
             items,
         };
         match self.patiently(|| self.vendor.find(parcel)).await {
-            Ok(findings) if findings.len() == items.len() => Ok(Ok(findings)),
+            Ok(mut findings) if findings.len() == items.len() => {
+                let found = findings.iter_mut().filter_map(usage_of);
+                self.learn_billing(found).await?;
+                Ok(Ok(findings))
+            }
             Ok(_) => Ok(Err("the look-up gave the wrong number of results".into())),
             Err(Trouble::Impossible(reason)) => Ok(Err(reason)),
             Err(trouble) => Err(self.error(trouble)),
         }
+    }
+
+    async fn learn_billing(&self, usage: impl Iterator<Item = &mut Usage>) -> Result<()> {
+        let mut unknown = Vec::from_iter(usage);
+        unknown.retain(|usage| self.with_billing && usage.billed.is_none());
+        let ids: Vec<&str> = unknown
+            .iter()
+            .filter_map(|usage| usage.id.as_deref())
+            .collect();
+        if ids.is_empty() {
+            return Ok(());
+        }
+        let read = || self.vendor.invoiced(self.route.dialect(), &ids);
+        let invoiced = match self.patiently(read).await {
+            Err(Trouble::Impossible(_)) => return Ok(()),
+            other => other.map_err(|trouble| self.error(trouble))?,
+        };
+        for usage in unknown {
+            usage.billed = usage.id.as_ref().map(|id| invoiced.contains(id));
+        }
+        Ok(())
     }
 
     async fn patiently<T, Read>(&self, read: impl Fn() -> Read) -> Result<T, Trouble>
@@ -212,5 +241,12 @@ impl<'a> Books<'a> {
             Trouble::Blocked(_) => Error::WrongCall(text),
             _ => Error::Store(text),
         }
+    }
+}
+
+fn usage_of(finding: &mut Finding) -> Option<&mut Usage> {
+    match finding {
+        Finding::Found { usage, .. } => Some(usage),
+        Finding::Absent | Finding::Unclear(_) => None,
     }
 }

@@ -169,8 +169,10 @@ async fn zuoras_answers_are_true_under_each() {
             "bad_entity",
             "custom_names",
             "entity_ids",
+            "shut_out",
             "unavailable_key",
             "wrong_api",
+            "zoql_case",
         ],
     );
 }

@@ -186,7 +186,7 @@ async fn a_listing_has_every_page_and_only_its_span_and_account() {
         let markers: BTreeSet<_> = listed.iter().map(|usage| &usage.marker).collect();
         let billed = listed
             .iter()
-            .filter(|usage| usage.billed == Some(true))
+            .filter(|usage| usage.billed != Some(false))
             .count();
         assert_eq!(
             (listed.len(), markers.len(), billed),

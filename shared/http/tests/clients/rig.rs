@@ -339,17 +339,9 @@ impl Rig {
     }
 
     pub fn body(&self, rows: &[Row]) -> String {
-        let encoder = &self.route().encoder;
-        let records: Vec<_> = items(rows)
-            .iter()
-            .map(|item| {
-                let mut out = Vec::new();
-                encoder.write_record(item, self.destination().marker_field(), &mut out);
-                String::from_utf8(out).unwrap()
-            })
-            .collect();
-        let (opening, closing) = encoder.frame();
-        format!("{opening}{}{closing}", records.join(","))
+        let marker_field = self.destination().marker_field();
+        let body = self.route().encoder.request(&items(rows), marker_field);
+        String::from_utf8(body.into()).unwrap()
     }
 
     fn parcel<'a>(&'a self, items: &'a [Item<'a>]) -> Parcel<'a> {

@@ -7,7 +7,8 @@ use super::{error, event, malformed};
 use crate::alternatives::{
     Amounts, BadEvent, BilledPeriod, ConcurrentKey, Duplicate, DuplicateCode, EmptyLists,
     ErrorFields, FailedOverwrite, Gotransverse, KeyComparison, KeyScope, MissingKey,
-    OverwriteBilled, RefusedRequest, RepeatedKey, ResultOrder, SuccessStatus, VoidedKey,
+    OverwriteBilled, RefusedRequest, RepeatedKey, ResultOrder, SimulatedKeys, SuccessStatus,
+    VoidedKey,
 };
 use crate::books::{self, Draft, Entry, State};
 use crate::decimal::Decimal;
@@ -96,15 +97,15 @@ fn rate(world: &mut World, call: &Call, keep: bool) -> Answer {
         .collect::<Answer<Vec<_>>>()?;
     drafts.truncate(call.fault.reach(events.len()));
 
+    let checks_keys = keep || switches.simulated_keys == SimulatedKeys::Checked;
     let mut objections: Vec<Option<Objection>> = Vec::new();
     for draft in &drafts {
         let repeated = drafts
             .iter()
             .zip(&objections)
             .any(|(earlier, objection)| objection.is_none() && same_key(&switches, draft, earlier));
-        objections.push(
-            unratable(world, draft).or_else(|| key_conflict(world, draft, overwrite, repeated)),
-        );
+        let conflict = || key_conflict(world, draft, overwrite, repeated).filter(|_| checks_keys);
+        objections.push(unratable(world, draft).or_else(conflict));
     }
     let refused_at = objections.iter().position(|objection| {
         objection

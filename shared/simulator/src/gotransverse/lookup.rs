@@ -1,8 +1,10 @@
-//! Looking up posted events.
+//! Looking up posted events and their service periods.
+
+use serde_json::json;
 
 use super::{TENANT_ZONE, error, event, malformed};
 use crate::Api;
-use crate::alternatives::{InFilter, KeyComparison, MissingParameter, NoEvents};
+use crate::alternatives::{ClosedAlone, InFilter, KeyComparison, MissingParameter, NoEvents};
 use crate::search::{Condition, Operator, search_any};
 use crate::syntax::{Comparison, Escape, Filter, Tokens};
 use crate::wire::{self, Answer, Call, set_header};
@@ -30,10 +32,20 @@ pub(crate) fn one(world: &mut World, call: &Call) -> Answer {
     Ok(wire::json(200, event::stored(world, entry)))
 }
 
+pub(crate) fn service_period(_: &mut World, call: &Call) -> Answer {
+    match call.id.split_once('-') {
+        Some((state @ ("open" | "closed"), _)) => Ok(wire::json(
+            200,
+            json!({"id": call.id, "closed": state == "closed"}),
+        )),
+        _ => Err(error(404, "GENERAL", "No such service period").into()),
+    }
+}
+
 pub(crate) fn list(world: &mut World, call: &Call) -> Answer {
     let switches = &world.options.alternatives.gotransverse;
     let filter =
-        filter(world, call).ok_or_else(|| malformed(world, "filter is not supported here"))?;
+        filter(world, call).ok_or_else(|| malformed(world, "A parameter is not supported here"))?;
     let selective = |all: &Vec<Comparison>| {
         let names = |field: &str| all.iter().any(|one| one.field == field);
         names("reference_id")
@@ -84,11 +96,27 @@ pub(crate) fn list(world: &mut World, call: &Call) -> Answer {
 
 /// The parameters and `filter`, together.
 fn filter(world: &World, call: &Call) -> Option<Filter> {
+    let names_account = (call
+        .param("account_num")
+        .or(call.param("billing_account_id")))
+    .is_some();
     let mut common = Vec::new();
     for (name, value) in &call.query {
         match name.as_str() {
             "start_time" => common.push(Comparison::new(name, Operator::AtLeast, [value])),
             "end_time" => common.push(Comparison::new(name, Operator::AtMost, [value])),
+            "closed" if !names_account => {
+                match world.options.alternatives.gotransverse.closed_alone {
+                    ClosedAlone::Works => {
+                        common.push(Comparison::new(name, Operator::Equal, [value]))
+                    }
+                    ClosedAlone::Ignored => {}
+                    ClosedAlone::Refused => return None,
+                    ClosedAlone::MatchesNothing => {
+                        common.push(Comparison::new(name, Operator::Equal, [""]))
+                    }
+                }
+            }
             "service_period_id" => {
                 let (state, account) = value.split_once('-').unwrap_or_default();
                 common.push(Comparison::new("account_num", Operator::Equal, [account]));

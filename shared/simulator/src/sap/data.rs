@@ -70,6 +70,20 @@ impl Resource {
     }
 }
 
+/// The usage records behind a bill's one charge. An open bill has none yet.
+pub(super) fn charged_records(options: &Options, bill: usize) -> Vec<Value> {
+    let customers = options.sap_customers as usize;
+    let owner = Owner::new(options.seed, bill % customers);
+    let count = if bill < customers {
+        options.sap_records_per_charge
+    } else {
+        0
+    };
+    (0..count)
+        .map(|nth| owner.usage_record(bill + nth * customers, nth % 3))
+        .collect()
+}
+
 /// The one customer that can match, where a field gives it away.
 pub(super) fn owner_of(field: &str, value: &str) -> Option<usize> {
     let (prefix, first) = match field.replace('/', ".").trim_start_matches("billItems.") {

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::data::{Exact, FIRST_BILL, Resource, owner_of};
+use super::data::{Exact, FIRST_BILL, Resource, charged_records as records_of, owner_of};
 use super::error;
 use super::selection::{among, select, tolerate_unknown};
 use crate::alternatives::{
@@ -15,6 +15,8 @@ use crate::world::World;
 const BILL_EXPANSIONS: &str = "subCharges subCredits customReferences customAmounts successorDocuments includedQuantities pricingElements all";
 const SINGLE_BILL_EXPANSIONS: &str =
     "priceDetails creditCard usageRecords originalBillReference notificationSettings eventLog";
+/// A charge embeds so many usage records, and links to the rest.
+const MOST_EMBEDDED: usize = 100;
 const CUSTOMER_EXPANSIONS: &str = "addresses markets defaultAddress customReferences";
 
 pub(crate) fn customers(world: &mut World, call: &Call) -> Answer {
@@ -65,6 +67,20 @@ pub(crate) fn bill(world: &mut World, call: &Call) -> Answer {
                 .and_then(|number| number.checked_sub(FIRST_BILL)),
         ),
     }
+}
+
+pub(crate) fn charged_records(world: &mut World, call: &Call) -> Answer {
+    let bill = (Resource::Bill.row_of(&call.id))
+        .filter(|row| *row < Resource::Bill.rows(&world.options))
+        .ok_or_else(|| error(world, call, 404, "The resource does not exist."))?;
+    let (page, size) = (call.number("pageNumber", 1, 1..=1_000_000))
+        .zip(call.number("pageSize", MOST_EMBEDDED, 1..=MOST_EMBEDDED))
+        .ok_or_else(|| error(world, call, 400, "pageNumber or pageSize is out of range."))?;
+    let records = records_of(&world.options, bill).into_iter();
+    Ok(found(
+        call,
+        &records.skip((page - 1) * size).take(size).collect(),
+    ))
 }
 
 /// `by_number` is the row that the id names when it is no UUID.
@@ -180,6 +196,17 @@ fn expansions<'a>(world: &World, call: &'a Call, resource: Resource) -> Answer<V
 
 fn shaped(world: &World, call: &Call, resource: Resource, row: usize, expanded: &[&str]) -> Value {
     let mut built = resource.build(&world.options, row);
+    if resource == Resource::Bill && expanded.contains(&"usageRecords") {
+        let mut records = records_of(&world.options, row);
+        let charge = &mut built["billItems"][0]["charges"][0];
+        if records.len() > MOST_EMBEDDED {
+            let path = format!("bills/{}/billItems/1/charges/1", resource.uuid(row));
+            charge["usageRecords@nextLink"] =
+                format!("{path}/usageRecords?pageNumber=2&pageSize=100").into();
+            records.truncate(MOST_EMBEDDED);
+        }
+        charge["usageRecords"] = records.into();
+    }
     let Value::Object(members) = &mut built else {
         return built;
     };

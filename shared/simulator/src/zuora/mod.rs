@@ -1,6 +1,7 @@
 //! Zuora's front door: tokens, entities, quotas and concurrency.
 
 pub(crate) mod idempotency;
+mod objects;
 pub(crate) mod rating;
 pub(crate) mod reading;
 pub(crate) mod usage;
@@ -12,7 +13,7 @@ use std::time::Duration;
 use jiff::tz::Offset;
 use serde_json::{Value, json};
 
-use crate::alternatives::{BadEntity, EntityIds, WrongApi, WrongSecret};
+use crate::alternatives::{BadEntity, EntityIds, ShutOut, WrongApi, WrongSecret};
 use crate::credentials::ZUORA_CLIENT_ID;
 use crate::routes::{Endpoint, Kind};
 use crate::wire::{self, Answer, Call, Reply, set_header};
@@ -45,7 +46,24 @@ pub(crate) fn bills_from(world: &World, api: Api) -> bool {
     )
 }
 
+/// The fault for a caller whose address the tenant does not allow. Tokens are still issued.
+pub(crate) fn address_refusal(world: &World, endpoint: &Endpoint) -> Option<Reply> {
+    let status = match world.options.alternatives.zuora.shut_out {
+        ShutOut::NoConnection => return None,
+        ShutOut::AddressFault500 => 500,
+        ShutOut::AddressFault400 => 400,
+    };
+    let message = "Your IP address may be restricted. Please contact the administrator at your company for help.";
+    (world.outage && endpoint.vendor == Vendor::Zuora)
+        .then(|| fault(status, "INVALID_VALUE", message))
+}
+
 pub(crate) fn admit(world: &mut World, call: &mut Call) -> Answer<()> {
+    if call.endpoint.kind != Kind::Token
+        && let Some(refusal) = address_refusal(world, call.endpoint)
+    {
+        return Err(refusal.into());
+    }
     if let Err(refusal) = check_caller(world, call) {
         idempotency::remember_refusal(world, call, &refusal);
         return Err(refusal);

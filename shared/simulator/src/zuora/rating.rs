@@ -6,7 +6,7 @@ use serde_json::json;
 use serde_json::value::RawValue;
 
 use super::values;
-use crate::alternatives::{BulkErrors, BulkFailure, BulkMaximum, CustomNames};
+use crate::alternatives::{BulkErrors, BulkFailure, BulkMaximum, CustomNames, LoneReply};
 use crate::books::{self, Draft, Entry};
 use crate::decimal::Decimal;
 use crate::search::{Condition, search_any};
@@ -114,10 +114,11 @@ pub(crate) fn create(world: &mut World, call: &Call) -> Answer {
         .map(|draft| json!({"id": books::id(Api::ActiveRating, world.store(call, draft))}))
         .collect();
     let Some(status) = problems.first().map(|first| first.status) else {
-        return Ok(if bulk {
-            wire::json(200, json!({"data": ids}))
-        } else {
+        let is_bare = !bulk || ids.len() == 1 && switches.lone_reply == LoneReply::Bare;
+        return Ok(if is_bare {
             wire::json(200, &ids[0])
+        } else {
+            wire::json(200, json!({"data": ids}))
         });
     };
     problems.retain(|problem| problem.status == status);
@@ -241,7 +242,7 @@ fn check<'a>(world: &World, json: &'a RawValue) -> Result<Draft<'a>, Problem> {
     })
 }
 
-fn record(entry: &Entry) -> Fields {
+fn record(world: &World, entry: &Entry) -> Fields {
     let received = entry.received();
     let kept = [
         "tag",
@@ -256,12 +257,12 @@ fn record(entry: &Entry) -> Fields {
             fields.with(name, received.get(name))
         })
         .with("id", entry.id())
-        .with("accountNumber", &entry.account)
+        .with("accountNumber", world.shown_account(entry))
         .with("unitOfMeasure", &entry.unit)
-        .with_number("quantity", entry.quantity)
+        .with_number("quantity", world.shown_quantity(entry))
         .with("startDateTime", entry.start)
         .with("uniqueKey", &entry.marker)
-        .with("status", entry.status())
+        .with("status", world.shown_status(entry))
         .with("createdOn", entry.origin.stored_at)
         .with("updatedOn", entry.origin.stored_at)
         .with("createdBy", wire::uuid(1, 1))
@@ -280,7 +281,7 @@ pub(crate) fn one(world: &mut World, call: &Call) -> Answer {
             &[problem(404, "id", "ResourceNotFound", "No such record")],
         )
     })?;
-    Ok(wire::json(200, record(entry)))
+    Ok(wire::json(200, record(world, entry)))
 }
 
 pub(crate) fn query(world: &mut World, call: &Call) -> Answer {
@@ -318,7 +319,7 @@ fn matching(world: &World, call: &Call, skip: usize, take: usize) -> Answer {
         })
         .ok_or_else(|| error(400, refusal, &[]))?;
     let describe = |number: usize| {
-        let mut fields = record(&world.books.entries[number]);
+        let mut fields = record(world, &world.books.entries[number]);
         fields.0.retain(|name, _| {
             call.param("fields")
                 .is_none_or(|wanted| wanted.split(',').any(|field| field == name))

@@ -36,13 +36,16 @@ pub(super) fn record(world: &World, entry: &Entry, with_key: bool) -> Fields {
     let stored = local(entry.origin.stored_at);
     Fields::of(&received)
         .with("Id", entry.id())
-        .with("AccountNumber", (!by_id_alone).then_some(&entry.account))
+        .with(
+            "AccountNumber",
+            (!by_id_alone).then(|| world.shown_account(entry)),
+        )
         .with("UOM", &entry.unit)
-        .with_number("Quantity", entry.quantity)
+        .with_number("Quantity", world.shown_quantity(entry))
         .with("StartDateTime", local(entry.start))
         .with("EndDateTime", entry.end.map(local))
         .with("UniqueKey", entry.marker.as_ref().filter(|_| with_key))
-        .with("RbeStatus", entry.status())
+        .with("RbeStatus", world.shown_status(entry))
         .with("SourceType", "API")
         .with("CreatedDate", &stored)
         .with("UpdatedDate", &stored)
@@ -115,7 +118,7 @@ pub(crate) fn by_account(world: &mut World, call: &Call) -> Answer {
             .to_string();
         fields
             .with("unitOfMeasure", &entry.unit)
-            .with("status", entry.status())
+            .with("status", world.shown_status(entry))
             .with("startDateTime", start)
     };
     let usage: Vec<_> = entries

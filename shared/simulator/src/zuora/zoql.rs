@@ -1,13 +1,13 @@
-//! ZOQL on Usage.
+//! ZOQL: reading a query, answering it for Usage, and paging.
 
 use std::collections::BTreeMap;
 
 use super::usage::{FIELDS, has_unique_key};
-use super::{TENANT_ZONE, fault, reading, values};
+use super::{TENANT_ZONE, fault, objects, reading, values};
 use crate::Api;
-use crate::alternatives::KeyFilter;
+use crate::alternatives::{KeyFilter, ZoqlCase};
 use crate::search::{Condition, search_any};
-use crate::syntax::{Escape, Tokens};
+use crate::syntax::{Escape, Filter, Tokens};
 use crate::wire::{self, Answer, Call, Fields, Object, Reply};
 use crate::world::World;
 
@@ -25,7 +25,22 @@ pub(super) type Results = BTreeMap<u64, Found>;
 
 pub(super) struct Found {
     fields: Vec<String>,
-    records: Vec<usize>,
+    rows: Rows,
+}
+
+enum Rows {
+    /// By their numbers, as there may be millions.
+    Usage(Vec<usize>),
+    Other(Vec<objects::Row>),
+}
+
+impl Rows {
+    fn len(&self) -> usize {
+        match self {
+            Self::Usage(numbers) => numbers.len(),
+            Self::Other(rows) => rows.len(),
+        }
+    }
 }
 
 fn malformed(message: &str) -> Reply {
@@ -40,8 +55,8 @@ pub(crate) fn query(world: &mut World, call: &Call) -> Answer {
     let tokens = Tokens::new(&text, Escape::Backslash)
         .filter(|tokens| !tokens.holds_word(&["(", "SELECT", "FROM", "WHERE", "AND", "OR"]));
     let mut tokens = tokens.ok_or_else(|| malformed("The query is not valid ZOQL"))?;
-    let fields = selection(&mut tokens)
-        .ok_or_else(|| malformed("The query must begin with: select FIELDS from Usage"))?;
+    let (fields, object) = selection(&mut tokens)
+        .ok_or_else(|| malformed("The query must begin with: select FIELDS from OBJECT"))?;
     let filter = if tokens.ended() {
         Some(vec![vec![]])
     } else {
@@ -50,7 +65,32 @@ pub(crate) fn query(world: &mut World, call: &Call) -> Answer {
     let filter = filter
         .filter(|filter| filter.iter().flatten().count() <= 200)
         .ok_or_else(|| malformed("The conditions are malformed or too many"))?;
+    let rows = if object.eq_ignore_ascii_case("Usage") {
+        Rows::Usage(usage(world, call, &fields, &filter)?)
+    } else {
+        Rows::Other(objects::select(world, call, &object, &fields, &filter)?)
+    };
+    let found = Found { fields, rows };
+    let reply = page(world, call.serial, &found, 0);
+    if found.rows.len() > world.options.limits.zoql_page_size {
+        world.zuora.results.insert(call.serial, found);
+        if world.zuora.results.len() > MOST_OPEN_RESULTS {
+            world.zuora.results.pop_first();
+        }
+    }
+    Ok(reply)
+}
 
+pub(super) fn is_case_blind(world: &World) -> bool {
+    world.options.alternatives.zuora.zoql_case == ZoqlCase::Blind
+}
+
+pub(super) fn invalid_field(object: &str, field: &str) -> Reply {
+    let message = format!("invalid field for query: {object}.{field}");
+    fault(400, "INVALID_FIELD", &message)
+}
+
+fn usage(world: &World, call: &Call, fields: &[String], filter: &Filter) -> Answer<Vec<usize>> {
     let among =
         |names: &[&str], field: &str| names.iter().any(|name| name.eq_ignore_ascii_case(field));
     let exists = |field: &str| match field {
@@ -76,36 +116,21 @@ pub(crate) fn query(world: &mut World, call: &Call) -> Answer {
         .find(|field| !exists(field))
         .or_else(|| filtered.find(|field| !exists(field) || !filterable(field)))
     {
-        return Err(fault(
-            400,
-            "INVALID_FIELD",
-            &format!("invalid field for query: Usage.{field}"),
-        )
-        .into());
+        return Err(invalid_field("Usage", field).into());
     }
-    let alternatives = Condition::of_filter(&filter, TENANT_ZONE, true)
+    let alternatives = Condition::of_filter(filter, TENANT_ZONE, is_case_blind(world))
         .ok_or_else(|| fault(400, "INVALID_VALUE", "A value does not suit its field"))?;
-    let found = Found {
-        fields,
-        records: search_any(world, Api::Usage, &call.lane, &alternatives).collect(),
-    };
-    let reply = page(world, call.serial, &found, 0);
-    if found.records.len() > world.options.limits.zoql_page_size {
-        world.zuora.results.insert(call.serial, found);
-        if world.zuora.results.len() > MOST_OPEN_RESULTS {
-            world.zuora.results.pop_first();
-        }
-    }
-    Ok(reply)
+    Ok(search_any(world, Api::Usage, &call.lane, &alternatives).collect())
 }
 
-fn selection(tokens: &mut Tokens) -> Option<Vec<String>> {
+fn selection(tokens: &mut Tokens) -> Option<(Vec<String>, String)> {
     tokens.take("select").then_some(())?;
     let mut fields = Vec::new();
     while fields.is_empty() || tokens.take(",") {
         fields.push(tokens.word()?);
     }
-    (tokens.take("from") && tokens.take("Usage")).then_some(fields)
+    tokens.take("from").then_some(())?;
+    Some((fields, tokens.word()?))
 }
 
 pub(crate) fn query_more(world: &mut World, call: &Call) -> Answer {
@@ -125,8 +150,13 @@ pub(crate) fn query_more(world: &mut World, call: &Call) -> Answer {
 
 fn page(world: &World, serial: u64, found: &Found, offset: usize) -> Reply {
     let size = world.options.limits.zoql_page_size;
-    let describe = |number: &usize| {
-        let mut record = reading::record(world, &world.books.entries[*number], true);
+    let describe = |place: usize| {
+        let mut record = match &found.rows {
+            Rows::Usage(numbers) => {
+                reading::record(world, &world.books.entries[numbers[place]], true)
+            }
+            Rows::Other(rows) => objects::record(&rows[place]),
+        };
         record.0.retain(|name, _| {
             name == "Id"
                 || found
@@ -136,18 +166,16 @@ fn page(world: &World, serial: u64, found: &Found, offset: usize) -> Reply {
         });
         record
     };
-    let records: Vec<_> = found
-        .records
-        .iter()
+    let records: Vec<_> = (0..found.rows.len())
         .skip(offset)
         .take(size)
         .map(describe)
         .collect();
     let locator =
-        (offset + size < found.records.len()).then(|| format!("{serial:032x}-{}", offset + size));
+        (offset + size < found.rows.len()).then(|| format!("{serial:032x}-{}", offset + size));
     let body = Fields::default()
         .with("records", records)
-        .with("size", found.records.len())
+        .with("size", found.rows.len())
         .with("done", locator.is_none());
     wire::json(200, body.with("queryLocator", locator).without_nulls())
 }

@@ -143,7 +143,8 @@ impl Engine {
                 "the period ends on {to}, before it starts on {from}"
             )));
         }
-        let books = Books::open(self, route).await?;
+        let mut books = Books::open(self, route).await?;
+        books.with_billing = true;
         let days = books.start_of(from)?..books.start_of(to.tomorrow().unwrap_or(to))?;
         let span = Span {
             first: days.start - MARGIN,

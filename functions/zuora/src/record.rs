@@ -1,4 +1,4 @@
-//! A Usage record as JSON. Its marker's field is not fixed, so its members are read by name.
+//! A row of a query or a request. A marker's field is not fixed, so members are read by name.
 
 use std::{borrow::Cow, fmt};
 
@@ -16,13 +16,18 @@ pub struct Record<'a>(Vec<(Name<'a>, &'a RawValue)>);
 #[derive(Deserialize)]
 struct Name<'a>(#[serde(borrow)] Cow<'a, str>);
 
-impl Record<'_> {
+impl<'a> Record<'a> {
+    /// Anything but an object has no members.
+    pub fn of(json: &'a RawValue) -> Self {
+        serde_json::from_str(json.get()).unwrap_or(Self(Vec::new()))
+    }
+
     pub fn last_name(&self) -> &str {
         self.0.last().map_or("", |(name, _)| &name.0)
     }
 
     /// Case-blind, since ZOQL selects a custom field in any case and answers in the tenant's.
-    fn text(&self, wanted: &str) -> Option<String> {
+    pub fn text(&self, wanted: &str) -> Option<String> {
         let (_, value) = self
             .0
             .iter()
@@ -51,7 +56,10 @@ impl Record<'_> {
                 .text("StartDateTime")
                 .and_then(|text| text.parse().ok())
                 .ok_or_else(|| unreadable("StartDateTime"))?,
-            billed: self.text("RbeStatus").map(|status| status == "Processed"),
+            // Usage that a prepaid balance covers is processed before it is invoiced.
+            billed: (self.text("RbeStatus"))
+                .filter(|status| !status.starts_with("Processed"))
+                .map(|_| false),
         })
     }
 }
