@@ -153,6 +153,23 @@ pub struct Quantities {
     pub rounding: Sum,
 }
 
+impl Quantities {
+    /// What was sent stays exact, and the terms still add up.
+    fn rounded(mut self, places: u8) -> Self {
+        self.read = self.read.rounded(places);
+        self.rounding = self.read;
+        for outcome in Outcome::ALL.map(Some).into_iter().chain([None]) {
+            let term = self.term(outcome);
+            if outcome != Some(Outcome::Delivered) {
+                *term = term.rounded(places);
+            }
+            let term = *term;
+            self.rounding -= term;
+        }
+        self
+    }
+}
+
 macro_rules! term_of_outcome {
     ($totals:ty, $term:ty) => {
         impl $totals {
@@ -197,6 +214,15 @@ impl Amount {
 }
 
 impl Tally {
+    /// By unit. A division that does not end leaves noise past `places`, which is dropped.
+    pub(crate) fn shown(&self, places: Option<u8>) -> BTreeMap<String, Quantities> {
+        let shown = |all: Quantities| places.map_or(all, |places| all.rounded(places));
+        let units = self.units.iter();
+        units
+            .map(|(unit, all)| (unit.clone(), shown(*all)))
+            .collect()
+    }
+
     pub(crate) fn read(&mut self, amount: &Amount) {
         self.records.read += amount.records;
         self.records.pending += amount.records;

@@ -95,6 +95,12 @@ impl Scaling {
             .or_else(|| self.rounded(raw, ENDLESS_PLACES))
     }
 
+    /// The places to which a total of so many results of `read` is right. `None`: it is exact.
+    pub fn sound_places(&self, terms: u64) -> Option<u8> {
+        let digits = terms.max(1).ilog10() as u8 + 1;
+        (self.divisor != I256::ONE).then(|| ENDLESS_PLACES.saturating_sub(digits))
+    }
+
     /// As the vendor gets it. The exact value is rounded once, half away from zero.
     #[inline]
     pub fn send(&self, raw: Decimal) -> Result<Decimal, String> {

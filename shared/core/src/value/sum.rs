@@ -24,6 +24,12 @@ impl Sum {
         self.0 == 0
     }
 
+    /// Half away from zero.
+    pub fn rounded(self, places: u8) -> Sum {
+        let unit = I256::new(10).pow(SCALE_MAX.saturating_sub(places).into());
+        Sum((self.0 + unit / 2 * self.0.signum()) / unit * unit)
+    }
+
     /// `None` if the total has more digits than a decimal holds.
     pub fn to_decimal(self) -> Option<Decimal> {
         // Dropping many zeros at once spares a wide division for each of them.

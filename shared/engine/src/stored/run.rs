@@ -392,7 +392,7 @@ impl Run {
             status,
             reason,
             records: self.tally.records,
-            quantity: self.tally.units.iter().cloned().collect(),
+            quantity: (self.tally).shown(self.plan.scaling.sound_places(self.tally.records.read)),
             started: self.id.time(),
             finished: self.finished.filter(|_| self.phase == Phase::Closed),
             due,
