@@ -3,16 +3,17 @@
 use std::{borrow::Cow, sync::atomic::Ordering::Relaxed};
 
 use bytes::Bytes;
-use meterpost_engine::vendor::{Answer, Attempt, Item, RowResult};
+use meterpost_engine::vendor::{Answer, Attempt, Item, Replies, RowResult};
 use meterpost_http::{Reply, Request, books::same_text, json::Text};
 use serde::Deserialize;
+use serde_json::value::RawValue;
 
 use crate::{client::Client, key};
 
 #[derive(Deserialize)]
-struct Results {
-    rated_events: Option<Vec<Echo>>,
-    erred_events: Option<Vec<Erred>>,
+struct Results<R = Echo, E = Erred> {
+    rated_events: Option<Vec<R>>,
+    erred_events: Option<Vec<E>>,
 }
 
 #[derive(Deserialize)]
@@ -29,6 +30,32 @@ impl Echo {
             .as_ref()
             .map_or(key::CONSTANT_SEQUENCE, |sequence| &sequence.0);
         Some(key::join(&self.reference_id.as_ref()?.0, sequence))
+    }
+
+    /// The item that it stands for. `on_cut` hears that the tenant has shortened a reference.
+    fn position(&self, items: &[Item<'_>], on_cut: impl FnOnce()) -> Option<usize> {
+        let marker = self.marker()?;
+        let whole = items
+            .iter()
+            .position(|item| same_text(item.marker, &marker));
+        whole.or_else(|| {
+            let start = &self
+                .reference_id
+                .as_ref()
+                .filter(|start| !start.0.is_empty())?
+                .0;
+            // A whole reference with another `sequence_id` is not the start of a longer one.
+            if items.iter().any(|item| key::split(item.marker).0 == start) {
+                return None;
+            }
+            let is_cut =
+                |reference: &str| reference.len() > start.len() && reference.starts_with(start);
+            let mut cut =
+                (0..items.len()).filter(|&index| is_cut(key::split(items[index].marker).0));
+            let first = cut.next()?;
+            on_cut();
+            cut.next().is_none().then_some(first)
+        })
     }
 }
 
@@ -78,7 +105,7 @@ impl Client {
         let Results {
             rated_events,
             erred_events,
-        } = reply.read().ok()?;
+        } = reply.read::<Results>().ok()?;
         let mut results: Vec<_> = items.iter().map(|_| None).collect();
         for erred in erred_events.iter().flatten() {
             if let Some(index) = erred
@@ -106,27 +133,23 @@ impl Client {
     }
 
     fn position(&self, echo: &Echo, items: &[Item<'_>]) -> Option<usize> {
-        let marker = echo.marker()?;
-        items
-            .iter()
-            .position(|item| same_text(item.marker, &marker))
-            .or_else(|| {
-                let start = &echo
-                    .reference_id
-                    .as_ref()
-                    .filter(|start| !start.0.is_empty())?
-                    .0;
-                // A whole reference with another `sequence_id` is not the start of a longer one.
-                if items.iter().any(|item| key::split(item.marker).0 == start) {
-                    return None;
-                }
-                let is_cut =
-                    |reference: &str| reference.len() > start.len() && reference.starts_with(start);
-                let mut cut =
-                    (0..items.len()).filter(|&index| is_cut(key::split(items[index].marker).0));
-                let first = cut.next()?;
-                self.cuts_keys.store(true, Relaxed);
-                cut.next().is_none().then_some(first)
-            })
+        echo.position(items, || self.cuts_keys.store(true, Relaxed))
     }
+}
+
+pub fn split_reply<'a>(reply: &'a str, items: &[Item<'_>]) -> Option<Replies<'a>> {
+    let results: Results<&RawValue, &RawValue> = serde_json::from_str(reply).ok()?;
+    let erred = results.erred_events.into_iter().flatten().map(|event| {
+        let erred = serde_json::from_str::<Erred>(event.get()).ok();
+        (event, erred.and_then(|erred| erred.unrated_event))
+    });
+    let rated = results.rated_events.into_iter().flatten();
+    let rated = rated.map(|event| (event, serde_json::from_str(event.get()).ok()));
+    let mut replies = vec![None; items.len()];
+    for (event, echo) in erred.chain(rated) {
+        if let Some(index) = echo.and_then(|echo: Echo| echo.position(items, || ())) {
+            replies[index] = Some(event);
+        }
+    }
+    replies.iter().any(Option::is_some).then_some(replies)
 }

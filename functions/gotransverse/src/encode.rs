@@ -3,7 +3,7 @@
 use std::str::FromStr;
 
 use meterpost_core::{Digits, FieldSpec, Mapped, Mistakes, Role, Schema, Stream, write_json_text};
-use meterpost_engine::vendor::{Encode, Item, Prepared, Rules, Shape, Usage};
+use meterpost_engine::vendor::{Encode, Item, Prepared, Replies, Rules, Shape, Usage};
 use meterpost_http::{
     books::floor,
     json::{Object, read_logged},
@@ -168,6 +168,10 @@ impl Encode for Mode {
             Self::Fail => (r#"{"mode":"FAIL_ON_EXISTING","usage_events":["#, "]}"),
             Self::Overwrite => (r#"{"mode":"OVERWRITE_ON_EXISTING","usage_events":["#, "]}"),
         }
+    }
+
+    fn split_reply<'a>(&self, reply: &'a str, items: &[Item<'_>]) -> Option<Replies<'a>> {
+        crate::bulk::split_reply(reply, items)
     }
 
     fn read_request(&self, body: &str) -> Result<Vec<Usage>, String> {

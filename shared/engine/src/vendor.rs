@@ -9,6 +9,7 @@ use bytes::Bytes;
 use jiff::Timestamp;
 use meterpost_core::{Connection, Decimal, Mapped, Mistakes, Schema, Stream};
 use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
 
 use crate::ports::{Clock, Secrets, Transport};
 
@@ -76,7 +77,14 @@ pub trait Encode: Send + Sync {
     }
     /// The records of a logged request, in order. A query has none.
     fn read_request(&self, body: &str) -> Result<Vec<Usage>, String>;
+    /// What a write's reply says of each item, in order. `None`: it speaks of the whole request.
+    fn split_reply<'a>(&self, _reply: &'a str, _items: &[Item<'_>]) -> Option<Replies<'a>> {
+        None
+    }
 }
+
+/// A reply's parts, with `None` for an item that it leaves out.
+pub type Replies<'a> = Vec<Option<&'a RawValue>>;
 
 #[derive(Debug, Clone, Copy)]
 pub struct Rules {

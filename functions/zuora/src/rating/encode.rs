@@ -1,7 +1,7 @@
 //! The fields of an Active Rating record, and its bytes.
 
 use meterpost_core::{CustomRule, Digits, FieldSpec, Mapped, Role, Schema, quoted};
-use meterpost_engine::vendor::{Encode, Item, Prepared, Rules, Shape, Usage};
+use meterpost_engine::vendor::{Encode, Item, Prepared, Replies, Rules, Shape, Usage};
 use meterpost_http::json::{Object, read_logged};
 
 use super::{Data, read::Record};
@@ -105,6 +105,11 @@ impl Encode for Encoder {
 
     fn frame(&self) -> (&str, &str) {
         (r#"{"data":["#, "]}")
+    }
+
+    fn split_reply<'a>(&self, reply: &'a str, items: &[Item<'_>]) -> Option<Replies<'a>> {
+        let Data { data } = serde_json::from_str(reply).ok()?;
+        (data.len() == items.len()).then_some(data)
     }
 
     fn read_request(&self, body: &str) -> Result<Vec<Usage>, String> {

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use meterpost_core::{CustomRule, Digits, FieldSpec, Mapped, Mistakes, Role, Schema, Stream};
-use meterpost_engine::vendor::{Encode, Item, Prepared, Rules, Shape, Usage};
+use meterpost_engine::vendor::{Encode, Item, Prepared, Replies, Rules, Shape, Usage};
 use meterpost_http::json::{Object, read_logged};
 use serde::Deserialize;
 
@@ -125,6 +125,11 @@ impl Encode for Encoder {
 
     fn frame(&self) -> (&str, &str) {
         (r#"{"type":"Usage","objects":["#, "]}")
+    }
+
+    fn split_reply<'a>(&self, reply: &'a str, items: &[Item<'_>]) -> Option<Replies<'a>> {
+        let replies: Replies<'_> = serde_json::from_str(reply).ok()?;
+        (replies.len() == items.len()).then_some(replies)
     }
 
     fn read_request(&self, body: &str) -> Result<Vec<Usage>, String> {
