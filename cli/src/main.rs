@@ -22,6 +22,8 @@ use crate::context::{CONFIG_DEFAULT, Context};
 use crate::exit::{Exit, wrong_call};
 use crate::print::Output;
 
+const _: () = meterpost_engine::safeguard::assert_no_switches();
+
 const EXAMPLES: &str = "\
 Examples:
   meterpost demo                          See it work, with no account anywhere

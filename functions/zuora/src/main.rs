@@ -4,6 +4,8 @@ use std::sync::Arc;
 use meterpost_http::HttpTransport;
 use meterpost_zuora::Zuora;
 
+const _: () = meterpost_engine::safeguard::assert_no_switches();
+
 fn main() -> ExitCode {
     meterpost_aws::run(&Zuora, Arc::new(HttpTransport::new()))
 }

@@ -48,3 +48,10 @@ impl Safeguard {
         OFF.set(safeguard);
     }
 }
+
+/// Each program that ships evaluates this as a constant, so none can be built with the switches.
+pub const fn assert_no_switches() {
+    if cfg!(feature = "safeguard-switches") {
+        panic!("`safeguard-switches` is only for `cargo test --test faults`");
+    }
+}

@@ -3,6 +3,7 @@ mod campaign;
 mod crash_points;
 mod released;
 mod retries;
+#[cfg(feature = "safeguard-switches")]
 mod safeguards;
 
 use meterpost_simulation::{History, Scenario, play};
