@@ -49,20 +49,20 @@ Parameters:
     Description: Seconds for one invocation, in which the largest file must be read
   StagingConcurrency:
     Type: Number
-    Default: 5
+    Default: 2
     MinValue: 2
     MaxValue: 1000
-    Description: Invocations that read from one queue at once
+    Description: Invocations that read from one queue at once; a new account may allow only 10 in all
   BatchingSeconds:
     Type: Number
-    Default: 0
+    Default: 20
     MinValue: 0
     MaxValue: 60
     Description: How long to gather up to 1000 messages; 0 takes up to 10 at once
   BucketName:
     Type: String
     Default: ""
-    Description: The bucket to create, in place of STACK-ACCOUNT-REGION
+    Description: The bucket to create, in place of STACK-ACCOUNT-REGION; it cannot change later
   RequireTls:
     Type: String
     Default: "true"
@@ -196,19 +196,21 @@ Resources:
           - ObjectOwnership: BucketOwnerEnforced
       LifecycleConfiguration:
         Rules:
+          # S3 may refuse two expiry rules whose prefixes overlap, so this one expires nothing.
           - Id: leftovers
             Status: Enabled
             Prefix: ""
             AbortIncompleteMultipartUpload: {DaysAfterInitiation: 7}
-            ExpiredObjectDeleteMarker: true
           - Id: deleted-work
             Status: Enabled
             Prefix: work/
+            ExpiredObjectDeleteMarker: true
             NoncurrentVersionExpiration: {NoncurrentDays: 7}
           # As long as the table can be restored, since its documents name these files.
           - Id: merged-keys
             Status: Enabled
             Prefix: keys/
+            ExpiredObjectDeleteMarker: true
             NoncurrentVersionExpiration: {NoncurrentDays: 35}
           - Id: interim-receipts
             Status: Enabled

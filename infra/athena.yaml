@@ -76,7 +76,7 @@ Resources:
     Type: AWS::Athena::NamedQuery
     Properties:
       Name: Outcomes per day
-      Description: "Parameters: the stream, the first day (2026-05-01)"
+      Description: "Parameters, in single quotes: the stream ('api-calls') and the first day ('2026-05-01')"
       Database: !Ref Database
       WorkGroup: !Ref WorkGroup
       QueryString: |
@@ -90,7 +90,7 @@ Resources:
     Type: AWS::Athena::NamedQuery
     Properties:
       Name: Causes of errors
-      Description: "Parameters: the stream, the first day (2026-05-01)"
+      Description: "Parameters, in single quotes: the stream ('api-calls') and the first day ('2026-05-01')"
       Database: !Ref Database
       WorkGroup: !Ref WorkGroup
       QueryString: |
@@ -107,7 +107,7 @@ Resources:
     Type: AWS::Athena::NamedQuery
     Properties:
       Name: Find a record
-      Description: "Parameters: the stream, the first day (2026-05-01), and its key, marker or vendor id"
+      Description: "Parameters, in single quotes: the stream ('api-calls'), the first day ('2026-05-01'), and a key, marker or vendor id ('e1')"
       Database: !Ref Database
       WorkGroup: !Ref WorkGroup
       QueryString: |
@@ -121,7 +121,7 @@ Resources:
     Type: AWS::Athena::NamedQuery
     Properties:
       Name: Requests per hour
-      Description: "Parameters: the stream, the first day (2026-05-01)"
+      Description: "Parameters, in single quotes: the stream ('api-calls') and the first day ('2026-05-01')"
       Database: !Ref Database
       WorkGroup: !Ref WorkGroup
       QueryString: |

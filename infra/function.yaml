@@ -53,6 +53,8 @@ Resources:
       MemorySize: !Ref MemorySize
       Timeout: !Ref Timeout
       EphemeralStorage: {Size: 10240}
+      # Files that miss their turn go back in the queue, more often than Lambda would allow.
+      RecursiveLoop: Allow
       Role: !GetAtt Role.Arn
       Layers: [!Ref LayerArn]
       LoggingConfig:
@@ -62,13 +64,14 @@ Resources:
           METERPOST_STACK: !Ref Stack
           METERPOST_BUCKET: !Ref Bucket
           METERPOST_QUEUE: !Ref Queue
+          METERPOST_DEAD_LETTER_QUEUE: !Ref DeadLetterQueue
       VpcConfig: !If
         - HasVpc
         - SubnetIds: !Split [",", !Ref SubnetIds]
           SecurityGroupIds: !Split [",", !Ref SecurityGroupIds]
         - !Ref AWS::NoValue
 
-  # The function loads each new configuration. If it refuses one, the deploy rolls back.
+  # The function loads each new configuration. If it refuses that, or a new bucket, the deploy rolls back.
   ConfigurationCheck:
     Type: Custom::ConfigurationCheck
     Properties:
@@ -76,6 +79,7 @@ Resources:
       ServiceTimeout: 180
       Layer: !Ref LayerArn
       Functions: !Ref Functions
+      Bucket: !Ref Bucket
 
   LogGroup:
     Type: AWS::Logs::LogGroup
@@ -127,8 +131,11 @@ Resources:
                 Action: s3:ListBucket
                 Resource: !Sub arn:${AWS::Partition}:s3:::${Bucket}
               - Effect: Allow
-                Action: [sqs:ReceiveMessage, sqs:DeleteMessage, sqs:ChangeMessageVisibility, sqs:GetQueueAttributes]
+                Action: [sqs:ReceiveMessage, sqs:DeleteMessage, sqs:ChangeMessageVisibility, sqs:SendMessage]
                 Resource: !GetAtt Queue.Arn
+              - Effect: Allow
+                Action: sqs:GetQueueAttributes
+                Resource: [!GetAtt Queue.Arn, !GetAtt DeadLetterQueue.Arn]
               # Secrets Manager ends each ARN with six random characters.
               - Effect: Allow
                 Action: secretsmanager:GetSecretValue
@@ -158,8 +165,9 @@ Resources:
     DeletionPolicy: RetainExceptOnCreate
     UpdateReplacePolicy: Retain
     Properties:
-      # The function sets a failed message's wait itself, so this is the wait after a crash.
-      VisibilityTimeout: !Ref Timeout
+      # The function sets a failed message's wait itself, so this is the wait after a crash. It
+      # covers the longest BatchingSeconds and the longest Timeout, with a minute to spare.
+      VisibilityTimeout: 1020
       MessageRetentionPeriod: 1209600
       RedrivePolicy:
         deadLetterTargetArn: !GetAtt DeadLetterQueue.Arn

@@ -33,8 +33,23 @@ impl Context {
         Ok(Setup::load(&self.config, VENDORS, Scope::Whole)?)
     }
 
+    /// For a command that bills, or that changes what will be billed.
     pub async fn home(&self) -> Result<Home> {
-        Home::open(self.setup()?).await
+        Home::open(self.setup()?).await?.fit_to_bill()
+    }
+
+    /// For a command that maps no records, and so can work on a stack with another configuration.
+    pub async fn home_as_deployed(&self) -> Result<Home> {
+        let home = Home::open(self.setup()?).await?;
+        if let Some(difference) = &home.inspection.difference {
+            self.out.note(format_args!("Note: {difference}."));
+        }
+        if let Some(why) = &home.inspection.unanswered {
+            self.out.note(format_args!(
+                "Note: the stack's configuration and dead letters are unknown: {why}"
+            ));
+        }
+        Ok(home)
     }
 
     /// A command on this configuration, fit to paste into a shell.

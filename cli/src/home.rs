@@ -1,24 +1,26 @@
 //! The engine on a configuration's one ledger: a state folder, or a deployed stack.
 
-use std::fs::File;
 use std::path::Path;
 use std::sync::Arc;
 
-use anyhow::{Context as _, Result};
-use meterpost_aws::{Aws, Stack};
+use anyhow::{Context as _, Result, bail};
+use meterpost_aws::{Aws, Inspection, Stack};
 use meterpost_engine::operate::Overview;
 use meterpost_engine::ports::{Ledger, Objects, Ports, Secrets, SystemClock};
 use meterpost_engine::vendor::Wire;
 use meterpost_engine::{Engine, Setup};
 use meterpost_http::HttpTransport;
-use meterpost_local::{EnvironmentSecrets, Folder, SqliteLedger, StateFolder};
+use meterpost_local::{EnvironmentSecrets, Folder, Lock, SqliteLedger, StateFolder};
 use tempfile::TempDir;
 
+use crate::exit::wrong_call;
 use crate::progress::Progress;
 
 pub struct Home {
     pub engine: Engine,
     pub place: Place,
+    /// As it was when this was opened. A state folder's is empty.
+    pub inspection: Inspection,
     pub progress: Arc<Progress>,
 }
 
@@ -45,7 +47,23 @@ impl Home {
             let name = connection.secret.as_deref();
             secrets.get(&connection.name, name).await?;
         }
-        Self::with_secrets(setup, &aws, secrets).await
+        Self::with_secrets(setup, &aws, secrets)
+            .await?
+            .fit_to_bill()
+    }
+
+    /// Fails unless a stack is known to have this very configuration. With another, the command
+    /// would bill what nobody has deployed, or the stack what its user has since changed.
+    pub fn fit_to_bill(self) -> Result<Self> {
+        if let Some(difference) = &self.inspection.difference {
+            return Err(wrong_call(format!(
+                "{difference}, so nothing was done. Run `sam build` and `sam deploy` first, or use what is deployed"
+            )));
+        }
+        if let Some(why) = &self.inspection.unanswered {
+            bail!("the stack's configuration is unknown, so nothing was done: {why}");
+        }
+        Ok(self)
     }
 
     pub async fn with_secrets(setup: Setup, aws: &Aws, secrets: Arc<dyn Secrets>) -> Result<Self> {
@@ -62,10 +80,15 @@ impl Home {
                 (ports, Place::Stack(stack))
             }
         };
+        let inspection = match &place {
+            Place::Folder(_) => Inspection::default(),
+            Place::Stack(stack) => stack.inspect(&setup).await?,
+        };
         let observer = progress.clone();
         Ok(Self {
             engine: Engine::new(setup, Ports { observer, ..ports }),
             place,
+            inspection,
             progress,
         })
     }
@@ -86,33 +109,20 @@ impl Home {
         Ok(whole)
     }
 
-    /// Says, until it is dropped, that a command is seeing to this state folder's runs. The
-    /// delivery lock cannot say so, as it is free while a command waits for a retry.
-    pub fn attend(&self) -> Result<Option<File>> {
-        let file = self.attendance()?;
-        file.as_ref().map(File::lock_shared).transpose()?;
-        Ok(file)
+    /// Says, until it is dropped, that a command is seeing to this state folder's runs.
+    pub fn attend(&self) -> Result<Option<Lock>> {
+        match &self.place {
+            Place::Folder(state) => Ok(Some(state.attend()?)),
+            Place::Stack(_) => Ok(None),
+        }
     }
 
     /// Whether open runs go on by themselves.
     pub fn is_attended(&self) -> Result<bool> {
-        Ok(self
-            .attendance()?
-            .is_none_or(|file| file.try_lock().is_err()))
-    }
-
-    fn attendance(&self) -> Result<Option<File>> {
-        let meterpost_core::Home::State(folder) = &self.engine.setup().config.home else {
-            return Ok(None);
-        };
-        let path = folder.join("attendance.lock");
-        let file = File::options()
-            .create(true)
-            .append(true)
-            .read(true)
-            .open(&path);
-        file.map(Some)
-            .with_context(|| format!("cannot open {}", path.display()))
+        match &self.place {
+            Place::Folder(state) => Ok(state.is_attended()?),
+            Place::Stack(_) => Ok(true),
+        }
     }
 }
 

@@ -19,7 +19,7 @@ pub struct Arguments {
 }
 
 pub async fn execute(Arguments { runs }: Arguments, context: &Context) -> Result<Exit> {
-    let (out, home) = (&context.out, context.home().await?);
+    let (out, home) = (&context.out, context.home_as_deployed().await?);
     // A deliverer that lost a run from under it would have to give up its other requests too.
     let _lock = match &home.place {
         Place::Folder(state) => Some(state.try_lock()?.context(

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use meterpost_aws::{Aws, Stack};
 use meterpost_core::{Home, Mistakes};
 use meterpost_engine::vendor::{Trouble, Wire};
@@ -24,7 +24,7 @@ Examples:
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Arguments {
-    /// Also try each connection with a read, and look for the stack
+    /// Also try each connection with a read, and see that the stack has this configuration
     #[arg(long)]
     connect: bool,
 }
@@ -96,11 +96,25 @@ async fn try_all(setup: &Setup) -> Vec<Trial> {
     });
     let mut trials = futures::future::join_all(trials).await;
     if let Home::Stack(name) = &setup.config.home {
-        let stack = Stack::connect(&aws, name).await;
-        let bucket = stack.map(|stack| format!("its bucket is {}", stack.bucket()));
-        trials.push(Trial::new("stack", name, bucket));
+        trials.push(Trial::new(
+            "stack",
+            name,
+            try_stack(setup, &aws, name).await,
+        ));
     }
     trials
+}
+
+async fn try_stack(setup: &Setup, aws: &Aws, name: &str) -> Result<String> {
+    let stack = Stack::connect(aws, name).await?;
+    let inspection = stack.inspect(setup).await?;
+    match inspection.difference.or(inspection.unanswered) {
+        Some(fault) => bail!(fault),
+        None => Ok(format!(
+            "it has this configuration, and its bucket is {}",
+            stack.bucket()
+        )),
+    }
 }
 
 /// Reads from each API that the connection's streams use, and names the tenant.

@@ -59,7 +59,7 @@ struct ErrorLine<'a> {
 }
 
 pub async fn execute(arguments: Arguments, context: &Context) -> Result<Exit> {
-    let (home, out) = (context.home().await?, &context.out);
+    let (home, out) = (context.home_as_deployed().await?, &context.out);
     let mut errors = home.engine.errors(arguments.run, arguments.all).await?;
     let (delimiter, file) = (arguments.delimiter as u8, arguments.output.as_deref());
     match file {

@@ -55,7 +55,7 @@ pub struct Arguments {
 }
 
 pub async fn execute(arguments: Arguments, context: &Context) -> Result<Exit> {
-    let (home, out) = (context.home().await?, &context.out);
+    let (home, out) = (context.home_as_deployed().await?, &context.out);
     home.progress.busy("Reading the vendor's books");
     let reconciled = home.engine.reconcile(Period {
         stream: &arguments.stream,

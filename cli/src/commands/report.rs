@@ -7,12 +7,14 @@ use anyhow::{Context as _, Result};
 use jiff::civil::Date;
 use jiff::tz::Offset;
 use jiff::{SignedDuration, Timestamp};
+use meterpost_aws::DeadLetters;
+use meterpost_engine::operate::Figures;
+use serde::Serialize;
 
 use crate::context::Context;
 use crate::exit::Exit;
-use crate::export;
-use crate::print::count;
-use crate::report::Page;
+use crate::print::{count, dead_letters};
+use crate::{export, report};
 
 /// A month, and the days that its close takes.
 const DEFAULT_AGE: SignedDuration = SignedDuration::from_hours(40 * 24);
@@ -41,8 +43,15 @@ pub struct Arguments {
     stream: Option<String>,
 }
 
+#[derive(Serialize)]
+struct Printed<'a> {
+    #[serde(flatten)]
+    figures: &'a Figures,
+    dead_letters: &'a [DeadLetters],
+}
+
 pub async fn execute(arguments: Arguments, context: &Context) -> Result<Exit> {
-    let (home, out) = (context.home().await?, &context.out);
+    let (home, out) = (context.home_as_deployed().await?, &context.out);
     let since = (arguments.since).unwrap_or_else(|| {
         Offset::UTC
             .to_datetime(Timestamp::now() - DEFAULT_AGE)
@@ -57,17 +66,10 @@ pub async fn execute(arguments: Arguments, context: &Context) -> Result<Exit> {
     let figures = figures?;
     let default = (!out.is_json()).then_some(Path::new(DEFAULT_FILE));
     if let Some(path) = arguments.output.as_deref().or(default) {
+        let page = report::page(&figures, &home.inspection, context).into_string();
         let mut file = export::create(path)?;
-        (write!(
-            file,
-            "{}",
-            Page {
-                figures: &figures,
-                context
-            }
-        )
-        .and_then(|()| file.flush()))
-        .with_context(|| format!("cannot write {}", path.display()))?;
+        (file.write_all(page.as_bytes()).and_then(|()| file.flush()))
+            .with_context(|| format!("cannot write {}", path.display()))?;
         if !out.is_json() {
             let runs: u64 = figures.streams.iter().map(|stream| stream.runs).sum();
             out.line(format_args!(
@@ -81,10 +83,15 @@ pub async fn execute(arguments: Arguments, context: &Context) -> Result<Exit> {
                     count(loose, "run")
                 ));
             }
+            let queues = home.inspection.dead_letters.iter();
+            out.lines(queues.map(|queue| dead_letters(queue) + "."));
         }
     }
     if out.is_json() {
-        out.json(&figures);
+        out.json(&Printed {
+            figures: &figures,
+            dead_letters: &home.inspection.dead_letters,
+        });
     }
     Ok(Exit::Well)
 }

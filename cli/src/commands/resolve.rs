@@ -42,7 +42,7 @@ pub struct Arguments {
 }
 
 pub async fn execute(arguments: Arguments, context: &Context) -> Result<Exit> {
-    let (run, home) = (arguments.run, context.home().await?);
+    let (run, home) = (arguments.run, context.home_as_deployed().await?);
     let decision = match (arguments.billed, arguments.not_billed) {
         (true, _) => Decision::Billed,
         (_, true) => Decision::NotBilled,

@@ -21,7 +21,7 @@ pub struct Arguments {
 }
 
 pub async fn execute(Arguments { stream }: Arguments, context: &Context) -> Result<Exit> {
-    let home = context.home().await?;
+    let home = context.home_as_deployed().await?;
     let route = home.engine.setup().route(&stream)?;
     // Read first: a stack may finish them as soon as the stop is lifted.
     let overview = home.engine.overview(route.vendor()).await?;

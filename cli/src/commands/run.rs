@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context as _, Result};
+use anyhow::{Context as _, Result, ensure};
 use jiff::Timestamp;
 use meterpost_aws::Stack;
 use meterpost_engine::{Arrival, Error, RunId, Setup, Unfinished};
@@ -15,6 +15,7 @@ use crate::home::{Home, Place};
 use crate::input::InputFile;
 
 const SLOW_PICKUP: Duration = Duration::from_secs(60);
+const INSPECT_EVERY: Duration = Duration::from_secs(30);
 
 const EXAMPLES: &str = "\
 Examples:
@@ -147,7 +148,7 @@ async fn upload(
             uploads.push(upload.await?);
         }
         for (file, upload) in files.iter().zip(&uploads) {
-            runs.push(await_staging(context, home, file, upload).await?);
+            runs.push(await_staging(context, home, stack, file, upload).await?);
         }
     }
     Ok(runs)
@@ -156,13 +157,27 @@ async fn upload(
 async fn await_staging(
     context: &Context,
     home: &Home,
+    stack: &Stack,
     file: &InputFile,
     upload: &str,
 ) -> Result<RunId> {
     let mut slow_from = Some(Instant::now() + SLOW_PICKUP);
+    let mut next_inspection = Instant::now() + INSPECT_EVERY;
+    let mut has_new_dead_letters = false;
     loop {
         if let Some(receipt) = home.engine.staged_before(upload).await? {
             return Ok(receipt.run);
+        }
+        ensure!(
+            !has_new_dead_letters,
+            "the stack has not read {}, and has given up on a message that may be its notification; see `{}`",
+            file.name,
+            context.command(&["status"])
+        );
+        if next_inspection < Instant::now() {
+            let inspection = stack.inspect(home.engine.setup()).await?;
+            has_new_dead_letters = inspection.dead_messages() > home.inspection.dead_messages();
+            next_inspection = Instant::now() + INSPECT_EVERY;
         }
         if slow_from.take_if(|from| *from < Instant::now()).is_some() {
             home.progress.hide();

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use anyhow::Result;
+use meterpost_aws::Inspection;
 use meterpost_engine::operate::{Obstacle, Overview, Standing};
 use meterpost_engine::{Outcome, Receipt, RunId, Setup};
 use serde::Serialize;
@@ -53,15 +54,22 @@ struct Concern {
 }
 
 pub async fn execute(Arguments { run, last }: Arguments, context: &Context) -> Result<Exit> {
-    let home = context.home().await?;
+    let home = context.home_as_deployed().await?;
     if let Some(run) = run {
         return one_run(context, &home, run).await;
     }
     // Asked first, or a command that ends meanwhile would seem to have left its runs behind.
     let is_attended = home.is_attended()?;
     let overview = home.overview().await?;
+    let mut attention = stack_concerns(context, &home.inspection);
+    attention.extend(concerns(
+        context,
+        home.engine.setup(),
+        &overview,
+        is_attended,
+    ));
     let status = Status {
-        attention: concerns(context, home.engine.setup(), &overview, is_attended),
+        attention,
         overview,
         recent: home.engine.recent(last as usize).await?,
     };
@@ -84,6 +92,20 @@ async fn one_run(context: &Context, home: &Home, id: RunId) -> Result<Exit> {
     print::receipts(context, &standings.runs);
     let is_on_its_way = !receipt.is_finished() && obstacle.is_none();
     Ok(Exit::well_if(receipt.is_clean() || is_on_its_way))
+}
+
+fn stack_concerns(context: &Context, inspection: &Inspection) -> Vec<Concern> {
+    let dead_letters = inspection.dead_letters.iter().map(|queue| Concern {
+        what: print::dead_letters(queue),
+        why: "the function's log gives each one's reason; remove it, and then redrive them".into(),
+        next: vec![print::redrive(queue)],
+    });
+    let unanswered = inspection.unanswered.iter().map(|why| Concern {
+        what: "The stack does not answer".into(),
+        why: why.clone(),
+        next: vec![context.command(&["check", "--connect"])],
+    });
+    dead_letters.chain(unanswered).collect()
 }
 
 fn concerns(

@@ -41,7 +41,7 @@ pub struct Arguments {
 }
 
 pub async fn execute(arguments: Arguments, context: &Context) -> Result<Exit> {
-    let (home, out) = (context.home().await?, &context.out);
+    let (home, out) = (context.home_as_deployed().await?, &context.out);
     let sought = match arguments.run.zip(arguments.line) {
         Some((run, line)) => Sought::Line { run, line },
         None => Sought::Name {

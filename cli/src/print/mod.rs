@@ -1,5 +1,6 @@
 //! All printing. Users' and vendors' text passes through here, so none of it can drive a terminal.
 
+mod dead_letters;
 mod receipt;
 mod table;
 mod text;
@@ -11,6 +12,7 @@ use std::sync::OnceLock;
 use anyhow::{Result, bail};
 use serde::Serialize;
 
+pub use self::dead_letters::{dead_letters, redrive};
 pub use self::receipt::{next_steps, outcome_word, receipts, status_word, totals};
 pub use self::table::Table;
 pub use self::text::{count, harmless, harmless_json, number, time};

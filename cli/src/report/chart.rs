@@ -1,8 +1,9 @@
 //! Column charts in plain HTML, which fit any width and need no script.
 
-use std::fmt::{self, Display, Formatter};
+use maud::{Markup, Render, html};
 
-use super::html::{Text, grouped};
+use super::values::grouped;
+use crate::print::harmless;
 
 /// More labels would touch on a phone.
 const LABELS_MAX: usize = 5;
@@ -57,6 +58,12 @@ impl Axis {
         100.0 * (size / self.step - f64::from(self.low)) / f64::from(self.high - self.low)
     }
 
+    fn bar_style(&self, size: f64) -> String {
+        let bottom = self.percent(size.min(0.0));
+        let height = self.percent(size.max(0.0)) - bottom;
+        format!("bottom:{bottom:.2}%;height:{height:.2}%")
+    }
+
     fn label(&self, steps: i32) -> String {
         let places = if steps == 0 {
             0
@@ -67,43 +74,24 @@ impl Axis {
     }
 }
 
-impl Display for Chart<'_> {
-    fn fmt(&self, out: &mut Formatter<'_>) -> fmt::Result {
+impl Render for Chart<'_> {
+    fn render(&self) -> Markup {
         let axis = Axis::over(&self.columns);
-        write!(
-            out,
-            r#"<div class="chart" role="img" aria-label="{}"><div class="axis">"#,
-            Text(self.name)
-        )?;
-        for steps in (axis.low..=axis.high).rev() {
-            write!(out, "<span>{}</span>", axis.label(steps))?;
-        }
-        write!(
-            out,
-            r#"</div><div class="columns" style="--steps:{}">"#,
-            axis.high - axis.low
-        )?;
         let every = self.columns.len().div_ceil(LABELS_MAX);
-        for (index, Column { label, value, size }) in self.columns.iter().enumerate() {
-            write!(
-                out,
-                r#"<div class="column" title="{}: {}">"#,
-                Text(label),
-                Text(value)
-            )?;
-            if *size != 0.0 {
-                let (bottom, top) = (axis.percent(size.min(0.0)), axis.percent(size.max(0.0)));
-                write!(
-                    out,
-                    r#"<div class="bar" style="bottom:{bottom:.2}%;height:{:.2}%"></div>"#,
-                    top - bottom
-                )?;
+        html! {
+            div.chart role="img" aria-label=(harmless(self.name)) {
+                div.axis {
+                    @for steps in (axis.low..=axis.high).rev() { span { (axis.label(steps)) } }
+                }
+                div.columns style={ "--steps:" (axis.high - axis.low) } {
+                    @for (index, column) in self.columns.iter().enumerate() {
+                        div.column title={ (column.label) ": " (column.value) } {
+                            @if column.size != 0.0 { div.bar style=(axis.bar_style(column.size)) {} }
+                            @if index % every == 0 { span { (column.label) } }
+                        }
+                    }
+                }
             }
-            if index % every == 0 {
-                write!(out, "<span>{}</span>", Text(label))?;
-            }
-            out.write_str("</div>")?;
         }
-        writeln!(out, "</div></div>")
     }
 }

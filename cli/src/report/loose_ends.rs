@@ -1,53 +1,75 @@
-//! The runs that still want a person, each with the command to type.
+//! What still wants a person, each with the command to type.
 
-use std::fmt::{self, Formatter};
-
+use maud::{Markup, html};
+use meterpost_aws::Inspection;
 use meterpost_engine::Status;
 use meterpost_engine::operate::{LooseEnd, LooseEnds};
 
-use super::html::Text;
 use crate::context::Context;
-use crate::print::{count, number};
+use crate::print::{count, dead_letters, harmless, number, redrive};
 
-pub fn write(loose_ends: &LooseEnds, context: &Context, out: &mut Formatter<'_>) -> fmt::Result {
-    let LooseEnds {
-        count: all, runs, ..
-    } = loose_ends;
-    if runs.is_empty() {
-        return out.write_str(
-            r#"<section class="well"><h2>No loose ends</h2><p class="note">No run is unfinished or refused, no record is in doubt, and no error waits for a replay.</p></section>"#,
-        );
-    }
-    write!(
-        out,
-        r#"<section class="loose"><h2>Loose ends <small>{}"#,
-        count(*all, "run")
-    )?;
-    if (runs.len() as u64) < *all {
-        write!(out, ", of which these are the latest {}", runs.len())?;
-    }
-    out.write_str("</small></h2><table><tr><th>File and stream</th><th>What is left</th></tr>")?;
-    for run in runs {
-        let receipt = &run.receipt;
-        write!(
-            out,
-            r#"<tr><td>{} → {}<div class="note">{}</div></td><td>"#,
-            Text(&receipt.source),
-            Text(&receipt.stream),
-            receipt.run
-        )?;
-        for (what, command) in what_is_left(run) {
-            let command = context.command(&[command, &receipt.run.to_string()]);
-            write!(
-                out,
-                r#"{}<div class="note"><code>{}</code></div>"#,
-                Text(&what),
-                Text(&command)
-            )?;
+/// Usage that has not become a run.
+pub fn of_stack(inspection: &Inspection) -> Markup {
+    html! {
+        @for queue in &inspection.dead_letters {
+            section.loose {
+                h2 { "Dead letters" }
+                p { (dead_letters(queue)) ". The function's log gives each one's reason." }
+                (command(&redrive(queue)))
+            }
         }
-        out.write_str("</td></tr>\n")?;
+        @if let Some(why) = &inspection.unanswered {
+            section.loose { h2 { "Dead letters are unknown" } p { (harmless(why)) } }
+        }
     }
-    out.write_str("</table></section>\n")
+}
+
+pub fn of_runs(loose_ends: &LooseEnds, inspection: &Inspection, context: &Context) -> Markup {
+    let runs = &loose_ends.runs;
+    html! {
+        @if !runs.is_empty() {
+            section.loose {
+                h2 {
+                    "Loose ends "
+                    small {
+                        (count(loose_ends.count, "run"))
+                        @if (runs.len() as u64) < loose_ends.count {
+                            ", of which these are the latest " (runs.len())
+                        }
+                    }
+                }
+                table {
+                    tr { th { "File and stream" } th { "What is left" } }
+                    @for run in runs { (row(run, context)) }
+                }
+            }
+        } @else if inspection.dead_letters.is_empty() && inspection.unanswered.is_none() {
+            section.well {
+                h2 { "No loose ends" }
+                p.note { "No run is unfinished or refused, no record is in doubt, and no error waits for a replay." }
+            }
+        }
+    }
+}
+
+fn row(run: &LooseEnd, context: &Context) -> Markup {
+    let receipt = &run.receipt;
+    let id = receipt.run.to_string();
+    html! {
+        tr {
+            td { (harmless(&receipt.source)) " → " (receipt.stream) div.note { (id) } }
+            td {
+                @for (what, subcommand) in what_is_left(run) {
+                    (harmless(&what))
+                    (command(&context.command(&[subcommand, &id])))
+                }
+            }
+        }
+    }
+}
+
+fn command(words: &str) -> Markup {
+    html! { div.note { code { (harmless(words)) } } }
 }
 
 /// Each with the subcommand that deals with it.
@@ -57,7 +79,8 @@ fn what_is_left(
         errors_left,
     }: &LooseEnd,
 ) -> Vec<(String, &'static str)> {
-    let (records, mut left) = (&receipt.records, Vec::new());
+    let records = &receipt.records;
+    let mut left = Vec::new();
     if receipt.status == Status::Refused {
         let reason = receipt.reason.as_deref().unwrap_or_default();
         return vec![(format!("Refused: {reason}"), "status")];

@@ -14,6 +14,8 @@ mod operate_sheets;
 mod operate_trace;
 mod output;
 mod queries;
+mod read_only;
+mod receipts;
 mod repeats;
 mod retries;
 mod start;

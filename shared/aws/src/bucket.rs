@@ -53,12 +53,22 @@ impl Bucket {
     }
 }
 
+fn content_type(key: &str) -> &'static str {
+    match key.rsplit_once('.') {
+        Some((_, "json")) => "application/json",
+        Some((_, "jsonl")) => "application/x-ndjson",
+        Some((_, "parquet")) => "application/vnd.apache.parquet",
+        _ => "application/octet-stream",
+    }
+}
+
 #[async_trait]
 impl Objects for Bucket {
     async fn put(&self, key: &str, bytes: Bytes) -> Result<()> {
         let request = self.aws.s3().await?.put_object().bucket(&self.name);
         let sent = request
             .key(self.full_key(key))
+            .content_type(content_type(key))
             .body(ByteStream::from(bytes))
             .send()
             .await;

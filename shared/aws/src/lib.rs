@@ -8,9 +8,11 @@ compile_error!("a damaged Parquet file would kill a function, where it should be
 
 mod account;
 mod bucket;
+mod digest;
 mod failure;
 mod function;
 mod inbox;
+mod inspection;
 mod layer;
 mod ledger;
 mod log_places;
@@ -21,5 +23,6 @@ mod upload;
 
 pub use account::Aws;
 pub use function::run;
+pub use inspection::{DeadLetters, Inspection};
 pub use layer::write_layer;
 pub use stack::Stack;

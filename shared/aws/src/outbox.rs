@@ -1,10 +1,11 @@
-//! `responses`, sent to an SQS queue.
+//! Sends messages, such as `responses`, to an SQS queue.
 
 use std::time::Duration;
 
 use async_trait::async_trait;
 use aws_config::Region;
 use aws_sdk_sqs::types::SendMessageBatchRequestEntry as Entry;
+use aws_sdk_sqs::types::builders::SendMessageBatchRequestEntryBuilder as Draft;
 use futures::{StreamExt, TryStreamExt};
 use meterpost_engine::ports::{MESSAGE_BYTES_MAX, Outbox, Outgoing};
 use meterpost_engine::{Error, Result};
@@ -19,16 +20,35 @@ const ATTEMPTS: u32 = 4;
 #[async_trait]
 impl Outbox for Aws {
     async fn send(&self, queue: &str, messages: &[Outgoing<'_>]) -> Result<()> {
-        futures::stream::iter(batches(messages, queue.ends_with(".fifo")))
-            .map(Ok)
-            .try_for_each_concurrent(BATCHES_AT_ONCE, |batch| self.send_batch(queue, batch))
-            .await
+        let drafts = messages.iter().map(|message| {
+            // JSON allows these two in a string, and SQS refuses them.
+            let body = message
+                .body
+                .replace('\u{fffe}', "\\ufffe")
+                .replace('\u{ffff}', "\\uffff");
+            // Responses have no order, so each is a group of its own and none holds up another.
+            let fifo_id = queue.ends_with(".fifo").then(|| message.id.to_owned());
+            Entry::builder()
+                .message_body(body)
+                .set_message_group_id(fifo_id.clone())
+                .set_message_deduplication_id(fifo_id)
+        });
+        self.send_messages(queue, drafts.collect()).await
     }
 }
 
 impl Aws {
+    /// Each draft has a body, and no id yet.
+    pub(crate) async fn send_messages(&self, queue: &str, drafts: Vec<Draft>) -> Result<()> {
+        futures::stream::iter(batches(drafts))
+            .map(Ok)
+            .try_for_each_concurrent(BATCHES_AT_ONCE, |batch| self.send_batch(queue, batch))
+            .await
+    }
+
     async fn send_batch(&self, queue: &str, mut entries: Vec<Entry>) -> Result<()> {
-        let (action, mut attempt) = (format!("send responses to {queue}"), 1);
+        let action = format!("send messages to {queue}");
+        let mut attempt = 1;
         loop {
             let request = self.sqs().await?.send_message_batch().queue_url(queue);
             let mut request = request.set_entries(Some(entries.clone())).customize();
@@ -63,24 +83,13 @@ fn region_of(queue: &str) -> Option<Region> {
         .then(|| Region::new(region.to_owned()))
 }
 
-fn batches(messages: &[Outgoing<'_>], fifo: bool) -> Vec<Vec<Entry>> {
-    let (mut batches, mut bytes) = (Vec::<Vec<Entry>>::new(), 0);
-    for (index, message) in messages.iter().enumerate() {
-        // JSON allows these two in a string, and SQS refuses them.
-        let body = message
-            .body
-            .replace('\u{fffe}', "\\ufffe")
-            .replace('\u{ffff}', "\\uffff");
-        let length = body.len();
-        // Responses have no order, so each is a group of its own and none holds up another.
-        let fifo_id = fifo.then(|| message.id.to_owned());
-        let entry = Entry::builder()
-            .id(index.to_string())
-            .message_body(body)
-            .set_message_group_id(fifo_id.clone())
-            .set_message_deduplication_id(fifo_id)
-            .build()
-            .expect("it has an id and a body");
+fn batches(drafts: Vec<Draft>) -> Vec<Vec<Entry>> {
+    let mut batches = Vec::<Vec<Entry>>::new();
+    let mut bytes = 0;
+    for (index, draft) in drafts.into_iter().enumerate() {
+        let entry = draft.id(index.to_string()).build();
+        let entry = entry.expect("it has an id and a body");
+        let length = entry.message_body.len();
         match batches.last_mut() {
             Some(batch)
                 if batch.len() < BATCH_MESSAGES_MAX && bytes + length <= MESSAGE_BYTES_MAX =>
@@ -105,11 +114,8 @@ mod tests {
     fn batches_are_cut_by_count_and_by_size() {
         let large = "x".repeat(600_000);
         let bodies = [&["{}"; 12][..], &[large.as_str(); 2]].concat();
-        let messages: Vec<_> = bodies
-            .iter()
-            .map(|body| Outgoing { id: "a", body })
-            .collect();
-        let sizes: Vec<_> = batches(&messages, false).iter().map(Vec::len).collect();
+        let drafts = (bodies.into_iter()).map(|body| Entry::builder().message_body(body));
+        let sizes: Vec<_> = batches(drafts.collect()).iter().map(Vec::len).collect();
         assert_eq!(sizes, [10, 3, 1]);
     }
 

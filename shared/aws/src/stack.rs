@@ -19,8 +19,8 @@ use crate::{Aws, inbox};
 
 /// On the table.
 const BUCKET_TAG: &str = "meterpost:bucket";
-const NOT_FOUND: Option<&str> = Some("ResourceNotFoundException");
-/// Lambda's temporary disk holds 10 GiB, and staging needs some of it.
+pub(crate) const NOT_FOUND: Option<&str> = Some("ResourceNotFoundException");
+/// Lambda's temporary disk holds 10 GiB. A smaller file is refused too if staging it fills the rest.
 pub(crate) const FILE_BYTES_MAX: u64 = 8 << 30;
 
 #[derive(Clone)]
@@ -182,11 +182,11 @@ impl Stack {
             .map_err(|error| self.function_failed("wake", vendor, &error))
     }
 
-    fn function_name(&self, vendor: &str) -> String {
+    pub(crate) fn function_name(&self, vendor: &str) -> String {
         format!("{}-{vendor}", self.name)
     }
 
-    fn function_failed<E>(&self, verb: &str, vendor: &str, error: &SdkError<E>) -> Error
+    pub(crate) fn function_failed<E>(&self, verb: &str, vendor: &str, error: &SdkError<E>) -> Error
     where
         E: ProvideErrorMetadata + std::error::Error + 'static,
     {

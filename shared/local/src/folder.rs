@@ -11,7 +11,7 @@ use bytes::Bytes;
 use meterpost_engine::ports::Objects;
 use meterpost_engine::{Error, Result};
 
-use crate::{blocking, uncached};
+use crate::{blocking, uncached, unless_missing};
 
 /// Files are written here and then renamed, so that no reader sees half of one.
 const INCOMING: &str = ".incoming";
@@ -43,10 +43,15 @@ impl Folder {
                 let _ = fs::remove_file(entry.path());
             }
         }
-        Ok(Self {
+        Ok(Self::at(root))
+    }
+
+    /// Neither makes nor tidies it.
+    pub(crate) fn at(root: &Path) -> Self {
+        Self {
             root: root.into(),
             durable: true,
-        })
+        }
     }
 
     /// For files that nobody will want after a crash.
@@ -109,13 +114,6 @@ impl Folder {
         } else {
             Ok(())
         }
-    }
-}
-
-fn unless_missing<T>(result: io::Result<T>) -> io::Result<Option<T>> {
-    match result {
-        Err(cause) if cause.kind() == ErrorKind::NotFound => Ok(None),
-        result => result.map(Some),
     }
 }
 

@@ -1,5 +1,6 @@
 //! The ledger in one SQLite table.
 
+use std::fs;
 use std::path::Path;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
@@ -7,9 +8,12 @@ use std::time::Duration;
 use async_trait::async_trait;
 use meterpost_engine::ports::{Action, Change, Document, Expect, Ledger, Scan};
 use meterpost_engine::{Error, Result};
-use rusqlite::{Connection, ErrorCode, OptionalExtension, Row, TransactionBehavior, params};
+use rusqlite::{
+    Connection, ErrorCode, OpenFlags, OptionalExtension, Row, TransactionBehavior, params,
+};
+use tempfile::TempDir;
 
-use crate::blocking;
+use crate::{blocking, unless_missing};
 
 /// Of the table. Each document has a version of its own.
 const SCHEMA_VERSION: i64 = 1;
@@ -17,13 +21,39 @@ const BUSY_TIMEOUT: Duration = Duration::from_secs(60);
 
 pub struct SqliteLedger {
     connection: Arc<Mutex<Connection>>,
+    _copy: Option<TempDir>,
 }
 
 impl SqliteLedger {
     pub fn open(path: &Path) -> Result<Self> {
+        Self::connect(path, OpenFlags::default())
+    }
+
+    /// For a ledger in a folder that cannot be written to.
+    pub(crate) fn read_only(path: &Path) -> Result<Self> {
+        let flags = OpenFlags::SQLITE_OPEN_READ_ONLY;
+        // SQLite cannot read without this file. Unless it is there, no process is writing either.
+        if path.with_extension("sqlite-shm").exists() {
+            return Self::connect(path, flags);
+        }
+        let folder = tempfile::tempdir()?;
+        let copy = folder.path().join("copy.sqlite");
+        for ending in ["sqlite", "sqlite-wal"] {
+            let original = path.with_extension(ending);
+            unless_missing(fs::copy(&original, copy.with_extension(ending))).map_err(|cause| {
+                Error::store(format_args!("read {}", original.display()), cause)
+            })?;
+        }
+        Ok(Self {
+            connection: Self::connect(&copy, flags)?.connection,
+            _copy: Some(folder),
+        })
+    }
+
+    fn connect(path: &Path, flags: OpenFlags) -> Result<Self> {
         let failed =
             |cause| Error::store(format_args!("open the ledger {}", path.display()), cause);
-        let connection = Connection::open(path).map_err(failed)?;
+        let connection = Connection::open_with_flags(path, flags).map_err(failed)?;
         connection.busy_timeout(BUSY_TIMEOUT).map_err(failed)?;
         let version: i64 = connection
             .pragma_query_value(None, "user_version", |row| row.get(0))
@@ -43,6 +73,7 @@ impl SqliteLedger {
             .map_err(failed)?;
         Ok(Self {
             connection: Arc::new(Mutex::new(connection)),
+            _copy: None,
         })
     }
 

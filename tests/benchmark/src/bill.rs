@@ -17,8 +17,8 @@ pub struct Bill {
 }
 
 impl Bill {
-    /// Each of the `messages` is sent, received and deleted by a request of its own.
-    pub fn new(calls: &[Call], invocations: &[Invocation], messages: u64) -> Self {
+    /// `queue_requests` send, receive and delete the messages, which no function does itself.
+    pub fn new(calls: &[Call], invocations: &[Invocation], queue_requests: u64) -> Self {
         let of = |service| {
             let calls = calls.iter().filter(|call| call.service == service);
             calls.map(price).sum::<f64>() * MILLIONTH
@@ -35,7 +35,7 @@ impl Bill {
             other: of("secretsmanager")
                 + of("sqs")
                 + logs
-                + messages as f64 * 3.0 * 0.40 * MILLIONTH,
+                + queue_requests as f64 * 0.40 * MILLIONTH,
         }
     }
 

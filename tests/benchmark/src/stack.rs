@@ -1,5 +1,7 @@
 //! Usage through a new stack on the emulator, and all that the functions did for it.
 
+use std::time::Duration;
+
 use anyhow::{Result, ensure};
 use futures::{StreamExt, TryStreamExt, stream};
 use meterpost_simulator::Stats;
@@ -10,12 +12,17 @@ use crate::laptop::{booked, tenants};
 use crate::streams::STREAM;
 use crate::usage::Shape;
 
+const STEADY_GAP: Duration = Duration::from_millis(100);
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Arrival {
     File,
     SmallFiles,
     FullMessages,
+    /// Sent ten to a call, as fast as the queue takes them.
     BurstOfMessages,
+    /// Ten a second, each in a call of its own.
+    SteadyMessages,
     /// Each finds the function idle.
     LoneMessages,
 }
@@ -23,8 +30,8 @@ pub enum Arrival {
 pub struct Trial {
     pub calls: Vec<Call>,
     pub invocations: Vec<Invocation>,
-    /// Notifications of files included.
-    pub messages: u64,
+    /// To send, receive and delete the messages, notifications of files included.
+    pub queue_requests: u64,
     pub vendors: Stats,
 }
 
@@ -43,11 +50,15 @@ impl Trial {
             .deploy(&site.configuration(streams), &[("MemorySize", &memory)])
             .await?;
 
+        // A message for each record is where Lambda's batches decide the cost.
+        if matches!(arrival, Arrival::BurstOfMessages | Arrival::SteadyMessages) {
+            site.aws.gather_batches().await?;
+        }
         let size = match arrival {
             Arrival::File => records,
-            Arrival::SmallFiles => 10,
+            Arrival::SmallFiles | Arrival::BurstOfMessages => 10,
             Arrival::FullMessages => 500,
-            Arrival::BurstOfMessages | Arrival::LoneMessages => 1,
+            Arrival::SteadyMessages | Arrival::LoneMessages => 1,
         };
         let bring = async |part: u64| {
             let numbers = part * size..records.min((part + 1) * size);
@@ -56,24 +67,30 @@ impl Trial {
                 return stack.drop_file(&path, shape.csv(numbers)?).await.map(drop);
             }
             let records: Vec<_> = numbers.map(|number| shape.json(number)).collect();
-            stack
-                .send(vendor, Some(STREAM), &format!("[{}]", records.join(",")))
-                .await?;
-            if arrival == Arrival::LoneMessages {
-                await_billing(&stack, part + 1).await?;
+            if arrival == Arrival::BurstOfMessages {
+                let queue = stack.output(vendor, "QueueUrl");
+                return site.aws.send_together(queue, &records).await;
             }
-            Ok(())
+            let body = format!("[{}]", records.join(","));
+            let send = stack.send(vendor, Some(STREAM), &body);
+            match arrival {
+                Arrival::SteadyMessages => tokio::join!(send, tokio::time::sleep(STEADY_GAP)).0,
+                Arrival::LoneMessages => {
+                    send.await?;
+                    await_billing(&stack, part + 1).await
+                }
+                _ => send.await,
+            }
         };
-        let (messages, together) = (
-            records.div_ceil(size),
-            if arrival == Arrival::LoneMessages {
-                1
-            } else {
-                16
-            },
-        );
+        let sends = records.div_ceil(size);
+        let (together, queue_requests) = match arrival {
+            // Lambda receives each as it comes, and deletes a batch ten at a time.
+            Arrival::SteadyMessages => (1, 2 * sends + sends.div_ceil(10)),
+            Arrival::LoneMessages => (1, 3 * sends),
+            _ => (16, 3 * sends),
+        };
         let work = async {
-            let parts = stream::iter(0..messages).map(&bring);
+            let parts = stream::iter(0..sends).map(&bring);
             parts.buffer_unordered(together).try_collect::<()>().await?;
             await_billing(&stack, records).await
         };
@@ -81,7 +98,7 @@ impl Trial {
         Ok(Self {
             calls,
             invocations,
-            messages,
+            queue_requests,
             vendors: site.vendors.stats(),
         })
     }
@@ -97,7 +114,7 @@ async fn await_billing(stack: &Deployment<'_>, records: u64) -> Result<()> {
     }
     stack.settled().await?;
     // An invocation is listed once it has ended, which is a moment after its last run.
-    tokio::time::sleep(std::time::Duration::from_secs(1)).await;
+    tokio::time::sleep(Duration::from_secs(1)).await;
     ensure!(
         booked(vendors) == records,
         "more than {records} records were billed"

@@ -1,7 +1,7 @@
 //! What a user does in the account by hand.
 
 use anyhow::{Context, Result};
-use aws_sdk_sqs::types::{MessageAttributeValue, QueueAttributeName};
+use aws_sdk_sqs::types::{MessageAttributeValue, QueueAttributeName, SendMessageBatchRequestEntry};
 use serde_json::Value;
 
 use super::Emulator;
@@ -75,6 +75,17 @@ impl Emulator {
                 .data_type("String")
                 .string_value(stream);
             request = request.message_attributes("stream", value.build()?);
+        }
+        request.send().await?;
+        Ok(())
+    }
+
+    /// In one call, so that they reach a function as one batch.
+    pub async fn send_together(&self, queue: &str, bodies: &[impl AsRef<str>]) -> Result<()> {
+        let mut request = self.sqs.send_message_batch().queue_url(queue);
+        for (id, body) in bodies.iter().enumerate() {
+            let entry = SendMessageBatchRequestEntry::builder().id(id.to_string());
+            request = request.entries(entry.message_body(body.as_ref()).build()?);
         }
         request.send().await?;
         Ok(())

@@ -46,6 +46,14 @@ impl Deployment<'_> {
             .await
     }
 
+    /// Sets an attribute of a function's queue, for a test that cannot wait as long as a stack would.
+    pub async fn set_queue_attribute(&self, vendor: &str, name: &str, value: &str) -> Result<()> {
+        let request = self.site.aws.sqs.set_queue_attributes();
+        let request = request.queue_url(self.output(vendor, "QueueUrl"));
+        request.attributes(name.into(), value).send().await?;
+        Ok(())
+    }
+
     /// Each line of each object in a folder of the stack's bucket.
     pub async fn json_lines(&self, prefix: &str) -> Result<Vec<Value>> {
         self.site.aws.json_lines(self.stack.bucket(), prefix).await
@@ -196,5 +204,12 @@ impl Deployment<'_> {
             .env("AWS_SECRET_ACCESS_KEY", &self.operator[1]);
         command.kill_on_drop(true);
         command
+    }
+
+    /// Runs the command, and gives its exit status and all that it printed.
+    pub async fn run(&self, words: &[&str]) -> Result<(i32, String)> {
+        let ended = self.command().args(words).output().await?;
+        let printed = String::from_utf8([ended.stdout, ended.stderr].concat())?;
+        Ok((ended.status.code().context("it was killed")?, printed))
     }
 }

@@ -73,6 +73,9 @@ class Harness:
     def answer(self, name: str) -> object:
         if name == "kill":
             return self.kill()
+        if name == "gather":
+            gather_batches()
+            return None
         if name == "resources":
             return resources()
         if name.startswith("roles/"):
@@ -124,6 +127,25 @@ class Harness:
             await send(message)
 
         await self.app(scope, note_request, note_reply)
+
+
+def gather_batches() -> None:
+    """From now on a batch waits until it is full or its window has passed. MiniStack takes ten at once."""
+    from ministack.services import lambda_svc, sqs
+
+    window = max(int(mapping["MaximumBatchingWindowInSeconds"]) for *_, mapping in lambda_svc._iter_all_esms())
+    receive_ten = sqs._receive_messages_for_esm
+
+    def receive(url: str, size: int | str) -> list[Message]:
+        now, wanted = time.time(), int(size)
+        waiting = [message["visible_at"] for message in sqs._get_q(url)["messages"] if message["visible_at"] <= now]
+        batch: list[Message] = []
+        if len(waiting) >= wanted or min(waiting, default=now) + window <= now:
+            while len(batch) < wanted and (more := receive_ten(url, wanted - len(batch))):
+                batch += more
+        return batch
+
+    sqs._receive_messages_for_esm = receive
 
 
 def resources() -> list[Message]:

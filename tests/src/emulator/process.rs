@@ -173,6 +173,11 @@ impl Emulator {
             .collect()
     }
 
+    /// From now on, the deployed functions get batches as large and as late as Lambda would make them.
+    pub async fn gather_batches(&self) -> Result<()> {
+        self.ask("gather").await
+    }
+
     /// Sends SIGKILL to every function's process, and counts those that were in an invocation.
     pub async fn kill_functions(&self) -> Result<usize> {
         self.ask("kill").await

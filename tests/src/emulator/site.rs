@@ -7,10 +7,11 @@ use anyhow::{Context, Result, ensure};
 use meterpost_aws::{Aws, Stack, write_layer};
 use meterpost_core::{Config, Mistakes};
 use meterpost_simulator::{Options, Server, Simulator};
+use serde_json::json;
 use tempfile::TempDir;
 
 use super::process::{answer, python};
-use super::{Deployment, Emulator};
+use super::{Deployment, Emulator, eventually};
 
 pub const STACK: &str = "meterpost";
 pub(super) const VENDORS: [&str; 3] = ["zuora", "gotransverse", "sap"];
@@ -121,14 +122,42 @@ impl Site {
             vendors,
         })
     }
+
+    pub async fn delete_stack(&self) -> Result<()> {
+        let name = json!({"StackName": STACK});
+        self.aws
+            .call("cloudformation", "delete_stack", name)
+            .await?;
+        self.await_status(None).await
+    }
+
+    /// Waits for the stack to have this status, or with `None` to be gone.
+    pub async fn await_status(&self, status: Option<&str>) -> Result<()> {
+        eventually("the stack's status", async || {
+            let listed = self
+                .aws
+                .call("cloudformation", "describe_stacks", json!({}))
+                .await?;
+            let stacks = listed["Stacks"].as_array().context("no stacks")?.iter();
+            let found = stacks
+                .filter(|stack| stack["StackName"] == STACK)
+                .filter_map(|stack| stack["StackStatus"].as_str())
+                .find(|status| *status != "DELETE_COMPLETE");
+            Ok((found == status).then_some(()))
+        })
+        .await
+    }
 }
 
 pub(super) fn capitalised(vendor: &str) -> String {
     vendor[..1].to_uppercase() + &vendor[1..]
 }
 
-/// The folder of this program's own profile, such as `target/debug`.
+/// `METERPOST_BINARIES`, or the folder of this program's own profile, such as `target/debug`.
 pub fn built_binaries() -> Result<PathBuf> {
+    if let Some(folder) = std::env::var_os("METERPOST_BINARIES") {
+        return Ok(std::path::absolute(folder)?);
+    }
     let program = std::env::current_exe()?;
     let binaries = program
         .ancestors()

@@ -5,7 +5,7 @@ use meterpost_engine::Receipt;
 use meterpost_simulator::Options;
 use meterpost_tests::emulator::{Site, built_binaries};
 
-use crate::usage::{assert_billed_once, csv, row, through_sap, totals, zuora};
+use crate::usage::{assert_billed_once, csv, customer, row, through_sap, totals, wide_csv, zuora};
 
 #[tokio::test]
 async fn run_uploads_and_follows_and_the_stack_does_the_sending() -> Result<()> {
@@ -40,15 +40,93 @@ async fn run_uploads_and_follows_and_the_stack_does_the_sending() -> Result<()> 
         (Some(0), [20, 0, 0])
     );
     // Past 8 MiB it goes up in parts, and the function reads it from its disk.
-    let padding = format!(",{}\n", "x".repeat(100_000));
     assert_eq!(
-        run("calls", "wide.csv", csv(61..161).replace('\n', &padding)).await?,
+        run("calls", "wide.csv", wide_csv(61..161)).await?,
         (Some(0), [100, 0, 0])
     );
 
     assert_billed_once(&site, 1..161);
     assert_eq!(deployed.settled().await?.len(), 5);
     assert!(!site.folder.path().join(".meterpost").exists());
+    Ok(())
+}
+
+#[tokio::test]
+async fn nothing_is_billed_under_a_configuration_that_is_not_deployed() -> Result<()> {
+    let site = Site::start(Options::default()).await?;
+    let configuration = site.configuration(&zuora("calls", &[]));
+    let deployed = site.deploy(&configuration, &[]).await?;
+    site.vendors.set_unknown([customer(3)]);
+    deployed.drop_file("zuora/calls/a.csv", csv(1..4)).await?;
+    let run = deployed.settled().await?[0].run.to_string();
+    site.vendors.set_unknown([""; 0]);
+
+    let edited = configuration.replace(
+        "Quantity: amount",
+        "Quantity: { from: amount, multiply: 10 }",
+    );
+    std::fs::write(site.config_path(), edited)?;
+    std::fs::write(site.folder.path().join("b.csv"), csv(4..6))?;
+    for (words, expected) in [
+        (&["replay", &run][..], 2),
+        (&["run", "calls", "b.csv"], 2),
+        (&["adopt", "calls", "--from", "2026-03-01"], 2),
+        (&["check", "--connect"], 1),
+        (&["status"], 0),
+        (&["errors", &run], 0),
+        (&["report"], 0),
+        (&["resume", "calls"], 0),
+    ] {
+        let (exit, printed) = deployed.run(words).await?;
+        let is_told =
+            printed.contains("differs from the one deployed") && printed.contains("`calls`");
+        assert!(
+            exit == expected && is_told,
+            "{words:?} gave {exit}: {printed}"
+        );
+    }
+    assert_billed_once(&site, 1..3);
+
+    std::fs::write(
+        site.config_path(),
+        format!("# As deployed\n{configuration}"),
+    )?;
+    for words in [&["check", "--connect"], &["replay", &run]] {
+        let (exit, printed) = deployed.run(words).await?;
+        assert!(exit == 0 && !printed.contains("differs"), "{printed}");
+    }
+    assert_billed_once(&site, 1..4);
+    Ok(())
+}
+
+#[tokio::test]
+async fn status_and_report_tell_of_dead_letters() -> Result<()> {
+    let site = Site::start(Options::default()).await?;
+    let configuration = site.configuration(&zuora("calls", &[]));
+    let deployed = site.deploy(&configuration, &[]).await?;
+    deployed.drop_file("zuora/calls/a.csv", csv(1..4)).await?;
+    deployed.settled().await?;
+    let page = async || {
+        assert_eq!(deployed.run(&["report"]).await?.0, 0);
+        anyhow::Ok(std::fs::read_to_string(
+            site.folder.path().join("report.html"),
+        )?)
+    };
+    assert_eq!(deployed.run(&["status"]).await?.0, 0);
+    assert!(page().await?.contains("No loose ends"));
+
+    let queue = deployed.output("zuora", "DeadLetterQueueUrl");
+    site.aws.send_together(queue, &["{cut", "{off"]).await?;
+    let (exit, status) = deployed.run(&["status"]).await?;
+    assert_eq!(exit, 1, "{status}");
+    for text in [status, page().await?] {
+        assert!(
+            text.contains("dead-letter queue holds 2 messages"),
+            "{text}"
+        );
+        assert!(text.contains("--source-arn arn:aws:sqs:"), "{text}");
+        assert!(!text.contains("No loose ends"));
+    }
     Ok(())
 }
 

@@ -54,6 +54,23 @@ async fn a_dropped_file_is_billed_once_however_often_it_comes() -> Result<()> {
     keys.sort();
     assert_eq!(keys, ["\"r121\"", "\"r122\""]);
 
+    let bucket = deployed.stack.bucket();
+    for (folder, expected) in [
+        ("logs/", "application/x-ndjson"),
+        ("receipts/", "application/json"),
+    ] {
+        let key = site.aws.keys(bucket, folder).await?.remove(0);
+        let object = site
+            .aws
+            .s3
+            .head_object()
+            .bucket(bucket)
+            .key(key)
+            .send()
+            .await?;
+        assert_eq!(object.content_type(), Some(expected));
+    }
+
     // Another upload is another run, and another notification of it is not.
     let copy = deployed.drop_file("zuora/calls/copy.csv", file).await?;
     for _ in 0..3 {

@@ -6,8 +6,7 @@ use meterpost_aws::Aws;
 use meterpost_engine::ports::Secrets;
 use meterpost_engine::{Status, UNROUTED};
 use meterpost_simulator::Options;
-use meterpost_tests::emulator::{STACK, Site, eventually};
-use serde_json::json;
+use meterpost_tests::emulator::{STACK, Site};
 
 use crate::usage::{
     assert_billed_once, csv, gotransverse, notification, through_sap, totals, zuora,
@@ -160,24 +159,7 @@ async fn a_wrong_configuration_rolls_back_and_data_outlives_the_stack() -> Resul
         assert!(format!("{error:#}").contains("AccessDenied"), "{error:#}");
     }
 
-    site.aws
-        .call(
-            "cloudformation",
-            "delete_stack",
-            json!({"StackName": STACK}),
-        )
-        .await?;
-    eventually("the stack's deletion", async || {
-        let stacks = site
-            .aws
-            .call("cloudformation", "describe_stacks", json!({}))
-            .await?;
-        let mut stacks = stacks["Stacks"].as_array().unwrap().iter();
-        Ok(stacks
-            .all(|stack| stack["StackName"] != STACK || stack["StackStatus"] == "DELETE_COMPLETE")
-            .then_some(()))
-    })
-    .await?;
+    site.delete_stack().await?;
     assert!(deployed.stack.wake("zuora").await.is_err());
     assert_eq!(totals(&deployed.receipts().await?), [5, 0, 0]);
     assert!(!deployed.open_documents("zuora").await?.is_empty());

@@ -1,19 +1,15 @@
 //! Invocations that run out of time, and processes that are killed.
 
-use std::io::Write;
 use std::time::Duration;
 
 use anyhow::Result;
-use flate2::Compression;
-use flate2::write::GzEncoder;
-use meterpost_engine::Status;
 use meterpost_engine::ports::{Action, Change, Expect};
 use meterpost_simulator::{Faults, Latency, Options};
 use meterpost_tests::emulator::{Deployment, Site};
 use serde_json::Value;
 
 use crate::usage::{
-    HEADER, assert_billed_once, csv, gotransverse, logged, record, row, through_sap, totals, zuora,
+    assert_billed_once, csv, gotransverse, logged, record, through_sap, totals, zuora,
 };
 
 const VENDORS: [&str; 3] = ["zuora", "gotransverse", "sap"];
@@ -48,45 +44,6 @@ async fn a_run_goes_on_in_the_next_invocation() -> Result<()> {
     Ok(())
 }
 
-#[tokio::test]
-async fn a_file_too_long_for_any_invocation_sends_nothing_and_says_so() -> Result<()> {
-    let site = Site::start(Options::default()).await?;
-    let deployed = site
-        .deploy(
-            &site.configuration(&zuora("calls", &[])),
-            &[("Timeout", "5")],
-        )
-        .await?;
-    let gzip = |text: &str| {
-        let mut encoder = GzEncoder::new(Vec::new(), Compression::default());
-        encoder
-            .write_all(text.as_bytes())
-            .and_then(|()| encoder.finish())
-    };
-    // Thirty million rows.
-    let file = [
-        gzip(HEADER)?,
-        gzip(&row(1, "A1").repeat(30_000))?.repeat(1000),
-    ]
-    .concat();
-    deployed
-        .drop_file("zuora/calls/endless.csv.gz", file)
-        .await?;
-
-    let receipts = deployed.settled().await?;
-    assert_eq!((receipts.len(), receipts[0].status), (1, Status::Refused));
-    assert!(
-        receipts[0]
-            .reason
-            .as_ref()
-            .unwrap()
-            .contains("within one invocation"),
-        "{receipts:?}"
-    );
-    assert_billed_once(&site, 0..0);
-    Ok(())
-}
-
 /// `METERPOST_KILLS` sets their number, and `METERPOST_SEED` the faults and the waits between.
 #[tokio::test]
 async fn killed_functions_lose_and_double_nothing() -> Result<()> {
@@ -106,6 +63,11 @@ async fn killed_functions_lose_and_double_nothing() -> Result<()> {
     let deployed = site
         .deploy(&site.configuration(&streams), &[("Timeout", "20")])
         .await?;
+    for vendor in VENDORS {
+        deployed
+            .set_queue_attribute(vendor, "VisibilityTimeout", "20")
+            .await?;
+    }
     site.vendors.set_faults(Faults {
         lost_request: 0.02,
         lost_reply: 0.04,

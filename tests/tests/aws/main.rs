@@ -2,9 +2,11 @@
 
 mod close;
 mod command;
+mod deploys;
 mod files;
 mod guards;
 mod interruptions;
+mod limits;
 mod messages;
 mod parameters;
 mod places;

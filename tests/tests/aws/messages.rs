@@ -1,7 +1,6 @@
 //! Records in a function's queue.
 
 use anyhow::Result;
-use aws_sdk_sqs::types::SendMessageBatchRequestEntry as Entry;
 use meterpost_simulator::Options;
 use meterpost_tests::emulator::Site;
 use serde_json::json;
@@ -22,24 +21,9 @@ async fn every_shape_is_billed_once_and_a_bad_message_fails_alone() -> Result<()
     ]
     .map(|body| body.to_string());
 
-    // One call, so that they reach the function as one batch.
-    let mut batch = site
-        .aws
-        .sqs
-        .send_message_batch()
-        .queue_url(deployed.output("zuora", "QueueUrl"));
-    for (id, body) in [&good[0], &good[1], "{cut off", &good[2], &good[3]]
-        .into_iter()
-        .enumerate()
-    {
-        batch = batch.entries(
-            Entry::builder()
-                .id(id.to_string())
-                .message_body(body)
-                .build()?,
-        );
-    }
-    batch.send().await?;
+    let batch = [&good[0], &good[1], "{cut off", &good[2], &good[3]];
+    let queue = deployed.output("zuora", "QueueUrl");
+    site.aws.send_together(queue, &batch).await?;
     deployed
         .send("zuora", Some("cals"), &record(7).to_string())
         .await?;

@@ -71,6 +71,11 @@ pub fn csv(numbers: Range<u64>) -> String {
     })
 }
 
+/// 100 KB a row.
+pub fn wide_csv(numbers: Range<u64>) -> String {
+    csv(numbers).replace('\n', &format!(",{}\n", "x".repeat(100_000)))
+}
+
 pub fn record(number: u64) -> Value {
     json!({"id": format!("r{number}"), "account": customer(number), "amount": number, "time": TIME})
 }

@@ -11,7 +11,7 @@ use crate::stack::Wake;
 
 /// A retry that is due later than this is left to the schedule.
 const LINGER: Duration = Duration::from_secs(60);
-/// Lambda cuts a chain of calls at about 16. Past this many, the schedule takes over.
+/// The template turns off Lambda's own limit on a chain of calls. Past this many, the schedule takes over.
 const HOPS_MAX: u8 = 8;
 
 impl Function {

@@ -2,12 +2,15 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
+use aws_sdk_s3::error::ProvideErrorMetadata;
 use bytes::Bytes;
 use meterpost_core::Responses;
 use meterpost_engine::Setup;
 use meterpost_engine::ports::Transport;
 use serde::Deserialize;
+
+use super::Function;
 
 const ATTEMPTS: u32 = 3;
 const TIMEOUT: Duration = Duration::from_secs(10);
@@ -34,14 +37,20 @@ struct Properties {
 }
 
 impl DeployCheck {
-    pub async fn answer(
+    pub(super) async fn answer(
         &self,
-        setup: Result<&Setup, &String>,
+        function: Result<&Function, &String>,
         transport: &dyn Transport,
     ) -> Result<()> {
-        let fault = setup.map_or_else(|fault| Some(fault.clone()), |setup| self.dead_end(setup));
-        // A broken configuration must not keep its stack from being deleted.
-        let fault = fault.filter(|_| self.request_type != "Delete");
+        let fault = match function {
+            // A broken configuration must not keep its stack from being deleted.
+            _ if self.request_type == "Delete" => None,
+            Err(fault) => Some(fault.clone()),
+            Ok(function) => match self.dead_end(function.engine.setup()) {
+                None => (self.check_bucket(function).await.err()).map(|why| format!("{why:#}")),
+                fault => fault,
+            },
+        };
         let reason = fault.as_deref().unwrap_or_default();
         let body = serde_json::json!({
             "Status": if fault.is_some() { "FAILED" } else { "SUCCESS" },
@@ -65,6 +74,21 @@ impl DeployCheck {
             tokio::time::sleep(Duration::from_secs(1)).await;
             attempt += 1;
         }
+    }
+
+    /// CloudFormation makes a bucket after the functions, so one that is missing now is a new one.
+    /// The ledger would name files that it lacks. A rollback passes, as its bucket exists.
+    async fn check_bucket(&self, Function { stack, engine, .. }: &Function) -> Result<()> {
+        let request = stack.aws.s3().await?.list_objects_v2();
+        let listed = request.bucket(&stack.bucket).max_keys(1).send().await;
+        if listed.is_err_and(|error| error.code() == Some("NoSuchBucket")) {
+            ensure!(
+                self.request_type == "Create" && engine.recent(1).await?.is_empty(),
+                "the stack cannot move to the bucket {}, as its ledger names files in the one that it has; put `BucketName` back as it was",
+                stack.bucket
+            );
+        }
+        Ok(())
     }
 
     /// Records that are handed to a missing function would wait with no alarm to watch them.

@@ -1,6 +1,7 @@
 //! Copies exactly the announced upload out of S3. Readers seek, so a large one goes to disk.
 
-use std::io::{Cursor, Seek, Write};
+use std::io::{self, Cursor, Read, Seek, SeekFrom, Write};
+use std::time::Instant;
 
 use aws_config::Region;
 use aws_sdk_s3::error::ProvideErrorMetadata;
@@ -19,6 +20,27 @@ pub enum Fetched {
     /// Deleted, or replaced in a bucket without versioning.
     Gone,
     Unreadable(String),
+}
+
+/// A file that fails once the time is up. A timer alone cannot end a reader, which never waits.
+pub struct Timed {
+    pub source: Box<dyn Source>,
+    pub ends: Instant,
+}
+
+impl Read for Timed {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        if Instant::now() >= self.ends {
+            return Err(io::ErrorKind::TimedOut.into());
+        }
+        self.source.read(buffer)
+    }
+}
+
+impl Seek for Timed {
+    fn seek(&mut self, position: SeekFrom) -> io::Result<u64> {
+        self.source.seek(position)
+    }
 }
 
 impl Announced {

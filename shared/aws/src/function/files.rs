@@ -5,10 +5,11 @@ use std::time::Duration;
 use jiff::Timestamp;
 use meterpost_engine::{Arrival, Error, Receipt, Result, Status, Unfinished};
 use meterpost_formats::is_skipped;
+use rustix::io::Errno;
 use tokio::time::Instant;
 
 use super::Function;
-use super::fetch::{Fetched, fetch};
+use super::fetch::{Fetched, Timed, fetch};
 use super::message::{Announced, Pin};
 use crate::inbox;
 use crate::stack::{FILE_BYTES_MAX, too_large};
@@ -17,6 +18,7 @@ use crate::stack::{FILE_BYTES_MAX, too_large};
 const WRAP_UP: Duration = Duration::from_secs(20);
 /// A file is refused for its slowness only from this receive on, as S3 may have been slow.
 const SLOW_RECEIVES: u32 = 3;
+pub const OUT_OF_TIME: &str = "the invocation's time ran out";
 
 /// The time that one batch has for its files.
 #[derive(Clone, Copy)]
@@ -41,6 +43,14 @@ impl Allowance {
     }
 }
 
+pub enum Taken {
+    Run(Box<Receipt>),
+    /// A by-product that holds no usage.
+    Skipped,
+    /// Other work had used up too much of the invocation's time.
+    Postponed,
+}
+
 /// A key within a stream's folder.
 struct Routed<'a> {
     stream: &'a str,
@@ -50,13 +60,12 @@ struct Routed<'a> {
 }
 
 impl Function {
-    /// `None` for a by-product that holds no usage.
     pub(super) async fn take_file(
         &self,
         file: &Announced,
         allowance: Allowance,
         receives: u32,
-    ) -> Result<Option<Receipt>> {
+    ) -> Result<Taken> {
         let routes = file
             .keys
             .iter()
@@ -67,13 +76,11 @@ impl Function {
             |routed| (routed.key, routed.name),
         );
         if is_skipped(name) {
-            return Ok(None);
+            return Ok(Taken::Skipped);
         }
         let had = allowance.left();
-        let out_of_time =
-            || Error::store(format_args!("read {name}"), "the invocation's time ran out");
         if had.is_zero() {
-            return Err(out_of_time());
+            return Ok(Taken::Postponed);
         }
         let (place, upload) = (place(file, key), upload_id(file, key));
         if let Some(receipt) = self.engine.staged_before(&upload).await? {
@@ -81,23 +88,30 @@ impl Function {
                 // Its stager may have died before it raised the alarm.
                 self.metrics.refused_before(&receipt);
             }
-            return Ok(Some(receipt));
+            return Ok(Taken::Run(receipt.into()));
         }
         let reason = if routes.is_empty() {
             self.unrouted(&place)
         } else if file.size > FILE_BYTES_MAX {
             too_large()
         } else {
-            match tokio::time::timeout(had, self.stage(file, &routes, &upload)).await {
-                Ok(staged) => match staged? {
-                    Ok(receipt) => return Ok(Some(receipt)),
-                    Err(reason) => reason,
-                },
-                Err(_) if receives >= SLOW_RECEIVES && had >= allowance.whole * 9 / 10 => format!(
+            let staged = self.stage(file, &routes, &upload, allowance);
+            match tokio::time::timeout_at(allowance.ends, staged).await {
+                Ok(Ok(Ok(receipt))) => return Ok(Taken::Run(receipt.into())),
+                Ok(Ok(Err(reason))) => reason,
+                // The disk holds nothing else, so another try would end the same way.
+                Ok(Err(error)) if is_out_of_room(&error) => {
+                    "reading it fills the function's disk; split it".into()
+                }
+                Ok(Err(error)) if !allowance.left().is_zero() => return Err(error),
+                _ if had < allowance.whole * 9 / 10 => return Ok(Taken::Postponed),
+                _ if receives < SLOW_RECEIVES => {
+                    return Err(Error::store(format_args!("read {name}"), OUT_OF_TIME));
+                }
+                _ => format!(
                     "it cannot be read within one invocation ({} s); split it, or raise the stack's Timeout or MemorySize",
                     allowance.whole.as_secs()
                 ),
-                Err(_) => return Err(out_of_time()),
             }
         };
         let arrival = Arrival {
@@ -109,7 +123,7 @@ impl Function {
         let refused = self
             .engine
             .refuse_file(self.vendor, stream, arrival, &reason);
-        refused.await.map(Some)
+        Ok(Taken::Run(refused.await?.into()))
     }
 
     /// The inner error says why the file will never be read.
@@ -118,10 +132,14 @@ impl Function {
         file: &Announced,
         routes: &[Routed<'_>],
         upload: &str,
+        allowance: Allowance,
     ) -> Result<Result<Receipt, String>> {
         for routed in routes {
             let source = match fetch(&self.stack.aws, file, routed.key).await? {
-                Fetched::Whole(source) => source,
+                Fetched::Whole(source) => Box::new(Timed {
+                    source,
+                    ends: allowance.ends.into_std(),
+                }),
                 Fetched::Unreadable(reason) => return Ok(Err(reason)),
                 Fetched::Gone => continue,
             };
@@ -168,6 +186,13 @@ impl Function {
             serde_json::json!(streams)
         )
     }
+}
+
+/// Whichever of the download, a reader and a sorter met it, the system's words end up in the error.
+fn is_out_of_room(error: &Error) -> bool {
+    let text = error.to_string();
+    let causes = [Errno::NOSPC, Errno::FBIG];
+    causes.iter().any(|cause| text.contains(&cause.to_string()))
 }
 
 fn place(file: &Announced, key: &str) -> String {

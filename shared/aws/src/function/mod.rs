@@ -2,6 +2,7 @@
 
 mod delivery;
 mod deploy_check;
+mod description;
 mod fetch;
 mod files;
 mod message;
@@ -21,6 +22,7 @@ use meterpost_engine::ports::{Ports, SystemClock, Transport};
 use meterpost_engine::vendor::Vendor;
 use meterpost_engine::{Engine, Scope, Setup};
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 use serde_json::Value;
 use tracing::{Instrument, Level};
 use tracing_subscriber::filter::Targets;
@@ -38,6 +40,7 @@ struct Function {
     vendor: &'static str,
     stack: Stack,
     queue_url: String,
+    dead_letter_url: String,
     engine: Engine,
     metrics: Arc<Metrics>,
 }
@@ -58,6 +61,11 @@ enum Event {
     /// From the schedule, once a minute.
     Tick {
         tick: Wake,
+    },
+    /// From the command, which waits for the answer.
+    Describe {
+        #[serde(rename = "describe")]
+        _nothing: IgnoredAny,
     },
     DeployCheck(DeployCheck),
 }
@@ -100,10 +108,15 @@ async fn invoke(
     let deadline = Timestamp::try_from(context.deadline())?;
     let (function, answer) = match (payload, function) {
         (Event::DeployCheck(check), _) => {
-            let setup = function.map(|function| function.engine.setup());
-            return check.answer(setup, transport).await.map(|()| Value::Null);
+            return check
+                .answer(function, transport)
+                .await
+                .map(|()| Value::Null);
         }
         (_, Err(fault)) => bail!("{fault}"),
+        (Event::Describe { .. }, Ok(function)) => {
+            return Ok(serde_json::to_value(function.describe().await?)?);
+        }
         (Event::Queue { messages }, Ok(function)) => {
             let taken = function.take_batch(&messages, deadline).await;
             (
@@ -154,6 +167,7 @@ impl Function {
             vendor: vendor.name(),
             stack,
             queue_url: variable("METERPOST_QUEUE")?,
+            dead_letter_url: variable("METERPOST_DEAD_LETTER_QUEUE")?,
             engine: Engine::new(setup, ports),
             metrics,
         })

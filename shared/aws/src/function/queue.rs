@@ -1,24 +1,30 @@
 //! Stages one batch from the function's queue. Each message succeeds or fails alone.
 
-use std::collections::BTreeMap;
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use aws_lambda_events::sqs::{SqsBatchResponse, SqsMessage};
-use aws_sdk_sqs::types::ChangeMessageVisibilityBatchRequestEntry as Entry;
+use aws_sdk_sqs::types::{
+    ChangeMessageVisibilityBatchRequestEntry as Entry, MessageAttributeValue,
+    SendMessageBatchRequestEntry,
+};
 use jiff::Timestamp;
 use meterpost_engine::{Error, Message, Receipt};
 use meterpost_formats::message_records;
 
 use super::Function;
-use super::files::Allowance;
-use super::message::{Content, content};
+use super::files::{Allowance, OUT_OF_TIME, Taken};
+use super::message::{Announced, Content, content};
 use crate::failure::failed;
 use crate::outbox::BATCH_MESSAGES_MAX;
 
 /// Doubles with each receive, so that the queue's ten receives span about an hour.
 const FIRST_WAIT_S: u64 = 5;
 const WAIT_MAX: Duration = Duration::from_secs(900);
+/// The attribute that counts how often news of a file has been put back.
+const POSTPONED: &str = "meterpost-postponed";
 
 /// Why a message stays in the queue.
 enum Setback {
@@ -85,25 +91,7 @@ impl Function {
         for (stream, messages) in streams {
             batch.stage_records(stream, messages).await;
         }
-        // What is small waits for nothing large.
-        files.sort_by_key(|(_, file)| file.is_large());
-        for (index, file) in files {
-            if file.is_large() {
-                batch.wake().await;
-            }
-            match self
-                .take_file(file, allowance, receives(&messages[index]))
-                .await
-            {
-                Ok(receipt) => batch.is_due |= receipt.is_some_and(|run| !run.is_finished()),
-                // Whatever kept a file from being read, its notification is sound.
-                Err(error) => drop(
-                    batch
-                        .setbacks
-                        .insert(index, Setback::Passing(error.to_string())),
-                ),
-            }
-        }
+        batch.stage_files(files, allowance).await;
         batch.wake().await;
         batch.return_failures().await;
         let mut reply = SqsBatchResponse::default();
@@ -142,6 +130,61 @@ impl Function {
 }
 
 impl Batch<'_> {
+    /// Each file comes with its message's place in the batch.
+    async fn stage_files(&mut self, mut files: Vec<(usize, &Announced)>, allowance: Allowance) {
+        let messages = self.messages;
+        // What has waited longest gets the whole invocation. Otherwise small waits for nothing large.
+        files.sort_by_key(|&(index, file)| {
+            let waited = (receives(&messages[index]), postponements(&messages[index]));
+            (Reverse(waited), file.is_large())
+        });
+        let mut postponed = BTreeSet::new();
+        for (turn, (index, file)) in files.into_iter().enumerate() {
+            if file.is_large() {
+                self.wake().await;
+            }
+            let taken = (self.function).take_file(file, allowance, receives(&messages[index]));
+            match taken.await {
+                Ok(Taken::Run(receipt)) => self.is_due |= !receipt.is_finished(),
+                Ok(Taken::Skipped) => {}
+                // The first always uses up a receive, so no batch goes round for ever.
+                Ok(Taken::Postponed) if turn == 0 => self.try_again(index, OUT_OF_TIME),
+                Ok(Taken::Postponed) => drop(postponed.insert(index)),
+                // Whatever kept a file from being read, its notification is sound.
+                Err(error) => self.try_again(index, error),
+            }
+        }
+        postponed.retain(|index| !self.setbacks.contains_key(index));
+        self.put_back(postponed).await;
+    }
+
+    /// Sends copies in their place. A message that failed instead would use up one of its receives
+    /// without having had a turn, and a long backlog would end in the dead-letter queue.
+    async fn put_back(&mut self, indexes: BTreeSet<usize>) {
+        let copies = indexes.iter().map(|&index| {
+            let message = &self.messages[index];
+            let count = MessageAttributeValue::builder()
+                .data_type("Number")
+                .string_value(postponements(message).saturating_add(1).to_string());
+            SendMessageBatchRequestEntry::builder()
+                .set_message_body(message.body.clone())
+                .message_attributes(POSTPONED, count.build().expect("it has a type"))
+        });
+        let Function {
+            stack, queue_url, ..
+        } = self.function;
+        if let Err(error) = stack.aws.send_messages(queue_url, copies.collect()).await {
+            for index in indexes {
+                self.try_again(index, &error);
+            }
+        }
+    }
+
+    fn try_again(&mut self, index: usize, reason: impl ToString) {
+        self.setbacks
+            .insert(index, Setback::Passing(reason.to_string()));
+    }
+
     /// Makes one run of them, or one each where some message spoils that.
     async fn stage_records(&mut self, stream: &str, messages: Vec<(usize, Message<'_>)>) {
         let engine = &self.function.engine;
@@ -215,4 +258,11 @@ impl Batch<'_> {
 fn receives(message: &SqsMessage) -> u32 {
     let count = message.attributes.get("ApproximateReceiveCount");
     count.and_then(|count| count.parse().ok()).unwrap_or(1)
+}
+
+fn postponements(message: &SqsMessage) -> u32 {
+    let count = message.message_attributes.get(POSTPONED);
+    count
+        .and_then(|count| count.string_value.as_ref()?.parse().ok())
+        .unwrap_or(0)
 }

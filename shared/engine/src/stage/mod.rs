@@ -23,6 +23,8 @@ use crate::{Engine, Error, Key, Receipt, Result, RunId};
 
 /// For each of a stager's two sorters: rows and claims.
 const SORT_MEMORY_BYTES: usize = 16 << 20;
+/// Rows that are sorted wait for nothing while they are read, so a host's deadline could not end that.
+const RECORDS_PER_YIELD: u32 = 4096;
 
 /// The stream in the receipt of a file that belongs to none.
 pub const UNROUTED: &str = "_unrouted";
@@ -141,11 +143,17 @@ impl Engine {
         let mut reader = Reader::open(file, &name, options, route.mapping.wanted())
             .map_err(StageError::unreadable)?;
         let mut stager = Stager::new(self, route, run);
+        let mut unyielded = 0;
         while let Some(record) = reader.next_record().map_err(StageError::unreadable)? {
             stager.push_read(record)?;
             if stager.has_segments() {
                 stager.store_segments().await?;
+            }
+            unyielded += 1;
+            if unyielded == RECORDS_PER_YIELD {
+                unyielded = 0;
                 self.ports.observer.reading(&name, stager.records());
+                tokio::task::yield_now().await;
             }
         }
         let skipped_files = reader.skipped_members();

@@ -60,8 +60,15 @@ pub async fn measure(rows: u64, report: &mut Report) -> Result<()> {
             "as single-record messages in a burst",
             "[id]",
             Arrival::BurstOfMessages,
-            rows / 500,
-            None,
+            rows / 100,
+            Some(0.40),
+        ),
+        (
+            "as single-record messages, ten a second",
+            "[id]",
+            Arrival::SteadyMessages,
+            600,
+            Some(1.50),
         ),
         (
             "as single-record messages, each alone",
@@ -81,13 +88,13 @@ pub async fn measure(rows: u64, report: &mut Report) -> Result<()> {
         Trial {
             calls,
             invocations,
-            messages,
+            queue_requests,
             ..
         },
     ) in cases.into_iter().zip(trials)
     {
         let (bill, scale) = (
-            Bill::new(&calls, &invocations, messages),
+            Bill::new(&calls, &invocations, queue_requests),
             1e6 / records as f64,
         );
         if let Some(target) = target {
