@@ -9,6 +9,8 @@ use crate::layout::{self, Layout, Packing};
 use crate::path::{self, Found, Wanted};
 use crate::refusal::Refusal;
 
+const NOT_WHOLE: usize = usize::MAX;
+
 /// The records of one file in one format.
 pub(crate) trait Rows: Send {
     /// Overwrites `record` with the next one, or returns false at the end.
@@ -28,7 +30,10 @@ pub struct Record {
     pub(crate) comma_cells_separator: Option<u8>,
     /// See [`as_keyed`](Self::as_keyed).
     pub(crate) keyed: Option<Box<Record>>,
-    slots: Vec<Value>,
+    /// For each wanted field its index among the row's values, or [`NOT_WHOLE`].
+    slots: Vec<usize>,
+    /// By slot, the fields that are not whole values of the row. Those past its end are missing.
+    reached: Vec<Value>,
     /// The [`Supplied`] fields, as the members of a JSON object.
     supplied: String,
     fault: Option<String>,
@@ -43,8 +48,10 @@ pub struct Record {
 pub(crate) struct Picks {
     pub wanted: Vec<Wanted>,
     pub places: Vec<Found>,
-    /// The index of each field that is a whole value, or else one past any row's end.
+    /// A record's first slots.
     whole: Vec<usize>,
+    /// No field lies inside a value, or appears twice.
+    is_flat: bool,
 }
 
 impl Picks {
@@ -52,7 +59,8 @@ impl Picks {
         Self {
             wanted: wanted.to_vec(),
             places: vec![Found::Nowhere; wanted.len()],
-            whole: vec![usize::MAX; wanted.len()],
+            whole: vec![NOT_WHOLE; wanted.len()],
+            is_flat: true,
         }
     }
 
@@ -62,9 +70,11 @@ impl Picks {
             self.places[slot] = find(path);
             self.whole[slot] = match self.places[slot] {
                 Found::At { index, used } if used == path.len() => index,
-                _ => usize::MAX,
+                _ => NOT_WHOLE,
             };
         }
+        let mut fields = self.places.iter().zip(&self.whole);
+        self.is_flat = fields.all(|(place, whole)| *whole != NOT_WHOLE || *place == Found::Nowhere);
     }
 }
 
@@ -93,7 +103,13 @@ impl Record {
     /// The wanted field with this index. A record with a fault has only missing fields.
     #[inline(always)]
     pub fn get(&self, slot: usize) -> Cell<'_> {
-        match self.slots.get(slot) {
+        let whole = |index: &usize| self.row.values.get(*index);
+        match self
+            .slots
+            .get(slot)
+            .and_then(whole)
+            .or_else(|| self.reached.get(slot))
+        {
             Some(value) => self.row.cell(value),
             None => Cell::Missing,
         }
@@ -205,6 +221,7 @@ impl Record {
         self.source_len = source.len();
         self.comma_cells_separator = None;
         self.slots.clear();
+        self.reached.clear();
         self.supplied.clear();
         self.fault = None;
         self.is_framing = false;
@@ -212,6 +229,7 @@ impl Record {
 
     pub(crate) fn reject(&mut self, fault: String) {
         self.slots.clear();
+        self.reached.clear();
         self.fault = Some(fault);
     }
 
@@ -223,17 +241,9 @@ impl Record {
     /// Fills the slots from the row's values.
     #[inline]
     pub(crate) fn pick(&mut self, picks: &Picks) {
-        let values = self.row.values.as_slice();
-        let mut is_complete = true;
-        self.slots
-            .extend(picks.whole.iter().map(|&index| match values.get(index) {
-                None | Some(Value::Nested(_)) => {
-                    is_complete = false;
-                    Value::Missing
-                }
-                Some(value) => *value,
-            }));
-        if !is_complete {
+        self.slots.extend_from_slice(&picks.whole);
+        let is_raw = |index: &usize| matches!(self.row.values.get(*index), Some(Value::Nested(_)));
+        if !picks.is_flat || picks.whole.iter().any(is_raw) {
             self.pick_nested(picks);
         }
     }
@@ -242,7 +252,9 @@ impl Record {
         for (slot, field) in picks.wanted.iter().enumerate() {
             let path = field.path.as_str();
             let found = match picks.places[slot] {
-                Found::At { index, used } if matches!(self.slots[slot], Value::Missing) => {
+                Found::At { index, used }
+                    if used < path.len() || matches!(self.row.values[index], Value::Nested(_)) =>
+                {
                     let cell = self.row.cell(&self.row.values[index]);
                     json_text::follow(cell, &path[used..], &mut self.scratch)
                 }
@@ -250,10 +262,19 @@ impl Record {
                 _ => continue,
             };
             match found {
-                Ok(cell) => self.slots[slot] = self.row.store(cell),
+                Ok(cell) => {
+                    let value = self.row.store(cell);
+                    self.set(slot, value);
+                }
                 Err(problem) => return self.reject(format!("`{path}` {problem}")),
             }
         }
+    }
+
+    fn set(&mut self, slot: usize, value: Value) {
+        self.reached.resize(self.slots.len(), Value::Missing);
+        self.reached[slot] = value;
+        self.slots[slot] = NOT_WHOLE;
     }
 
     /// A field of the record's own comes first.
@@ -268,10 +289,13 @@ impl Record {
             self.supplied.push(',');
         }
         self.supplied.push_str(&field.member);
-        if let Some(slot) = self.slots.get_mut(field.slot) {
+        if self.fault.is_none() {
             let json = Reached::Json(field.member[field.value_start..].into());
             match json.to_cell(&mut self.scratch) {
-                Ok(cell) => *slot = self.row.store(cell),
+                Ok(cell) => {
+                    let value = self.row.store(cell);
+                    self.set(field.slot, value);
+                }
                 Err(problem) => self.reject(format!("{} {problem}", field.member)),
             }
         }
@@ -286,9 +310,9 @@ impl Record {
     pub(crate) fn take_text_for_elements(&mut self, wanted: &[Wanted]) {
         for (slot, field) in wanted.iter().enumerate() {
             if matches!(self.get(slot), Cell::NotJson(text) if !path::may_hold_members(text)) {
-                self.slots[slot] = Value::Missing;
+                self.set(slot, Value::Missing);
                 self.supply(&Supplied::new(slot, field, "null"));
-                self.slots[slot] = Value::Missing;
+                self.set(slot, Value::Missing);
             }
         }
     }

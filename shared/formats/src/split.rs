@@ -7,7 +7,7 @@ use memchr::{memchr, memchr2};
 
 use crate::cell::{Row, Span, Value};
 use crate::limits::MAX_COLUMNS;
-use crate::scan::{Places, any_of};
+use crate::scan::{self, Places, any_of};
 
 /// The signs of a delimited text. All are ASCII.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -275,8 +275,8 @@ impl Scan<'_> {
         let is_stated = self.dialect.escape.is_some();
         let mut at = start;
         let mut escapes = None;
-        while let Some(offset) = memchr2(quote, escape, &self.bytes[at..]) {
-            at += offset;
+        while let Some(sign) = scan::first(self.bytes, at, any_of([quote, escape])) {
+            at = sign;
             match self.bytes[at..] {
                 [first, second, ..] if is_stated && (first == escape || second == quote) => {
                     escapes = Some(Escapes::Stated { is_quoted: true });

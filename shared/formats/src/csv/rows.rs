@@ -6,7 +6,7 @@ use crate::limits::{MAX_RECORD_BYTES, check_columns, check_empty_lines, record_t
 use crate::record::{Record, Rows};
 use crate::refusal::Refusal;
 use crate::split::{Dialect, Extent, Split, Splitter};
-use crate::text::{Text, line_feeds};
+use crate::text::Text;
 
 pub(super) const QUOTE_HINT: &str =
     "; a quote may be left unclosed there. If quotes are plain text, set `input.quote: none`";
@@ -184,7 +184,8 @@ pub(super) fn runaway(line: u64) -> Refusal {
 /// Counts LF, CRLF and lone CR.
 pub(super) fn line_breaks(text: &str) -> u64 {
     let bytes = text.as_bytes();
-    let lone_returns =
-        memchr::memchr_iter(b'\r', bytes).filter(|at| bytes.get(at + 1) != Some(&b'\n'));
-    line_feeds(text) + lone_returns.count() as u64
+    let breaks = memchr::memchr2_iter(b'\n', b'\r', bytes);
+    breaks
+        .filter(|at| !bytes[*at..].starts_with(b"\r\n"))
+        .count() as u64
 }
