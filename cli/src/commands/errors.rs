@@ -53,6 +53,10 @@ struct ErrorLine<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     member: Option<&'a str>,
     key: &'a str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    charge: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    piece: Option<&'a str>,
     outcome: Outcome,
     reason: &'a str,
     record: &'a RawValue,
@@ -95,6 +99,8 @@ fn print_json(context: &Context, errors: &mut Errors) -> Result<()> {
             line: unbilled.line,
             member: unbilled.member.as_deref(),
             key: &unbilled.key,
+            charge: unbilled.charge.as_deref(),
+            piece: unbilled.piece.as_deref(),
             outcome: unbilled.outcome,
             reason: &unbilled.reason,
             record: serde_json::from_str(&unbilled.record)?,
@@ -108,7 +114,9 @@ fn print_first(context: &Context, errors: &mut Errors) -> Result<()> {
     for unbilled in errors.records.by_ref().take(RECORDS_SHOWN) {
         let unbilled = unbilled?;
         let (line, outcome) = (unbilled.line.to_string(), unbilled.outcome.name().into());
-        table.row([line, unbilled.key, outcome, unbilled.reason]);
+        let key = [Some(unbilled.key), unbilled.charge, unbilled.piece];
+        let key: Vec<_> = key.into_iter().flatten().collect();
+        table.row([line, key.join(" "), outcome, unbilled.reason]);
     }
     if errors.count > 0 {
         context.out.lines(table.lines());

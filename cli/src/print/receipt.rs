@@ -90,8 +90,10 @@ pub fn totals(receipt: &Receipt, delivered: &str) -> Vec<String> {
             count(receipt.skipped_files, "file")
         )
     });
+    let rows = (receipt.rows != records.read)
+        .then(|| format!("  {} gave these records.", count(receipt.rows, "row")));
     let lines = table.lines().into_iter();
-    lines.chain(updates).chain(skipped).collect()
+    lines.chain(rows).chain(updates).chain(skipped).collect()
 }
 
 pub fn next_steps(context: &Context, receipt: &Receipt, obstacle: Option<Obstacle>) -> Vec<String> {

@@ -1,6 +1,7 @@
 //! The real binary against a simulator on loopback.
 
 mod bench;
+mod charges;
 mod corrections;
 mod crashes;
 mod delivery;

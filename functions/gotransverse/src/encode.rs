@@ -47,9 +47,8 @@ impl FromStr for Mode {
 }
 
 pub fn schema(stream: &Stream, mistakes: &mut Mistakes) -> Schema {
-    let map = stream.settings.get("map");
-    let mapped = |name: &str| map?.get(name);
-    let sequence_role = if map.is_none() || mapped(REFERENCE).is_some() {
+    let passes_through = stream.blocks("map").next().is_none();
+    let sequence_role = if passes_through || stream.mapped(REFERENCE).is_some() {
         Role::Marker
     } else {
         Role::Other
@@ -76,7 +75,7 @@ pub fn schema(stream: &Stream, mistakes: &mut Mistakes) -> Schema {
     for (number, date) in (1..).zip(DATES) {
         // Gotransverse's documents have both spellings.
         let spellings = [format!("number0{number}"), format!("number{number}")];
-        if let [Some(_), Some(second)] = spellings.each_ref().map(|name| mapped(name)) {
+        if let [Some(_), Some(second)] = spellings.each_ref().map(|name| stream.mapped(name)) {
             mistakes.add(
                 second,
                 format!(

@@ -11,7 +11,8 @@ use crate::{
         connection::CONNECTION_SETTINGS,
         input::INPUT_SETTINGS,
         location::LOG_SETTINGS,
-        stream::{AGGREGATE_SETTINGS, RESPONSES_SETTINGS, RETRY_SETTINGS, STREAM_SETTINGS},
+        meter::{AGGREGATE_SETTINGS, CHARGE_SETTINGS, SPLIT_SETTINGS},
+        stream::{RESPONSES_SETTINGS, RETRY_SETTINGS, STREAM_SETTINGS},
     },
     mapping::{filter::CONDITION_SETTINGS, form::FORM_SETTINGS},
 };
@@ -27,6 +28,8 @@ fn the_schema_lists_exactly_the_settings_that_are_read() {
         ("/definitions/input", INPUT_SETTINGS),
         ("/definitions/form", FORM_SETTINGS),
         ("/definitions/condition", CONDITION_SETTINGS),
+        ("/definitions/split", SPLIT_SETTINGS),
+        ("/definitions/charge", CHARGE_SETTINGS),
         ("/definitions/aggregate", AGGREGATE_SETTINGS),
         ("/definitions/retry", RETRY_SETTINGS),
         ("/definitions/responses", RESPONSES_SETTINGS),

@@ -1,8 +1,9 @@
 //! Configuration, values, mapping and retry policy. Nothing here opens a socket or reads a clock.
 //!
 //! [`Config::load`] reads the shared settings. A vendor adds its [`Schema`], [`Mapping::compile`]
-//! joins the two, and a [`Mapper`] turns each source record into a [`Mapped`] one.
+//! joins the two, and a [`Mapper`] turns each source row into [`Mapped`] records.
 
+mod charge;
 mod config;
 #[cfg(test)]
 mod editor_schema;
@@ -11,11 +12,13 @@ mod period;
 mod retry;
 mod value;
 
+pub use charge::{Aggregate, Charge, Take};
 pub use config::{
     Config, Home,
     connection::Connection,
     input::Input,
     location::{BucketPath, LogPlace, endpoint},
+    meter::{ChargeSettings, Split},
     mistakes::{Mistake, Mistakes, Place, suggestion},
     node::{Entry, Node, Shape},
     settings::Settings,
@@ -26,14 +29,15 @@ pub use mapping::{
     mapped::Mapped,
     mapper::{Mapper, Verdict},
     schema::{CustomRule, FieldSpec, Kind, Role, Schema, TextCheck},
+    split::Piece,
 };
-pub use period::{Aggregate, Every, NotBefore};
+pub use period::{Every, NotBefore, Periods};
 pub use retry::Retry;
 pub use value::{
     Fault,
     decimal::{Decimal, DecimalError},
     json::{write_json_text, write_time},
-    key::{key_bytes, key_parts},
+    key::{key_bytes, key_parts, push_record_part},
     number::{DecimalMark, read_number},
     quoted,
     scaling::{Digits, Scaling},

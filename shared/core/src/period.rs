@@ -1,10 +1,12 @@
 //! A stream's place in the tenant's calendar.
 
-use std::time::Duration;
+use std::{fmt, ops::Range, time::Duration};
 
-use jiff::{Timestamp, civil::Date, tz::TimeZone};
+use jiff::{SignedDuration, Timestamp, civil::Date, tz::TimeZone};
+use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Every {
     Hour,
     Day,
@@ -14,17 +16,18 @@ pub enum Every {
     },
 }
 
-/// A stream's `aggregate`.
-#[derive(Clone, Debug)]
-pub struct Aggregate {
+/// The tenant's hours, days or billing months.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Periods {
     pub every: Every,
+    #[serde(with = "jiff::fmt::serde::tz::required")]
     pub zone: TimeZone,
 }
 
-impl Aggregate {
+impl Periods {
     /// The second since 1970 at which the period of `time` starts.
-    pub fn period(&self, time: Timestamp) -> i64 {
-        let second = time.as_second() - i64::from(time.subsec_nanosecond() < 0);
+    pub fn start(&self, time: Timestamp) -> i64 {
+        let second = whole_second(time);
         let offset = self.zone.to_offset(time);
         let first_day = match self.every {
             Every::Hour => return second - (second + i64::from(offset.seconds())).rem_euclid(3600),
@@ -35,15 +38,98 @@ impl Aggregate {
             .to_timestamp(first_day.into())
             .map_or(second, |start| start.as_second())
     }
+
+    /// The period of `time`. Its end is the start of the next.
+    pub fn around(&self, time: Timestamp) -> Range<Timestamp> {
+        let start = Timestamp::from_second(self.start(time)).unwrap_or(Timestamp::MIN);
+        let mut day = self.zone.to_datetime(time).date();
+        // Where clocks go back across midnight, the next day may have begun once already.
+        let mut next_start = || loop {
+            day = match self.every {
+                Every::Hour => return start.checked_add(SignedDuration::from_hours(1)).ok(),
+                Every::Day => day.tomorrow().ok()?,
+                Every::Month { cycle_day } => {
+                    let month = cycle_start(day, cycle_day).last_of_month();
+                    in_month_of(month.tomorrow().ok()?, cycle_day)
+                }
+            };
+            let end = self.zone.to_timestamp(day.into()).ok()?;
+            if end > time {
+                return Some(end);
+            }
+        };
+        start..next_start().unwrap_or(Timestamp::MAX)
+    }
+}
+
+impl fmt::Display for Periods {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        match self.every {
+            Every::Hour => write!(out, "every hour"),
+            Every::Day => write!(out, "every day"),
+            Every::Month { cycle_day } => write!(out, "every month from day {cycle_day}"),
+        }?;
+        write!(out, " in {}", zone_name(&self.zone))
+    }
+}
+
+pub(crate) fn zone_name(zone: &TimeZone) -> String {
+    let offset = || zone.to_offset(Timestamp::UNIX_EPOCH).to_string();
+    zone.iana_name().map_or_else(offset, String::from)
+}
+
+#[inline]
+fn whole_second(time: Timestamp) -> i64 {
+    time.as_second() - i64::from(time.subsec_nanosecond() < 0)
+}
+
+fn in_month_of(day: Date, cycle_day: i8) -> Date {
+    Date::new(day.year(), day.month(), cycle_day.min(day.days_in_month())).unwrap_or(day)
 }
 
 fn cycle_start(day: Date, cycle_day: i8) -> Date {
-    let in_month_of = |day: Date| {
-        Date::new(day.year(), day.month(), cycle_day.min(day.days_in_month())).unwrap_or(day)
-    };
-    match in_month_of(day) {
+    match in_month_of(day, cycle_day) {
         start if start <= day => start,
-        _ => day.first_of_month().yesterday().map_or(day, in_month_of),
+        _ => (day.first_of_month().yesterday()).map_or(day, |day| in_month_of(day, cycle_day)),
+    }
+}
+
+/// [`Periods::start`], remembered for each quarter of an hour, in whatever order times come.
+pub struct PeriodCache<'a> {
+    periods: &'a Periods,
+    /// A quarter's number, and the start of its period.
+    quarters: Vec<(i64, i64)>,
+}
+
+impl<'a> PeriodCache<'a> {
+    const QUARTER: i64 = 900;
+    /// Six weeks.
+    const QUARTERS: usize = 4096;
+
+    pub fn new(periods: &'a Periods) -> PeriodCache<'a> {
+        PeriodCache {
+            periods,
+            quarters: vec![(i64::MIN, 0); Self::QUARTERS],
+        }
+    }
+
+    #[inline]
+    pub fn start(&mut self, time: Timestamp) -> i64 {
+        let quarter = whole_second(time).div_euclid(Self::QUARTER);
+        let known = &mut self.quarters[quarter as usize % Self::QUARTERS];
+        if known.0 == quarter {
+            return known.1;
+        }
+        let start = self.periods.start(time);
+        // Today's zones change periods only on the quarter, but some older ones did not.
+        let agrees = |offset| {
+            Timestamp::from_second(quarter * Self::QUARTER + offset)
+                .is_ok_and(|time| self.periods.start(time) == start)
+        };
+        if agrees(0) && agrees(Self::QUARTER - 1) {
+            *known = (quarter, start);
+        }
+        start
     }
 }
 

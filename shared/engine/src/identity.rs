@@ -89,6 +89,16 @@ impl Key {
         self
     }
 
+    /// From a row's key, that of one of its records, and back. `part` is from
+    /// [`push_record_part`](meterpost_core::push_record_part). The count stays as it is.
+    #[inline]
+    pub fn of_part(self, part: &[u8]) -> Self {
+        match part {
+            [] => self,
+            _ => Self::from_value(self.value() ^ xxhash_rust::xxh3::xxh3_128(part) << 32),
+        }
+    }
+
     pub fn number(self) -> u32 {
         self.value() as u32
     }
@@ -254,5 +264,19 @@ mod tests {
         assert_eq!(marker.len(), Markers::LENGTH);
         assert_eq!(markers.read(&marker.to_uppercase()), Some(key));
         assert_eq!(Markers::new("other").read(&marker), None);
+    }
+
+    #[test]
+    fn the_keys_of_a_rows_records_keep_their_stored_form() {
+        let row = Key::of("key", &[b"api-calls", b"\x02e1"]);
+        let mut part = Vec::new();
+        let period = Timestamp::from_second(1_772_578_800).ok();
+        meterpost_core::push_record_part(Some("input"), period, &mut part);
+        assert_eq!(
+            row.of_part(&part).to_string(),
+            "a9d8b457e8fd11834d2bc00b143a37c6"
+        );
+        assert_eq!(row.of_part(&part).of_part(&part), row);
+        assert_eq!(row.of_part(&[]), row);
     }
 }

@@ -68,6 +68,9 @@ pub struct Receipt {
     /// Why it is refused, stopped or waiting.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
+    /// Of the source. With `charges` or `split`, each gives several records.
+    #[serde(default)]
+    pub rows: u64,
     pub records: Records,
     pub quantity: BTreeMap<String, Quantities>,
     pub started: Timestamp,
@@ -194,6 +197,9 @@ term_of_outcome!(Quantities, Sum);
 /// A run's totals as stored. Rows name their unit by its place in `units`.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Tally {
+    /// `None` where each row is one record.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rows: Option<u64>,
     pub records: Records,
     pub units: Vec<(String, Quantities)>,
 }
@@ -221,6 +227,10 @@ impl Tally {
         units
             .map(|(unit, all)| (unit.clone(), shown(*all)))
             .collect()
+    }
+
+    pub fn rows(&self) -> u64 {
+        self.rows.unwrap_or(self.records.read)
     }
 
     pub(crate) fn read(&mut self, amount: &Amount) {

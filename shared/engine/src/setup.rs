@@ -6,7 +6,8 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use meterpost_core::{
-    Config, Connection, KeyKind, Mapping, Mistakes, Responses, Role, Stream, suggestion,
+    Config, Connection, KeyKind, Mapping, Mistakes, Responses, Role, Scaling, Stream, Take,
+    suggestion,
 };
 
 use crate::stored::run::{Plan, Target};
@@ -146,7 +147,14 @@ impl Route {
         let encoder = mistakes.check(&stream.place, destination.encoder(&contract.dialect))?;
         let settings = &stream.settings;
         if encoder.rules().shape == Shape::Queries {
-            for name in ["aggregate", "remember", "not_before", "max_rejected"] {
+            for name in [
+                "aggregate",
+                "charges",
+                "split",
+                "remember",
+                "not_before",
+                "max_rejected",
+            ] {
                 settings.refuse(
                     name,
                     "belongs to the stream that bills these records; a query bills nothing",
@@ -161,19 +169,13 @@ impl Route {
             );
         }
         let mapping = Mapping::compile(stream, connection, &contract.schema, mistakes)?;
+        refuse_unbuilt_aggregates(stream, mistakes);
         let mut marker_fields = contract
             .schema
             .fields
             .iter()
             .filter(|field| field.role == Role::Marker);
         let users_markers = marker_fields.any(|field| mapping.maps(&field.name));
-        if users_markers {
-            settings.refuse(
-                "aggregate",
-                "makes each sum's marker, so the marker's field cannot be mapped",
-                mistakes,
-            );
-        }
         let target = |name: &String| {
             let vendor = &config.connection(&config.stream(name)?.connection)?.vendor;
             Some(Target {
@@ -203,7 +205,10 @@ impl Route {
             key: stream.key.clone(),
             retry: stream.retry,
             on_error: stream.on_error,
-            scaling: mapping.scaling().clone(),
+            key_definitions: mapping.key_definitions().to_vec(),
+            split: stream.split.as_ref().map(|split| split.periods.clone()),
+            charges: mapping.charges().to_vec(),
+            scaling: Scaling::default(),
             sums: stream.aggregate.is_some(),
             overwrite: stream.overwrite,
             versioned: settings.get("version").is_some(),
@@ -246,5 +251,16 @@ impl Route {
             not_before: self.stream.not_before.map(|limit| limit.at(now)),
             ..self.plan.clone()
         }
+    }
+}
+
+/// A run sums its own records, all in one way.
+fn refuse_unbuilt_aggregates(stream: &Stream, mistakes: &mut Mistakes) {
+    let is_plain_sum = stream.charges.is_empty()
+        && (stream.aggregate.as_ref())
+            .is_none_or(|aggregate| aggregate.take == Take::Sum && aggregate.wait.is_none());
+    for node in stream.blocks("aggregate").filter(|_| !is_plain_sum) {
+        let message = "`aggregate` can only sum, with no `wait`, in a stream without `charges`";
+        mistakes.add(node, message);
     }
 }

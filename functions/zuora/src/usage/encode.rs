@@ -15,8 +15,7 @@ const MARKER_CHARS_MAX: usize = 254;
 
 /// Never below that of `UniqueKey`, since the marker's field is chosen when a record is sent.
 pub fn wsdl_version(stream: &Stream) -> u16 {
-    let map = stream.settings.get("map");
-    if map.and_then(|map| map.get(DYNAMIC_CHARGE)).is_some() {
+    if stream.mapped(DYNAMIC_CHARGE).is_some() {
         146
     } else {
         114
@@ -52,18 +51,17 @@ pub fn schema(stream: &Stream, marker_field: &str, mistakes: &mut Mistakes) -> S
     if marker_field != UNIQUE_KEY {
         fields.push(text(UNIQUE_KEY, MARKER_CHARS_MAX, Role::Other));
     }
-    let custom = stream
-        .settings
-        .get("custom")
-        .and_then(|node| node.as_map())
-        .unwrap_or_default();
+    let mut custom = stream
+        .blocks("custom")
+        .filter_map(|node| node.as_map())
+        .flatten();
     let stem = marker_field.strip_suffix(CUSTOM_SUFFIX);
     let is_marker = |name: &str| {
         stem.is_some_and(|stem| {
             stem.eq_ignore_ascii_case(name.strip_suffix(CUSTOM_SUFFIX).unwrap_or(name))
         })
     };
-    match custom.iter().find(|entry| is_marker(&entry.name)) {
+    match custom.find(|entry| is_marker(&entry.name)) {
         Some(entry) => mistakes.add(entry, format!("`{marker_field}` is the connection's `marker`; to supply the markers yourself, put it under `map` by that name")),
         None => fields.push(text(marker_field, MARKER_CHARS_MAX, Role::Marker)),
     }

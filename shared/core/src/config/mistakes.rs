@@ -9,6 +9,8 @@ use serde::Serialize;
 pub struct Place {
     pub file: Arc<Path>,
     pub line: usize,
+    /// From 1, where a mistake lies within a value.
+    pub column: Option<usize>,
 }
 
 impl Place {
@@ -16,6 +18,7 @@ impl Place {
         Place {
             file: file.into(),
             line,
+            column: None,
         }
     }
 }
@@ -36,14 +39,18 @@ impl fmt::Display for Place {
 pub struct Mistake {
     pub file: String,
     pub line: usize,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub column: Option<usize>,
     pub message: String,
 }
 
 impl fmt::Display for Mistake {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        match self.line {
-            0 => write!(formatter, "{}: {}", self.file, self.message),
-            line => write!(formatter, "{}:{line}: {}", self.file, self.message),
+        let Mistake { file, message, .. } = self;
+        match (self.line, self.column) {
+            (0, _) => write!(formatter, "{file}: {message}"),
+            (line, None) => write!(formatter, "{file}:{line}: {message}"),
+            (line, Some(column)) => write!(formatter, "{file}:{line}:{column}: {message}"),
         }
     }
 }
@@ -63,6 +70,7 @@ impl Mistakes {
         self.found.insert(Mistake {
             file: place.file.display().to_string(),
             line: place.line,
+            column: place.column,
             message: message.into(),
         });
     }

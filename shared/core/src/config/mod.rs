@@ -3,6 +3,7 @@
 pub mod connection;
 pub mod input;
 pub mod location;
+pub mod meter;
 pub mod mistakes;
 pub mod node;
 mod references;
@@ -90,7 +91,11 @@ impl Config {
                 .iter()
                 .any(|connection| connection.name == stream.connection)
         });
-        for table in streams.iter().flat_map(|stream| tables(&stream.settings)) {
+        for table in streams
+            .iter()
+            .flat_map(Stream::all_settings)
+            .flat_map(tables)
+        {
             if !found.files.contains(&table) {
                 found.files.push(table);
             }
@@ -252,7 +257,7 @@ fn home(root: &Settings, mistakes: &mut Mistakes) -> Option<Home> {
     )
 }
 
-/// A form is a setting of the stream (`id`), or an entry of one (`map`, `custom`, `params`).
+/// A form is a setting of a stream or charge (`id`), or an entry of one (`map`, `custom`, `params`).
 fn tables(stream: &Settings) -> Vec<PathBuf> {
     let settings = stream.entries().iter().map(|entry| &entry.value);
     let entries = settings

@@ -19,6 +19,22 @@ use crate::{Decimal, value::quoted};
 pub struct Node {
     pub place: Place,
     pub shape: Shape,
+    pub(super) written: Option<Written>,
+}
+
+/// Where a text starts in its file.
+#[derive(Clone)]
+pub(super) struct Written {
+    pub file: Arc<str>,
+    pub line: usize,
+    /// From 0, in characters.
+    pub column: usize,
+}
+
+impl std::fmt::Debug for Written {
+    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        write!(out, "{}:{}", self.line, self.column)
+    }
 }
 
 /// Shared, so that an alias costs nothing however large its anchor is.
@@ -53,11 +69,42 @@ impl Node {
         Node {
             place: place.clone(),
             shape: Shape::Text(text.into()),
+            written: None,
         }
     }
 
     pub fn place(&self) -> &Place {
         &self.place
+    }
+
+    /// The line and column of the character at `offset` in this text. YAML drops quotes and folds
+    /// lines, so the text's characters are found in the file one after another.
+    pub(crate) fn place_within(&self, offset: usize) -> Place {
+        let find = || {
+            let start = self.written.as_ref()?;
+            let lines = (1..)
+                .zip(start.file.lines())
+                .skip(start.line.saturating_sub(1));
+            let mut in_file = lines
+                .flat_map(|(line, text)| (1..).zip(text.chars()).map(move |char| (line, char)))
+                .skip(start.column);
+            let mut found = None;
+            for (index, char) in self.as_text()?.chars().enumerate() {
+                if !char.is_whitespace() {
+                    let (line, (column, _)) = in_file.find(|(_, (_, other))| *other == char)?;
+                    if index >= offset {
+                        return Some((line, column));
+                    }
+                    found = Some((line, column + 1));
+                }
+            }
+            found
+        };
+        find().map_or(self.place.clone(), |(line, column)| Place {
+            line,
+            column: Some(column),
+            ..self.place.clone()
+        })
     }
 
     pub fn as_text(&self) -> Option<&str> {

@@ -1,4 +1,5 @@
-//! The settings that every vendor's stream has. `Mapping` reads `map`, `custom`, `where` and `version`.
+//! The settings that every vendor's stream has. `Mapping` reads `fields`, `map`, `custom`,
+//! `where` and `version`.
 
 use std::time::Duration;
 
@@ -10,12 +11,13 @@ use super::{
     connection::Connection,
     input::Input,
     location::{BucketPath, LogPlace, endpoint},
+    meter::{self, ChargeSettings, Split},
     mistakes::{Mistakes, Place},
     node::{Entry, Node, Shape, parse_duration},
     settings::Settings,
 };
 use crate::{
-    Aggregate, Every, Moment, NotBefore, Retry, TimeReader,
+    Aggregate, Moment, NotBefore, Retry, TimeReader,
     value::{quoted, time::iso},
 };
 
@@ -24,12 +26,15 @@ pub(crate) const STREAM_SETTINGS: &[&str] = &[
     "was",
     "key",
     "input",
+    "split",
+    "fields",
     "where",
     "not_before",
     "remember",
     "max_rejected",
     "map",
     "custom",
+    "charges",
     "aggregate",
     "on_existing",
     "version",
@@ -40,7 +45,6 @@ pub(crate) const STREAM_SETTINGS: &[&str] = &[
     "files",
     "logs",
 ];
-pub(crate) const AGGREGATE_SETTINGS: &[&str] = &["every", "cycle_day"];
 pub(crate) const RETRY_SETTINGS: &[&str] = &["times", "first_wait"];
 pub(crate) const RESPONSES_SETTINGS: &[&str] = &["queue", "stream"];
 
@@ -83,6 +87,10 @@ pub struct Stream {
     pub overwrite: bool,
     /// As written, so that a vendor without it can refuse it.
     pub on_existing: Option<Node>,
+    pub split: Option<Split>,
+    /// Empty if the stream has just one, without a name.
+    pub charges: Vec<ChargeSettings>,
+    /// For each charge without its own.
     pub aggregate: Option<Aggregate>,
     pub retry: Retry,
     pub on_error: OnError,
@@ -114,7 +122,9 @@ impl Stream {
         let on_existing = [("fail", false), ("overwrite", true)];
         let overwrite =
             get("on_existing").map_or(Some(false), |node| node.pick(&on_existing, mistakes));
-        check_combinations(&settings, key.as_ref(), overwrite, mistakes);
+        let charges = get("charges").and_then(|node| meter::charges(node, tenant, mistakes));
+        let charges = charges.unwrap_or_default();
+        check_combinations(&settings, &charges, key.as_ref(), overwrite, mistakes);
         let on_error = [("ignore", OnError::Ignore), ("stop", OnError::Stop)];
         Some(Stream {
             name: entry.name.clone(),
@@ -133,7 +143,9 @@ impl Stream {
                 .unwrap_or(0),
             overwrite: overwrite == Some(true),
             on_existing: get("on_existing").cloned(),
-            aggregate: get("aggregate").and_then(|node| aggregate(node, tenant, mistakes)),
+            split: get("split").and_then(|node| meter::split(node, tenant, mistakes)),
+            charges,
+            aggregate: get("aggregate").and_then(|node| meter::aggregate(node, tenant, mistakes)),
             retry: get("retry")
                 .and_then(|node| retry(node, mistakes))
                 .unwrap_or_default(),
@@ -150,11 +162,28 @@ impl Stream {
             settings,
         })
     }
+
+    /// A setting such as `map`, of the stream and of each charge that has it.
+    pub fn blocks(&self, name: &str) -> impl Iterator<Item = &Node> {
+        self.all_settings()
+            .filter_map(move |settings| settings.get(name))
+    }
+
+    /// A form for one of the vendor's fields, if the stream or any charge has one.
+    pub fn mapped(&self, field_name: &str) -> Option<&Node> {
+        self.blocks("map").find_map(|map| map.get(field_name))
+    }
+
+    pub(super) fn all_settings(&self) -> impl Iterator<Item = &Settings> {
+        let charges = self.charges.iter().map(|charge| &charge.settings);
+        std::iter::once(&self.settings).chain(charges)
+    }
 }
 
 /// `None` is a setting that has its own mistake already.
 fn check_combinations(
     settings: &Settings,
+    charges: &[ChargeSettings],
     key: Option<&KeyKind>,
     overwrite: Option<bool>,
     mistakes: &mut Mistakes,
@@ -173,9 +202,16 @@ fn check_combinations(
         None => {}
     }
     if overwrite == Some(true) {
+        for settings in (charges.iter().map(|charge| &charge.settings)).chain([settings]) {
+            settings.refuse(
+                "aggregate",
+                "excludes `on_existing: overwrite`, as a sum cannot be corrected by one record",
+                mistakes,
+            );
+        }
         settings.refuse(
-            "aggregate",
-            "excludes `on_existing: overwrite`, as a sum cannot be corrected by one record",
+            "split",
+            "excludes `on_existing: overwrite`, as a shortened session would leave its later pieces billed",
             mistakes,
         );
         if matches!(key, Some(KeyKind::Content | KeyKind::Source)) {
@@ -215,7 +251,7 @@ fn key(node: &Node, mistakes: &mut Mistakes) -> Option<KeyKind> {
 }
 
 /// The tenant's zone, which `what` needs. An unknown connection has its own mistake.
-fn tenant_zone(
+pub(super) fn tenant_zone(
     tenant: Option<&Connection>,
     what: &str,
     node: &Node,
@@ -266,37 +302,6 @@ fn not_before(
             instant.map_err(|fault| format!("this time {}", fault.into_reason())),
         )
         .map(NotBefore::Fixed)
-}
-
-fn aggregate(
-    node: &Node,
-    tenant: Option<&Connection>,
-    mistakes: &mut Mistakes,
-) -> Option<Aggregate> {
-    let settings = Settings::closed(node, AGGREGATE_SETTINGS, mistakes)?;
-    let zone = tenant_zone(tenant, "`aggregate`", node, mistakes);
-    let every = settings
-        .require("every", "write 1h, 1d or 1mo", mistakes)?
-        .choice(&["1h", "1d", "1mo"], mistakes)?;
-    let every = if every == "1mo" {
-        // A sum that spans two billing periods would be billed whole in the first.
-        let day = settings.require(
-            "cycle_day",
-            "give the day of the month on which billing periods start",
-            mistakes,
-        )?;
-        Every::Month {
-            cycle_day: day.whole(1..=31, mistakes)?,
-        }
-    } else {
-        settings.refuse("cycle_day", "applies only to `every: 1mo`", mistakes);
-        if every == "1h" {
-            Every::Hour
-        } else {
-            Every::Day
-        }
-    };
-    Some(Aggregate { every, zone: zone? })
 }
 
 fn retry(node: &Node, mistakes: &mut Mistakes) -> Option<Retry> {

@@ -1,12 +1,12 @@
 //! YAML into nodes. No scalar is given a type, so each stays as it is written.
 
-use std::{collections::HashMap, path::Path};
+use std::{collections::HashMap, path::Path, sync::Arc};
 
 use granit_parser::{Event, Parser, ScalarStyle, ScanError, Span};
 
 use super::{
     mistakes::{Mistakes, Place},
-    node::{Entry, Node, Shape},
+    node::{Entry, Node, Shape, Written},
 };
 use crate::value::quoted;
 
@@ -19,6 +19,7 @@ struct Open {
 
 pub(super) fn parse(file: &Path, text: &str, mistakes: &mut Mistakes) -> Option<Node> {
     let text = text.trim_start_matches('\u{feff}');
+    let shared_text: Arc<str> = text.into();
     let whole = Place::new(file, 0);
     let mut anchors: HashMap<usize, Node> = HashMap::new();
     let mut open: Vec<Open> = Vec::new();
@@ -51,18 +52,21 @@ pub(super) fn parse(file: &Path, text: &str, mistakes: &mut Mistakes) -> Option<
                 style,
                 anchor_id,
                 ..
-            } => (scalar(&value, style, &span, &place, mistakes), anchor_id),
+            } => {
+                let mut node = scalar(&value, style, &span, &place, mistakes);
+                node.written = Some(Written {
+                    file: shared_text.clone(),
+                    line: span.start.line(),
+                    column: span.start.col(),
+                });
+                (node, anchor_id)
+            }
             Event::Alias { anchor_id, .. } => {
                 let anchored = anchors
                     .get(&anchor_id)
                     .ok_or("an alias cannot be used inside its own anchor");
-                (
-                    Node {
-                        shape: mistakes.check(&place, anchored)?.shape.clone(),
-                        place,
-                    },
-                    0,
-                )
+                let anchored = mistakes.check(&place, anchored)?.clone();
+                (Node { place, ..anchored }, 0)
             }
             Event::SequenceStart { anchor_id, .. } | Event::MappingStart { anchor_id, .. } => {
                 open.push(Open {
@@ -82,7 +86,15 @@ pub(super) fn parse(file: &Path, text: &str, mistakes: &mut Mistakes) -> Option<
                     Event::SequenceEnd { .. } => Shape::List(nodes.into()),
                     _ => Shape::Map(entries(&nodes, mistakes).into()),
                 };
-                (Node { place, shape }, anchor)
+                let written = None;
+                (
+                    Node {
+                        place,
+                        shape,
+                        written,
+                    },
+                    anchor,
+                )
             }
             _ => continue,
         };
@@ -150,7 +162,7 @@ fn entries(nodes: &[Node], mistakes: &mut Mistakes) -> Vec<Entry> {
             // What a block lacks is reported at its name, not at its first entry.
             let value = Node {
                 place: key.place.clone(),
-                shape: value.shape.clone(),
+                ..value.clone()
             };
             entries.push(Entry {
                 name: name.into(),

@@ -1,5 +1,7 @@
 //! A vendor's field, with its form and the rules of its kind.
 
+use std::collections::BTreeSet;
+
 use jiff::Timestamp;
 
 use super::{
@@ -9,44 +11,55 @@ use super::{
     source::Value,
 };
 use crate::{
-    Decimal, Fault, Input, Mistakes, Node, Scaling,
-    value::{number::is_rounded_id, quoted, trim},
+    Decimal, Fault, Input, Mistakes, Node, Place, Scaling,
+    value::{number::is_rounded_id, quoted, ratio::Ratio, trim},
 };
 
 pub struct Field {
     pub spec: FieldSpec,
     pub form: Form,
     pub scaling: Scaling,
+    /// The computed fields that its value depends on.
+    pub uses: BTreeSet<usize>,
+    pub place: Place,
 }
 
 /// A value of a field's kind. A number is not yet scaled.
 pub enum Typed<'a> {
     Text(&'a str),
     Number(Decimal),
+    /// A computed number that no decimal holds.
+    Endless(Ratio),
     Time(Timestamp),
     Boolean(bool),
 }
 
 impl Field {
     pub(super) fn compile(spec: FieldSpec, node: &Node, compiler: &mut Compiler) -> Option<Field> {
+        compiler.slots.take_used();
         let form = Form::compile(node, compiler);
         let scaling = scaling(&spec, Some(node), compiler.mistakes);
         let field = Field {
             spec,
             form: form?,
             scaling: scaling?,
+            uses: compiler.slots.take_used(),
+            place: node.place.clone(),
         };
         field.check_constants(node, &compiler.stream.input, compiler.mistakes);
         Some(field)
     }
 
     pub(super) fn passing_through(spec: FieldSpec, compiler: &mut Compiler) -> Option<Field> {
+        compiler.slots.take_used();
         let slot = compiler.slots.named(&spec.name, spec.required);
         let form = Form::field(compiler.mistakes.check(&compiler.stream.place, slot)?);
         Some(Field {
             scaling: scaling(&spec, None, compiler.mistakes)?,
             spec,
             form,
+            uses: compiler.slots.take_used(),
+            place: compiler.stream.place.clone(),
         })
     }
 
@@ -75,7 +88,7 @@ impl Field {
                         Typed::Number(number) => {
                             self.scaling.send(number).map(drop).map_err(Fault::Record)
                         }
-                        Typed::Time(_) | Typed::Boolean(_) => Ok(()),
+                        Typed::Endless(_) | Typed::Time(_) | Typed::Boolean(_) => Ok(()),
                     });
             mistakes.check(
                 node,
@@ -92,8 +105,13 @@ impl Field {
         buffer: &'a mut String,
     ) -> Result<Typed<'a>, Fault> {
         match self.spec.kind {
-            Kind::Text { .. } => Ok(Typed::Text(value.text(buffer))),
-            Kind::Decimal(_) => value.number(input).map(Typed::Number),
+            Kind::Text { .. } => Ok(Typed::Text(value.exact()?.text(buffer))),
+            Kind::Decimal(_) => match value {
+                Value::Number(number) => {
+                    Ok((number.to_decimal()).map_or(Typed::Endless(*number), Typed::Number))
+                }
+                _ => value.number(input).map(Typed::Number),
+            },
             Kind::Time => value.time(input).map(Typed::Time),
             Kind::Boolean => boolean(trim(value.text(buffer))).map(Typed::Boolean),
         }
@@ -144,7 +162,7 @@ pub fn check_id(text: &str) -> Result<(), Fault> {
     Ok(())
 }
 
-fn boolean(text: &str) -> Result<bool, Fault> {
+pub fn boolean(text: &str) -> Result<bool, Fault> {
     let among = |words: [&str; 5]| words.iter().any(|word| word.eq_ignore_ascii_case(text));
     if among(["true", "t", "yes", "y", "1"]) {
         Ok(true)

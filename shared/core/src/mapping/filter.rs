@@ -1,4 +1,4 @@
-//! A stream's `where`.
+//! A stream's or a charge's `where`.
 
 use std::cmp::Ordering;
 
@@ -42,10 +42,12 @@ enum Test {
 pub struct Filter(Vec<(Slot, Test)>);
 
 impl Filter {
-    pub(super) fn compile(node: &Node, compiler: &mut Compiler) -> Filter {
-        let entries = node.entries(compiler.mistakes).unwrap_or_default();
+    pub(super) fn compile(settings: &Settings, compiler: &mut Compiler) -> Filter {
+        let entries = settings.get("where");
+        let entries = entries.and_then(|node| node.entries(compiler.mistakes));
         Filter(
             entries
+                .unwrap_or_default()
                 .iter()
                 .filter_map(|entry| conditions(entry, compiler))
                 .flatten()
@@ -79,18 +81,16 @@ impl Test {
         Ok(match self {
             Test::Among { values, wanted } => {
                 let text = &*composed(row.get(slot)?.map_or("", |value| value.text(buffer)));
-                // Spreadsheets write TRUE, and Python writes True.
-                let is_truth = |word: &str| {
-                    word.eq_ignore_ascii_case("true") || word.eq_ignore_ascii_case("false")
-                };
-                values.iter().any(|value| {
-                    value == text || is_truth(value) && value.eq_ignore_ascii_case(text)
-                }) == *wanted
+                values.iter().any(|value| same_text(value, text)) == *wanted
             }
             Test::Compare {
                 bound: Bound::Number(bound),
                 holds,
-            } => holds(row.require(slot)?.number(row.input)?.cmp(bound)),
+            } => holds(
+                row.require(slot)?
+                    .ratio(row.input)?
+                    .compare((*bound).into()),
+            ),
             Test::Compare {
                 bound: Bound::Time(bound),
                 holds,
@@ -98,10 +98,17 @@ impl Test {
             Test::Matches(pattern) => row
                 .get(slot)?
                 .is_some_and(|value| pattern.is_match(&composed(value.text(buffer)))),
+            Test::Present(wanted) if slot.is_computed() => row.get(slot)?.is_some() == *wanted,
             // A list or an object is there, though it has no one value.
             Test::Present(wanted) => !matches!(row.get(slot), Ok(None)) == *wanted,
         })
     }
+}
+
+/// Spreadsheets write TRUE, and Python writes True.
+pub fn same_text(one: &str, other: &str) -> bool {
+    let is_truth = || one.eq_ignore_ascii_case("true") || one.eq_ignore_ascii_case("false");
+    one == other || is_truth() && one.eq_ignore_ascii_case(other)
 }
 
 fn conditions(entry: &Entry, compiler: &mut Compiler) -> Option<Vec<(Slot, Test)>> {

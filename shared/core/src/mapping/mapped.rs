@@ -3,11 +3,20 @@
 use std::{ops::Range, sync::Arc};
 
 use jiff::Timestamp;
+use meterpost_formats::composed;
 
-use super::schema::{FieldSpec, Kind, Role};
-use crate::{Decimal, write_json_text};
+use super::{
+    Mapping,
+    schema::{FieldSpec, Kind, Role},
+    split::Piece,
+};
+use crate::{
+    Decimal,
+    value::key::{only_part, push_part},
+    write_json_text,
+};
 
-/// What is the same for every record of a mapping.
+/// What is the same for every record of a charge.
 pub(super) struct Outline {
     members: Vec<Member>,
     /// `"name":{`, if custom fields have an object of their own.
@@ -16,6 +25,8 @@ pub(super) struct Outline {
 }
 
 struct Member {
+    /// Its place among the mapping's fields.
+    field: usize,
     name: String,
     role: Role,
     /// `"name":`
@@ -31,11 +42,12 @@ fn label(name: &str, after: &[u8]) -> Vec<u8> {
 
 impl Outline {
     pub fn new<'a>(
-        specs: impl Iterator<Item = &'a FieldSpec>,
+        specs: impl Iterator<Item = (usize, &'a FieldSpec)>,
         custom_start: usize,
         nest_under: Option<&str>,
     ) -> Outline {
-        let members = specs.map(|spec| Member {
+        let members = specs.map(|(field, spec)| Member {
+            field,
             name: spec.name.clone(),
             role: spec.role,
             label: label(&spec.name, b":"),
@@ -49,10 +61,14 @@ impl Outline {
     }
 }
 
-/// The last record that a [`Mapper`](crate::Mapper) was given. Of a filtered or rejected one it
+/// The last record that a [`Mapper`](crate::Mapper) gave. Of a filtered or rejected one it
 /// holds the quantity, unit, times, account and key as far as they could be read.
 pub struct Mapped {
-    outline: Arc<Outline>,
+    /// One for each charge.
+    outlines: Vec<Arc<Outline>>,
+    pub(super) charge: usize,
+    pub(super) piece: Option<Piece>,
+    pub(super) period: Option<i64>,
     pub(super) texts: String,
     /// Each field's part of `texts`. It is empty for a field without a value.
     pub(super) spans: Vec<Range<usize>>,
@@ -61,46 +77,79 @@ pub struct Mapped {
     pub(super) start: Option<Timestamp>,
     pub(super) end: Option<Timestamp>,
     pub(super) key: Vec<u8>,
-    pub(super) identity: Vec<u8>,
+    pub(super) part: Vec<u8>,
+    /// As a key of one part.
+    pub(super) of: Vec<u8>,
     pub(super) version: Option<[u8; 16]>,
 }
 
 impl Mapped {
-    pub(super) fn new(outline: &Arc<Outline>) -> Mapped {
+    pub(super) fn new(mapping: &Mapping) -> Mapped {
+        let charges = mapping.charge_fields.iter();
         Mapped {
-            outline: outline.clone(),
+            outlines: charges.map(|charge| charge.outline.clone()).collect(),
+            charge: 0,
+            piece: None,
+            period: None,
             texts: String::new(),
-            spans: vec![0..0; outline.members.len()],
+            spans: vec![0..0; mapping.fields.len()],
             raw_quantity: None,
             quantity: None,
             start: None,
             end: None,
             key: Vec::new(),
-            identity: Vec::new(),
+            part: Vec::new(),
+            of: Vec::new(),
             version: None,
         }
     }
 
-    pub(super) fn clear(&mut self) {
-        self.texts.clear();
-        self.spans.fill(0..0);
-        self.key.clear();
-        self.identity.clear();
-        (
-            self.raw_quantity,
-            self.quantity,
-            self.start,
-            self.end,
-            self.version,
-        ) = (None, None, None, None, None);
+    /// Goes back to what a piece's charges have in common.
+    #[inline]
+    pub(super) fn reset(
+        &mut self,
+        text_length: usize,
+        start: Option<Timestamp>,
+        end: Option<Timestamp>,
+    ) {
+        self.texts.truncate(text_length);
+        self.start = start;
+        self.end = end;
+        self.part.clear();
+        self.of.clear();
+        self.period = None;
+        self.raw_quantity = None;
+        self.quantity = None;
+        self.version = None;
+    }
+
+    /// Its place in [`Mapping::charges`].
+    pub fn charge(&self) -> usize {
+        self.charge
+    }
+
+    /// `None` without `split`, and for a row that cannot be split.
+    pub fn piece(&self) -> Option<Piece> {
+        self.piece
+    }
+
+    /// Under `aggregate`, the second since 1970 at which its period starts.
+    pub fn period(&self) -> Option<i64> {
+        self.period
+    }
+
+    /// Under `take: distinct`, the value that is counted: UTF-8, spelled as a key would have it.
+    pub fn of(&self) -> Option<&[u8]> {
+        only_part(&self.of)
     }
 
     /// Before `multiply`, `divide` and `round`. [`Scaling::read`](crate::Scaling::read) succeeds on it.
+    /// A record of `take: distinct` has none.
     pub fn raw_quantity(&self) -> Option<Decimal> {
         self.raw_quantity
     }
 
-    /// As it is sent. `None` in a stream with `aggregate`, where sums are sent.
+    /// As it is sent. `None` under `aggregate`, whose value is sent in its place.
     pub fn quantity(&self) -> Option<Decimal> {
         self.quantity
     }
@@ -127,15 +176,26 @@ impl Mapped {
         self.with_role(Role::Marker)
     }
 
-    /// The same bytes as [`key_bytes`](crate::key_bytes) of the key fields. `None` unless the
+    /// The same bytes as [`key_bytes`](crate::key_bytes) of the row's key fields. `None` unless the
     /// stream has `key: [fields]` and the record has them all.
     pub fn key(&self) -> Option<&[u8]> {
         (!self.key.is_empty()).then_some(&self.key)
     }
 
-    /// The names and values of account, identity and unit fields, each behind its length.
-    pub fn identity(&self) -> &[u8] {
-        &self.identity
+    /// What sets it apart from its row's other records, as from
+    /// [`push_record_part`](crate::push_record_part).
+    pub fn part(&self) -> &[u8] {
+        &self.part
+    }
+
+    /// Appends the names and values of account, identity and unit fields, each behind its length.
+    pub fn write_identity(&self, out: &mut Vec<u8>) {
+        for (member, text) in self.all_values() {
+            if matches!(member.role, Role::Account | Role::Identity | Role::Unit) {
+                push_part(member.name.as_bytes(), out);
+                push_part(composed(text).as_bytes(), out);
+            }
+        }
     }
 
     /// 16 bytes that order as the `version` field does.
@@ -145,7 +205,7 @@ impl Mapped {
 
     /// A field as it is sent, without quotes. Quantity, start and end have their own methods.
     pub fn text(&self, field_name: &str) -> Option<&str> {
-        self.values(0..self.spans.len())
+        self.all_values()
             .find(|(member, _)| member.name == field_name)
             .map(|(_, text)| text)
     }
@@ -153,12 +213,12 @@ impl Mapped {
     /// Appends `"Name":value,"Other":value` for each field that has a value, custom ones too, but
     /// not for quantity, start, end and markers. The order is fixed.
     pub fn write_members(&self, out: &mut Vec<u8>) {
-        let (
-            Outline {
-                nest, custom_start, ..
-            },
-            count,
-        ) = (&*self.outline, self.spans.len());
+        let Outline {
+            members,
+            nest,
+            custom_start,
+        } = self.outline();
+        let count = members.len();
         let Some(nest) = nest else {
             self.write_range(0..count, out);
             return;
@@ -195,18 +255,26 @@ impl Mapped {
 
     #[inline]
     fn values(&self, fields: Range<usize>) -> impl Iterator<Item = (&Member, &str)> {
-        let pairs = self.outline.members[fields.clone()]
-            .iter()
-            .zip(&self.spans[fields]);
-        pairs
+        let members = self.outline().members[fields].iter();
+        members
+            .map(|member| (member, &self.spans[member.field]))
             .filter(|(_, span)| !span.is_empty())
             .map(|(member, span)| (member, &self.texts[span.clone()]))
     }
 
     #[inline]
+    fn all_values(&self) -> impl Iterator<Item = (&Member, &str)> {
+        self.values(0..self.outline().members.len())
+    }
+
+    #[inline]
+    fn outline(&self) -> &Outline {
+        &self.outlines[self.charge]
+    }
+
+    #[inline]
     fn with_role(&self, role: Role) -> impl Iterator<Item = (&str, &str)> {
-        let values = self.values(0..self.spans.len());
-        values
+        self.all_values()
             .filter(move |(member, _)| member.role == role)
             .map(|(member, text)| (member.name.as_str(), text))
     }

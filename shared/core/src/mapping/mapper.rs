@@ -1,22 +1,25 @@
-//! Applies a mapping to one record after another, in buffers that it reuses.
+//! Applies a mapping to one row after another, in buffers that it reuses.
+//!
+//! A row gives a record for each of its pieces and each charge, whatever becomes of them.
 
-use jiff::{SignedDuration, Timestamp};
-use meterpost_formats::{Record, composed};
+use std::ops::{Range, RangeInclusive};
+
+use jiff::Timestamp;
+use meterpost_formats::Record;
 
 use super::{
     Mapping,
-    field::{Field, Typed, check_id},
-    form::Scratch,
+    charges::ChargeFields,
+    computed::{Computed, compute},
+    field::check_id,
     mapped::Mapped,
-    mark_signs::MarkSigns,
-    schema::{Kind, Role},
-    source::{Row, Value},
+    schema::Role,
+    source::{Row, Slot, Value},
+    split::{ENDS, Piece},
+    store::FieldStore,
     version,
 };
-use crate::{Fault, value::key::push_part, write_time};
-
-/// Room for clocks and time zones that are off, but not for a wrong month or year.
-const AHEAD_MAX: SignedDuration = SignedDuration::from_hours(48);
+use crate::{Fault, period::PeriodCache, value::key::push_record_part};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Verdict {
@@ -31,256 +34,342 @@ pub enum Verdict {
 
 pub struct Mapper<'a> {
     mapping: &'a Mapping,
-    earliest: Timestamp,
-    latest: Timestamp,
-    mapped: Mapped,
-    /// One for each field.
-    scratch: Vec<Scratch>,
-    text: String,
-    bytes: Vec<u8>,
-    /// `None` where `input.decimal` leaves no doubt.
-    mark_signs: Option<MarkSigns>,
+    store: FieldStore<'a>,
+    computed: Vec<Computed<'a>>,
+    /// For each charge that is aggregated.
+    periods: Vec<Option<PeriodCache<'a>>>,
+    /// The row's. Without any it is mapped whole.
+    pieces: Vec<Piece>,
+    is_left_out: bool,
+    split_fault: Option<Fault>,
+    key_fault: Option<Fault>,
+    charges: Range<usize>,
+    /// Of the next record.
+    next_piece: usize,
+    next_charge: usize,
+    common: Common,
+}
+
+/// What holds for each charge of the current piece.
+#[derive(Default)]
+struct Common {
+    is_filtered: bool,
+    faults: Faults,
+    /// What the shared fields have left in the mapped record.
+    text_length: usize,
+    start: Option<Timestamp>,
+    end: Option<Timestamp>,
 }
 
 impl<'a> Mapper<'a> {
     pub(super) fn new(mapping: &'a Mapping, now: Timestamp) -> Mapper<'a> {
+        let aggregates = mapping
+            .charges
+            .iter()
+            .map(|charge| charge.aggregate.as_ref());
         Mapper {
             mapping,
-            earliest: mapping
-                .not_before
-                .map_or(Timestamp::MIN, |not_before| not_before.at(now)),
-            latest: now.checked_add(AHEAD_MAX).unwrap_or(Timestamp::MAX),
-            mapped: Mapped::new(&mapping.outline),
-            scratch: mapping.fields.iter().map(|_| Scratch::default()).collect(),
-            text: String::new(),
-            bytes: Vec::new(),
-            mark_signs: mapping.input.decimal.is_none().then(MarkSigns::default),
+            store: FieldStore::new(mapping, now),
+            computed: mapping.computed.iter().map(Computed::new).collect(),
+            periods: aggregates
+                .map(|aggregate| Some(PeriodCache::new(&aggregate?.periods)))
+                .collect(),
+            pieces: Vec::new(),
+            is_left_out: false,
+            split_fault: None,
+            key_fault: None,
+            charges: 0..0,
+            next_piece: usize::MAX,
+            next_charge: 0,
+            common: Common::default(),
         }
     }
 
+    /// The record that `next` gave last.
     pub fn mapped(&self) -> &Mapped {
-        &self.mapped
+        &self.store.mapped
     }
 
-    /// `record` is read with [`Mapping::wanted`].
-    pub fn apply(&mut self, record: &Record) -> Verdict {
-        let verdict = self.judge(record);
-        if let Some(signs) = &mut self.mark_signs
-            && !matches!(verdict, Verdict::Refused(_))
-        {
+    /// Starts on a row, which is read with [`Mapping::wanted`].
+    pub fn begin(&mut self, record: &Record) {
+        let mapping = self.mapping;
+        self.charges = 0..mapping.charges.len();
+        self.next_charge = 0;
+        self.next_piece = 0;
+        self.pieces.clear();
+        self.store.mapped.key.clear();
+        self.is_left_out = false;
+        self.split_fault = None;
+        if let Some(signs) = &mut self.store.mark_signs {
             signs.note_record(record);
-            if let Some(doubt) = signs.doubt() {
-                return Verdict::Refused(doubt);
-            }
+        }
+        if record.fault().is_some() {
+            return;
+        }
+        // Under `split` each piece has its own, and only the key looks at the whole row.
+        let is_split = mapping.splitter.is_some();
+        let needed = match is_split && mapping.key_definitions.is_empty() {
+            true => ENDS.len(),
+            false => self.computed.len(),
+        };
+        self.compute(0..needed, record);
+        let row = self.mapping.row(record, &self.computed);
+        let key = &mut self.store.mapped.key;
+        let read =
+            (mapping.key.iter()).try_for_each(|slot| push_id(slot, "the key field", row, key));
+        self.key_fault = read.inspect_err(|_| key.clear()).err();
+        if let Some(splitter) = &mapping.splitter
+            && let Err(fault) =
+                splitter.cut(row, |time| self.store.check_time(time), &mut self.pieces)
+        {
+            let fault = fault.reword(|why| format!("`split`: {why}"));
+            ENDS.iter().for_each(|&end| self.computed[end].fail(&fault));
+            self.split_fault = Some(fault);
+        }
+    }
+
+    /// After `begin`, leaves out the row's other charges, and its pieces in other periods. If it has
+    /// none in these, it gives an empty piece, which is filtered.
+    pub fn narrow(&mut self, charge: Option<usize>, periods: RangeInclusive<Timestamp>) {
+        if let Some(charge) = charge {
+            self.charges = charge..charge + 1;
+            self.next_charge = charge;
+        }
+        let Some(&first) = self.pieces.first() else {
+            return;
+        };
+        self.pieces.retain(|piece| periods.contains(&piece.period));
+        if self.pieces.is_empty() {
+            self.is_left_out = true;
+            self.pieces.push(Piece {
+                to: first.from,
+                ..first
+            });
+        }
+    }
+
+    /// Those that the row's records will have.
+    pub fn pieces(&self) -> &[Piece] {
+        &self.pieces
+    }
+
+    /// Maps the next record of the row that `begin` was given.
+    #[inline]
+    pub fn next(&mut self, record: &Record) -> Option<Verdict> {
+        (self.next_piece < self.pieces.len().max(1)).then(|| self.step(record))
+    }
+
+    fn step(&mut self, record: &Record) -> Verdict {
+        let charge = self.next_charge;
+        if charge == self.charges.start {
+            self.enter_piece(record);
+        }
+        self.next_charge += 1;
+        if self.next_charge == self.charges.end {
+            self.next_charge = self.charges.start;
+            self.next_piece += 1;
+        }
+        let verdict = self.judge(charge, record);
+        if !matches!(verdict, Verdict::Refused(_))
+            && let Some(doubt) = self
+                .store
+                .mark_signs
+                .as_ref()
+                .and_then(|signs| signs.doubt())
+        {
+            return Verdict::Refused(doubt);
         }
         verdict
     }
 
-    fn judge(&mut self, record: &Record) -> Verdict {
-        self.mapped.clear();
+    #[inline]
+    fn compute(&mut self, places: Range<usize>, record: &Record) {
+        let signs = self.store.mark_signs.as_mut();
+        compute(
+            &mut self.computed,
+            places,
+            record,
+            &self.mapping.input,
+            signs,
+        );
+    }
+
+    fn enter_piece(&mut self, record: &Record) {
+        let mapping = self.mapping;
+        let piece = self.pieces.get(self.next_piece).copied();
+        self.common = Common::default();
+        self.store.mapped.piece = piece;
         // Its cells may be in the wrong columns, so none of them is counted.
+        if record.fault().is_some() {
+            return self.store.mapped.spans.fill(0..0);
+        }
+        if mapping.splitter.is_some() {
+            if let Some(piece) = piece {
+                self.computed[ENDS[0]].set_time(piece.from);
+                self.computed[ENDS[1]].set_time(piece.to);
+            }
+            self.compute(ENDS.len()..self.computed.len(), record);
+        }
+        let row = mapping.row(record, &self.computed);
+        let common = &mut self.common;
+        match mapping.filter.keeps(row, &mut self.store.text) {
+            Ok(keeps) => common.is_filtered = !keeps,
+            Err(fault) => common.faults.note(fault),
+        }
+        if let Some(fault) = &self.key_fault {
+            common.faults.note(fault.clone());
+        }
+        if !mapping.shared.is_empty() {
+            self.store.mapped.reset(0, None, None);
+            for &index in &mapping.shared {
+                if let Err(fault) = self.store.read(index, row) {
+                    common.faults.note(fault);
+                }
+            }
+            let mapped = &self.store.mapped;
+            common.text_length = mapped.texts.len();
+            common.start = mapped.start;
+            common.end = mapped.end;
+        }
+    }
+
+    fn judge(&mut self, number: usize, record: &Record) -> Verdict {
+        let mapping = self.mapping;
+        let charge = &mapping.charge_fields[number];
+        let Self { store, common, .. } = self;
+        store.is_aggregated = self.periods[number].is_some();
+        let mapped = &mut store.mapped;
+        mapped.reset(common.text_length, common.start, common.end);
+        mapped.charge = number;
+        let name = mapping.charges[number].name.as_deref();
+        push_record_part(
+            name,
+            mapped.piece.map(|piece| piece.period),
+            &mut mapped.part,
+        );
         if let Some(fault) = record.fault() {
             return Verdict::Rejected(fault.into());
         }
-        let mapping = self.mapping;
-        let row = Row {
-            record,
-            input: &mapping.input,
-        };
-        let mut faults = Faults::default();
-        match mapping.filter.keeps(row, &mut self.text) {
+        let row = mapping.row(record, &self.computed);
+        if common.is_filtered || self.is_left_out {
+            return filtered(mapping, charge, row, store);
+        }
+        let mut faults = common.faults.clone();
+        match charge.filter.keeps(row, &mut store.text) {
             Ok(true) => {}
-            Ok(false) => return self.filtered(row),
+            Ok(false) => return filtered(mapping, charge, row, store),
             Err(fault) => faults.note(fault),
         }
-        if let Err(fault) = self.read_key(row) {
-            faults.note(fault);
-        }
-        for &index in &mapping.order {
-            if let Err(fault) = self.read_field(index, row) {
+        for &index in &charge.own {
+            if let Err(fault) = store.read(index, row) {
                 faults.note(fault);
             }
         }
-        if faults.0.is_none()
-            && let Err(fault) = self.check_whole(row)
+        let mapped = &mut store.mapped;
+        if let Some(slot) = &charge.of
+            && let Err(fault) = push_id(slot, "the `of` field", row, &mut mapped.of)
         {
             faults.note(fault);
         }
-        match faults.0 {
-            None => Verdict::Mapped,
+        // Whatever is computed from a session's ends would only repeat this.
+        let fault = (self.split_fault.clone().or(faults.0))
+            .or_else(|| check_whole(mapping, charge, row, mapped).err());
+        match fault {
+            None => {
+                if let (Some(periods), Some(start)) = (&mut self.periods[number], mapped.start) {
+                    mapped.period = Some(periods.start(start));
+                }
+                Verdict::Mapped
+            }
             Some(Fault::Record(why)) => Verdict::Rejected(why),
             Some(Fault::Source(why)) => Verdict::Refused(why),
         }
     }
+}
 
-    /// Reads what a receipt counts. What is wrong with such a record does not matter, unless its
-    /// quantity shows that the quantities of the others are misread.
-    fn filtered(&mut self, row: Row) -> Verdict {
-        let _ = self.read_key(row);
-        for &index in &self.mapping.order {
-            let role = self.mapping.fields[index].spec.role;
-            if role != Role::Other
-                && let Err(Fault::Source(why)) = self.read_field(index, row)
-                && role == Role::Quantity
-            {
-                return Verdict::Refused(why);
-            }
+impl Mapping {
+    #[inline]
+    fn row<'a>(&'a self, record: &'a Record, computed: &'a [Computed]) -> Row<'a> {
+        Row {
+            computed,
+            ..Row::new(record, &self.input)
         }
-        Verdict::Filtered
-    }
-
-    fn read_key(&mut self, row: Row) -> Result<(), Fault> {
-        let key = &mut self.mapped.key;
-        let read = self.mapping.key.iter().try_for_each(|slot| {
-            let value = row
-                .require(slot)
-                .map_err(|fault| fault.reword(|why| format!("the key field {why}")))?;
-            if let Value::Text(text) | Value::Plain(text) = value {
-                check_id(text).map_err(|fault| {
-                    fault.reword(|why| format!("the key field `{}`: {why}", slot.name))
-                })?;
-            }
-            value.push_key(key);
-            Ok(())
-        });
-        read.inspect_err(|_| key.clear())
-    }
-
-    #[inline(always)]
-    fn read_field(&mut self, index: usize, row: Row) -> Result<(), Fault> {
-        let field = &self.mapping.fields[index];
-        match self.store(field, index, row) {
-            Ok(false) if field.spec.required => Err(Fault::Record(format!(
-                "{} needs a value, and {}",
-                field.spec.name,
-                field.form.why_absent(row)
-            ))),
-            Ok(_) => Ok(()),
-            Err(fault) => Err(field.blame(fault)),
-        }
-    }
-
-    /// Whether the field has a value.
-    #[inline(always)]
-    fn store(&mut self, field: &Field, index: usize, row: Row) -> Result<bool, Fault> {
-        let mapped = &mut self.mapped;
-        let Some(value) = field
-            .form
-            .value(row, mapped.start, &mut self.scratch[index])?
-        else {
-            return Ok(false);
-        };
-        if let (Some(signs), Kind::Decimal(_), Value::Text(text)) =
-            (&mut self.mark_signs, &field.spec.kind, value)
-        {
-            signs.note_number(text, row.record);
-        }
-        let from = mapped.texts.len();
-        match (
-            field.typed(value, row.input, &mut self.text)?,
-            field.spec.role,
-        ) {
-            (Typed::Text(text), role) => {
-                mapped.texts.push_str(text);
-                mapped.spans[index] = from..mapped.texts.len();
-                if matches!(role, Role::Account | Role::Identity | Role::Unit) {
-                    push_part(field.spec.name.as_bytes(), &mut mapped.identity);
-                    push_part(composed(text).as_bytes(), &mut mapped.identity);
-                }
-                field.check_text(text)?;
-            }
-            (Typed::Number(raw), Role::Quantity) => {
-                field
-                    .scaling
-                    .read(raw)
-                    .ok_or_else(|| Fault::Record(field.scaling.overflow(raw)))?;
-                mapped.raw_quantity = Some(raw);
-                if !self.mapping.is_summed {
-                    mapped.quantity = Some(field.scaling.send(raw).map_err(Fault::Record)?);
-                }
-            }
-            (Typed::Time(time), role @ (Role::Start | Role::End)) => {
-                *(if role == Role::Start {
-                    &mut mapped.start
-                } else {
-                    &mut mapped.end
-                }) = Some(time);
-                if time > self.latest {
-                    return Err(Fault::Record(format!("{time} is more than two days ahead")));
-                } else if role == Role::Start && time < self.earliest {
-                    return Err(Fault::Record(format!(
-                        "{time} is before `not_before` ({})",
-                        self.earliest
-                    )));
-                } else if time < Timestamp::UNIX_EPOCH {
-                    return Err(Fault::Record(format!("{time} is before 1970")));
-                }
-            }
-            (Typed::Number(raw), _) => field
-                .scaling
-                .send(raw)
-                .map_err(Fault::Record)?
-                .spell(|part| mapped.texts.push_str(part)),
-            (Typed::Time(time), _) => {
-                self.bytes.clear();
-                write_time(time, &mut self.bytes);
-                mapped
-                    .texts
-                    .extend(self.bytes.iter().copied().map(char::from));
-            }
-            (Typed::Boolean(truth), _) => {
-                mapped.texts.push_str(if truth { "true" } else { "false" })
-            }
-        }
-        mapped.spans[index] = from..mapped.texts.len();
-        Ok(true)
-    }
-
-    /// The rules that span fields.
-    fn check_whole(&mut self, row: Row) -> Result<(), Fault> {
-        let Mapping { fields, one_of, .. } = self.mapping;
-        if let Some(group) = one_of.iter().find(|group| {
-            group
-                .iter()
-                .all(|&index| self.mapped.spans[index].is_empty())
-        }) {
-            let (names, reasons): (Vec<_>, Vec<_>) = group
-                .iter()
-                .map(|&index| {
-                    (
-                        fields[index].spec.name.as_str(),
-                        fields[index].form.why_absent(row),
-                    )
-                })
-                .unzip();
-            return Err(Fault::Record(format!(
-                "{} needs a value, and {}",
-                names.join(" or "),
-                reasons.join(" and ")
-            )));
-        }
-        if let (Some(start), Some(end)) = (self.mapped.start, self.mapped.end)
-            && end < start
-            && let Some(field) = fields.iter().find(|field| field.spec.role == Role::End)
-        {
-            return Err(field.blame(Fault::Record(format!(
-                "the end {end} is before the start {start}"
-            ))));
-        }
-        if let Some(slot) = &self.mapping.version {
-            let version = row
-                .require(slot)
-                .and_then(|value| version::encode(value, row.input));
-            self.mapped.version = Some(version.map_err(|fault| {
-                fault.reword(|why| format!("`version` (from `{}`): {why}", slot.name))
-            })?);
-        }
-        Ok(())
     }
 }
 
+/// Reads what a receipt counts. What is wrong with such a record does not matter, unless its
+/// quantity shows that the quantities of the others are misread.
+fn filtered(mapping: &Mapping, charge: &ChargeFields, row: Row, store: &mut FieldStore) -> Verdict {
+    let mut verdict = Verdict::Filtered;
+    for &index in &charge.own {
+        let role = mapping.fields[index].spec.role;
+        if role == Role::Other {
+            store.mapped.spans[index] = 0..0;
+        } else if let Err(Fault::Source(why)) = store.read(index, row)
+            && role == Role::Quantity
+        {
+            verdict = Verdict::Refused(why);
+        }
+    }
+    verdict
+}
+
+/// Appends a value by which records are told apart.
+#[inline]
+fn push_id(slot: &Slot, what: &str, row: Row, out: &mut Vec<u8>) -> Result<(), Fault> {
+    let value = row
+        .require(slot)
+        .map_err(|fault| fault.reword(|why| format!("{what} {why}")))?;
+    let checked = match value {
+        Value::Text(text) | Value::Plain(text) => check_id(text),
+        other => other.exact().map(drop),
+    };
+    checked.map_err(|fault| fault.reword(|why| format!("{what} `{}`: {why}", slot.name)))?;
+    value.push_key(out);
+    Ok(())
+}
+
+/// The rules that span fields.
+#[inline]
+fn check_whole(
+    mapping: &Mapping,
+    charge: &ChargeFields,
+    row: Row,
+    mapped: &mut Mapped,
+) -> Result<(), Fault> {
+    let is_empty = |group: &&Vec<usize>| group.iter().all(|&index| mapped.spans[index].is_empty());
+    if let Some(group) = charge.one_of.iter().find(is_empty) {
+        let (names, reasons): (Vec<_>, Vec<_>) = group
+            .iter()
+            .map(|&index| &mapping.fields[index])
+            .map(|field| (field.spec.name.as_str(), field.form.why_absent(row)))
+            .unzip();
+        return Err(Fault::Record(format!(
+            "{} needs a value, and {}",
+            names.join(" or "),
+            reasons.join(" and ")
+        )));
+    }
+    if let (Some(start), Some(end), Some(index)) = (mapped.start, mapped.end, charge.end)
+        && end < start
+    {
+        return Err(mapping.fields[index].blame(Fault::Record(format!(
+            "the end {end} is before the start {start}"
+        ))));
+    }
+    if let Some(slot) = &mapping.version {
+        let version = row
+            .require(slot)
+            .and_then(|value| version::encode(value.exact()?, row.input));
+        mapped.version = Some(version.map_err(|fault| {
+            fault.reword(|why| format!("`version` (from `{}`): {why}", slot.name))
+        })?);
+    }
+    Ok(())
+}
+
 /// A record's faults. All are told at once, so that one round of fixing is enough.
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Faults(Option<Fault>);
 
 impl Faults {

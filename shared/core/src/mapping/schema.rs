@@ -116,3 +116,13 @@ pub struct Schema {
     /// Forms that the vendor found in its own settings.
     pub extra: Vec<(FieldSpec, Node)>,
 }
+
+impl Schema {
+    pub(crate) fn with_role(&self, role: Role) -> Option<&FieldSpec> {
+        self.fields.iter().find(|spec| spec.role == role)
+    }
+
+    pub(crate) fn has(&self, role: Role) -> bool {
+        self.with_role(role).is_some()
+    }
+}

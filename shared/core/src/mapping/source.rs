@@ -1,33 +1,66 @@
 //! The source fields that a mapping reads, and the values that they hold.
 
-use std::fmt::Write;
+use std::{collections::BTreeSet, fmt::Write};
 
 use jiff::{Timestamp, civil::Time};
 use meterpost_formats::{Cell, FieldPath, Record, Wanted};
 
+use super::computed::Computed;
 use crate::{
     Decimal, Fault, Input, Mistakes, Moment, Node, read_number,
     value::{
         key::{push_key_text, push_key_time},
         number::read_plain,
-        quoted, trim,
+        quoted,
+        ratio::Ratio,
+        trim,
     },
 };
 
-/// A source field, and its place among those that the reader is asked for.
+/// A field, and its place among those that the reader is asked for or among the computed ones.
 #[derive(Clone, Debug)]
 pub struct Slot {
     index: usize,
+    is_computed: bool,
     pub name: String,
+}
+
+impl Slot {
+    pub fn is_computed(&self) -> bool {
+        self.is_computed
+    }
 }
 
 #[derive(Default)]
 pub struct Slots {
     pub wanted: Vec<Wanted>,
+    /// Each computed field's name, and those that it depends on, itself included.
+    computed: Vec<(String, BTreeSet<usize>)>,
+    used: BTreeSet<usize>,
 }
 
 impl Slots {
+    /// The computed fields behind all that was named since the last call.
+    pub fn take_used(&mut self) -> BTreeSet<usize> {
+        std::mem::take(&mut self.used)
+    }
+
+    /// From now on the name means a field that is computed from those just used.
+    pub fn add_computed(&mut self, name: &str) {
+        let mut uses = self.take_used();
+        uses.insert(self.computed.len());
+        self.computed.push((name.into(), uses));
+    }
+
     pub fn named(&mut self, name: &str, required: bool) -> Result<Slot, String> {
+        if let Some(index) = (self.computed.iter()).position(|(own, _)| same_name(own, name)) {
+            self.used.extend(&self.computed[index].1);
+            return Ok(Slot {
+                index,
+                is_computed: true,
+                name: name.into(),
+            });
+        }
         let path = FieldPath::parse(name)?;
         let index = self
             .wanted
@@ -40,6 +73,7 @@ impl Slots {
         self.wanted[index].required |= required;
         Ok(Slot {
             index,
+            is_computed: false,
             name: name.into(),
         })
     }
@@ -50,6 +84,11 @@ impl Slots {
     }
 }
 
+/// Columns are found whatever their case, so computed fields are too.
+pub fn same_name(one: &str, other: &str) -> bool {
+    one.trim().to_lowercase() == other.trim().to_lowercase()
+}
+
 /// A value that is neither empty nor null.
 #[derive(Clone, Copy, Debug)]
 pub enum Value<'a> {
@@ -58,6 +97,8 @@ pub enum Value<'a> {
     /// A typed number, or text of the configuration: its decimal mark is a point.
     Plain(&'a str),
     Time(Moment),
+    /// The result of an expression.
+    Number(&'a Ratio),
 }
 
 impl<'a> Value<'a> {
@@ -66,12 +107,23 @@ impl<'a> Value<'a> {
         (!text.is_empty()).then_some(Value::Plain(text))
     }
 
-    /// The text itself, or a typed time spelled into `buffer`.
+    /// Refuses a computed number whose digits do not end.
+    #[inline(always)]
+    pub fn exact(self) -> Result<Value<'a>, Fault> {
+        match self {
+            Value::Number(number) if number.to_decimal().is_none() => {
+                Err(Fault::Record(number.why_no_decimal()))
+            }
+            _ => Ok(self),
+        }
+    }
+
+    /// The text itself, or a typed value spelled into `buffer`.
     #[inline(always)]
     pub fn text(self, buffer: &'a mut String) -> &'a str {
         match self {
             Value::Text(text) | Value::Plain(text) => text,
-            Value::Time(_) => {
+            Value::Time(_) | Value::Number(_) => {
                 buffer.clear();
                 self.append_to(buffer);
                 buffer
@@ -86,8 +138,9 @@ impl<'a> Value<'a> {
             Value::Time(Moment::Instant(instant)) => write!(out, "{instant}"),
             Value::Time(Moment::Day(day)) => write!(out, "{day}"),
             Value::Time(Moment::Civil(civil)) => write!(out, "{civil}"),
+            Value::Number(number) => write!(out, "{number}"),
         };
-        written.expect("writing a time to memory cannot fail");
+        written.expect("writing to memory cannot fail");
     }
 
     pub fn quoted(self) -> String {
@@ -99,6 +152,9 @@ impl<'a> Value<'a> {
         match self {
             Value::Text(text) => read_number(trim(text), input.decimal),
             Value::Plain(text) => read_plain(trim(text)),
+            Value::Number(number) => {
+                (number.to_decimal()).ok_or_else(|| Fault::Record(number.why_no_decimal()))
+            }
             Value::Time(_) => Err(Fault::Record(format!(
                 "{} is a time, not a number",
                 self.quoted()
@@ -107,9 +163,18 @@ impl<'a> Value<'a> {
     }
 
     #[inline(always)]
+    pub fn ratio(self, input: &Input) -> Result<Ratio, Fault> {
+        match self {
+            Value::Number(number) => Ok(*number),
+            _ => self.number(input).map(Ratio::from),
+        }
+    }
+
+    #[inline(always)]
     pub fn time(self, input: &Input) -> Result<Timestamp, Fault> {
         match self {
             Value::Text(text) | Value::Plain(text) => input.times().read(trim(text)),
+            Value::Number(number) => input.times().read(&number.to_string()),
             Value::Time(moment) => input
                 .times()
                 .resolve(moment)
@@ -123,6 +188,7 @@ impl<'a> Value<'a> {
         match self {
             Value::Text(text) | Value::Plain(text) => push_key_text(text, out),
             Value::Time(moment) => push_key_time(moment, out),
+            Value::Number(number) => push_key_text(&number.to_string(), out),
         }
     }
 }
@@ -132,9 +198,19 @@ impl<'a> Value<'a> {
 pub struct Row<'a> {
     pub record: &'a Record,
     pub input: &'a Input,
+    pub computed: &'a [Computed<'a>],
 }
 
 impl<'a> Row<'a> {
+    #[inline]
+    pub fn new(record: &'a Record, input: &'a Input) -> Row<'a> {
+        Row {
+            record,
+            input,
+            computed: &[],
+        }
+    }
+
     #[inline]
     pub fn get(self, slot: &Slot) -> Result<Option<Value<'a>>, Fault> {
         self.get_spaced(slot, false)
@@ -142,6 +218,9 @@ impl<'a> Row<'a> {
 
     #[inline(always)]
     pub fn get_spaced(self, slot: &Slot, keep_spaces: bool) -> Result<Option<Value<'a>>, Fault> {
+        if slot.is_computed {
+            return self.computed[slot.index].get();
+        }
         let is_null =
             |text: &str| text.is_empty() || self.input.nulls.iter().any(|null| null == text);
         Ok(match self.record.get(slot.index) {
@@ -184,6 +263,9 @@ impl<'a> Row<'a> {
     /// Why `get` gives nothing.
     #[cold]
     pub fn why_absent(self, slot: &Slot) -> String {
+        if slot.is_computed {
+            return self.computed[slot.index].why_absent(self);
+        }
         let state = match self.record.get(slot.index) {
             Cell::Missing => "missing".into(),
             Cell::Text(text) if text.trim().is_empty() => "empty".into(),

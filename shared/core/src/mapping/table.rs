@@ -234,7 +234,7 @@ fn read_rows(path: &Path, input: &Input, columns: &Columns) -> Result<Vec<TableR
         .map_err(|refusal| refusal.reason)?;
     let (mut rows, mut key, mut value_bytes) = (Vec::new(), Vec::new(), 0);
     while let Some(record) = reader.next_record().map_err(|refusal| refusal.reason)? {
-        let row = read_row(Row { record, input }, columns, &mut key)
+        let row = read_row(Row::new(record, input), columns, &mut key)
             .map_err(|fault| format!("line {}: {}", record.line(), fault.into_reason()))?;
         value_bytes += row.as_ref().map_or(0, |row| row.value.len());
         rows.extend(row);

@@ -71,7 +71,7 @@ impl Template {
                 Part::Field { slot, optional } => match row.get_spaced(slot, keep_spaces)? {
                     Some(value) => {
                         has_source_text |= matches!(value, Value::Text(_));
-                        value.append_to(out);
+                        value.exact()?.append_to(out);
                     }
                     None if *optional => {}
                     None => return Ok(None),

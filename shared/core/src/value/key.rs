@@ -3,6 +3,7 @@
 use std::io::Write;
 
 use jiff::{
+    Timestamp,
     civil::{DateTime, Time},
     tz::Offset,
 };
@@ -35,6 +36,24 @@ pub fn key_parts(mut key: &[u8]) -> Vec<&str> {
         str::from_utf8(part).ok()
     };
     std::iter::from_fn(next).collect()
+}
+
+/// Appends what tells a record from the others of its row: its charge's name, and the start of its
+/// piece's period. With neither, that is nothing.
+#[inline]
+pub fn push_record_part(charge: Option<&str>, period: Option<Timestamp>, out: &mut Vec<u8>) {
+    if charge.is_some() || period.is_some() {
+        push_part(charge.unwrap_or_default().as_bytes(), out);
+    }
+    if let Some(period) = period {
+        out.extend_from_slice(&period.as_second().to_le_bytes());
+    }
+}
+
+/// The value in a key of one part.
+#[inline]
+pub(crate) fn only_part(key: &[u8]) -> Option<&[u8]> {
+    Some(&key[key.iter().position(|byte| byte & 0x80 == 0)? + 1..])
 }
 
 /// Appends a part behind its length (LEB128), so that `a-b`, `c` differs from `a`, `b-c`.

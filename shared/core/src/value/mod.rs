@@ -4,6 +4,7 @@ pub mod decimal;
 pub mod json;
 pub mod key;
 pub mod number;
+pub mod ratio;
 pub mod scaling;
 pub mod sum;
 pub mod time;

@@ -3,7 +3,10 @@
 use ethnum::I256;
 use serde::{Deserialize, Serialize};
 
-use super::decimal::{Decimal, wide_power_of_ten};
+use super::{
+    decimal::{Decimal, wide_power_of_ten},
+    ratio::Ratio,
+};
 
 /// The places that a receipt shows of a division that does not end.
 const ENDLESS_PLACES: u8 = 18;
@@ -87,6 +90,17 @@ impl Scaling {
         .try_into()
     }
 
+    /// It changes no number.
+    pub(crate) fn within(digits: Digits) -> Scaling {
+        let mut scaling = Scaling::default();
+        scaling.written.digits = digits;
+        scaling
+    }
+
+    pub(crate) fn rounds(&self) -> bool {
+        self.written.round.is_some()
+    }
+
     /// After `multiply` and `divide`, before rounding: exact, or to 18 places where the division
     /// does not end. `None` on overflow.
     #[inline]
@@ -116,6 +130,21 @@ impl Scaling {
             )),
             None => Err(self.overflow(raw)),
         }
+    }
+
+    /// For a fraction that is no decimal: what stands for it in totals, and what is sent, which is
+    /// rounded from the exact value.
+    pub(crate) fn send_endless(&self, raw: Ratio) -> Result<(Decimal, Decimal), String> {
+        let scaled = || {
+            let exact =
+                (raw.times(self.written.multiply.into())?).over(self.written.divide.into())?;
+            let sent =
+                (self.written.round).map_or(Some(exact), |places| exact.round(places as i8))?;
+            let near = raw.round(ENDLESS_PLACES as i8)?.to_decimal()?;
+            self.read(near).and(Some((near, sent.to_decimal()?)))
+        };
+        let (near, sent) = scaled().ok_or_else(|| raw.why_no_decimal())?;
+        Ok((near, self.written.digits.check(sent)?))
     }
 
     pub(crate) fn overflow(&self, raw: Decimal) -> String {

@@ -63,7 +63,7 @@ streams:
         (Some(Duration::from_secs(90 * 86400)), 0, OnError::Stop)
     );
     assert_eq!(
-        (a.aggregate.as_ref().unwrap().every, &a.responses),
+        (a.aggregate.as_ref().unwrap().periods.every, &a.responses),
         (
             Every::Month { cycle_day: 15 },
             &Some(Responses::Stream("b".into()))

@@ -270,10 +270,10 @@ fn a_vendor_can_bring_forms_from_its_own_settings() {
     )
     .unwrap();
     let mut mapper = mapping.mapper(time("2026-01-01T00:00:00Z"));
-    assert_eq!(
-        mapper.apply(JsonRecords::new(mapping.wanted()).parse(br#"{"no":7}"#, 1)),
-        Verdict::Mapped
-    );
+    let mut parser = JsonRecords::new(mapping.wanted());
+    let record = parser.parse(br#"{"no":7}"#, 1);
+    mapper.begin(record);
+    assert_eq!(mapper.next(record), Some(Verdict::Mapped));
     assert_eq!(mapper.mapped().text("id"), Some("C7"));
 }
 

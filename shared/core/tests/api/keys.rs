@@ -58,7 +58,9 @@ fn a_record_without_its_key_is_rejected() {
 #[test]
 fn identity_names_who_is_billed_for_what() {
     let identity = map("Note: v\nUnit: v\nPlan: n").each("n,v\nS1,GB", |_, mapped| {
-        key_parts(mapped.identity()).join(" ")
+        let mut identity = Vec::new();
+        mapped.write_identity(&mut identity);
+        key_parts(&identity).join(" ")
     });
     assert_eq!(identity.unwrap(), ["Account A Plan S1 Unit GB"]);
 }

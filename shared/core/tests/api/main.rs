@@ -1,10 +1,13 @@
 //! The crate through its public interface. One binary, so that it links once.
 
+mod charges;
 mod configuration;
+mod expressions;
 mod forms;
 mod input_values;
 mod keys;
 mod properties;
+mod split;
 mod support;
 mod tables;
 mod timing;

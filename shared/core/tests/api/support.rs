@@ -149,8 +149,10 @@ impl Case {
         let mut mapper = mapping.mapper(time("2026-12-01T00:00:00Z"));
         let mut seen = Vec::new();
         while let Some(record) = reader.next_record().map_err(|refusal| refusal.reason)? {
-            let verdict = mapper.apply(record);
-            seen.push(look(verdict, mapper.mapped()));
+            mapper.begin(record);
+            while let Some(verdict) = mapper.next(record) {
+                seen.push(look(verdict, mapper.mapped()));
+            }
         }
         Ok(seen)
     }

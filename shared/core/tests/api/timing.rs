@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use jiff::{Timestamp, tz::TimeZone};
-use meterpost_core::{Aggregate, Every, Retry};
+use meterpost_core::{Every, Periods, Retry};
 
 use crate::support::time;
 
@@ -121,12 +121,12 @@ fn periods_follow_the_tenants_calendar() {
             "2026-03-31T00:00:00Z",
         ),
     ] {
-        let aggregate = Aggregate {
+        let periods = Periods {
             every,
             zone: TimeZone::get(zone).unwrap(),
         };
         assert_eq!(
-            aggregate.period(time(instant)),
+            periods.start(time(instant)),
             time(start).as_second(),
             "{zone} {instant}"
         );

@@ -15,6 +15,7 @@ use serde_json::value::RawValue;
 
 use super::Log;
 use crate::stored::journal::EventKind;
+use crate::stored::part::PiecePlace;
 use crate::stored::run::Run;
 use crate::stored::work::Folder;
 use crate::vendor::{Encode, Usage};
@@ -62,6 +63,14 @@ pub struct Logged<'a> {
     pub member: Option<String>,
     #[serde(borrow)]
     pub key: Cow<'a, str>,
+    /// With `charges` or `split`: as in [`Part`](crate::stored::part::Part).
+    pub row: Option<u32>,
+    pub charge: Option<String>,
+    piece: Option<Timestamp>,
+    #[serde(default)]
+    is_first_piece: bool,
+    #[serde(default)]
+    is_last_piece: bool,
     /// Its place, or its sum's, in the request.
     pub item: Option<usize>,
     marker: Option<String>,
@@ -83,6 +92,15 @@ fn delivered() -> Outcome {
 }
 
 impl Logged<'_> {
+    /// Only the Error log says whether it is a session's first or last.
+    pub fn piece(&self) -> Option<PiecePlace> {
+        Some(PiecePlace {
+            period: self.piece?,
+            is_first: self.is_first_piece,
+            is_last: self.is_last_piece,
+        })
+    }
+
     /// For a record that was sent to a biller. The log leaves out a marker that is also the key.
     pub fn marker(&self) -> &str {
         self.marker.as_deref().unwrap_or(&self.key)

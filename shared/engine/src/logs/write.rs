@@ -186,12 +186,20 @@ impl<'a> Lines<'a> {
         self.key.clear();
         staged.write_key_text(row, &mut self.key);
         object.text("key", &self.key);
+        let plan = &staged.run.plan;
+        object.text_if_any("charge", plan.charge_name(row.charge()).unwrap_or_default());
+        if let Some(piece) = row.part.and_then(|part| part.piece) {
+            object.text("piece", &piece.name(plan.split.as_ref()));
+        }
     }
 
     fn write_record(&mut self, event: &Event, settled: &Settled<'_>, record: &mut Object<'_>) {
         let (staged, row) = (self.window.staged, &settled.row);
         self.write_place(row, record);
         record.number("ordinal", row.ordinal);
+        if let Some(part) = row.part {
+            record.number("row", part.row);
+        }
         if let Some(item) = settled.item {
             record.number("item", item);
             let marker = self.window.marker(event.entries[item]);
@@ -201,11 +209,7 @@ impl<'a> Lines<'a> {
         }
         record.text_if_any("vendor_id", settled.vendor_id);
         if staged.run.plan.sums && settled.item.is_some() {
-            record.value(
-                "quantity",
-                &row.raw_quantity
-                    .and_then(|raw| staged.run.plan.scaling.read(raw)),
-            );
+            record.value("quantity", &row.read_quantity(&staged.run.plan));
         }
         if settled.outcome != Outcome::Delivered {
             record.text("outcome", settled.outcome.name());
@@ -218,6 +222,10 @@ impl<'a> Lines<'a> {
             }
             row.content
                 .inspect(|content| record.value("content", content));
+            if let Some(piece) = row.part.and_then(|part| part.piece) {
+                record.value("is_first_piece", &piece.is_first);
+                record.value("is_last_piece", &piece.is_last);
+            }
             self.write_source(row, record.member("record"));
         }
     }
@@ -320,8 +328,13 @@ impl<'a> Lines<'a> {
             .member
             .as_ref()
             .inspect(|member| carried.text("member", member));
-        row.content
-            .inspect(|content| carried.value("content", content));
+        if let Some(content) = row.content {
+            // Each of a row's records is a row of its own to the next stream.
+            let part = row
+                .part
+                .map(|part| part.key_bytes(&self.window.staged.run.plan));
+            carried.value("content", &content.of_part(&part.unwrap_or_default()));
+        }
         write_record(self, carried.member("record"));
         carried.end();
         out.push(b'\n');

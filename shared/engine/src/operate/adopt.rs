@@ -4,7 +4,6 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use jiff::civil::Date;
-use meterpost_core::KeyKind;
 use serde::Serialize;
 
 use super::books::{Books, Coverage};
@@ -85,7 +84,7 @@ impl Engine {
         let mut note = |usage: Usage| {
             let marker = usage.marker.as_deref();
             let (spool, key) = match (marker.and_then(|marker| markers.read(marker)), marker) {
-                (Some(key), _) if plan.key == KeyKind::Source => (&mut found.rows, key),
+                (Some(key), _) if plan.keeps_rows() => (&mut found.rows, key),
                 (Some(key), _) => (&mut found.keys, key),
                 (None, Some(marker)) if plan.users_markers && !Markers::is_any_streams(marker) => {
                     (&mut found.markers, Key::of_users_marker(marker))

@@ -14,13 +14,18 @@ use super::members::Members;
 use super::sheet::Sheet;
 use super::spool::{InOrder, SortedSpool};
 use crate::logs::Log;
+use crate::stored::part::PiecePlace;
 use crate::stored::run::{Phase, Run};
 use crate::{Engine, Error, Key, Outcome, Receipt, Result, RunId};
 
 /// Ties a row of the CSV to its record, wherever the row is moved.
 pub const ID_COLUMN: &str = "meterpost_id";
+const CHARGE_COLUMN: &str = "meterpost_charge";
+const PIECE_COLUMN: &str = "meterpost_piece";
 /// They follow the source's columns.
-pub const OWN_COLUMNS: [&str; 4] = [
+const OWN_COLUMNS: [&str; 6] = [
+    CHARGE_COLUMN,
+    PIECE_COLUMN,
     "meterpost_reason",
     "meterpost_outcome",
     "meterpost_line",
@@ -33,11 +38,16 @@ pub struct Unbilled {
     pub line: u64,
     pub member: Option<String>,
     pub key: String,
+    pub charge: Option<String>,
+    /// The start of its period.
+    pub piece: Option<String>,
     pub outcome: Outcome,
     pub reason: String,
     /// The source record, as a JSON object.
     pub record: String,
     pub(super) ordinal: u32,
+    pub(super) row: u32,
+    pub(super) piece_place: Option<PiecePlace>,
     pub(super) identity: Option<Key>,
     pub(super) content: Option<Key>,
 }
@@ -56,6 +66,8 @@ pub struct Errors {
     /// In source order.
     pub records: InOrder<Unbilled>,
     columns: Vec<String>,
+    has_charges: bool,
+    has_pieces: bool,
 }
 
 impl Engine {
@@ -82,14 +94,19 @@ impl Engine {
                         settled += 1;
                         continue;
                     }
+                    let piece_place = logged.piece();
                     let unbilled = Unbilled {
                         line: logged.line,
                         member: logged.member,
                         key: logged.key.into(),
+                        charge: logged.charge,
+                        piece: piece_place.map(|piece| piece.name(run.plan.split.as_ref())),
                         outcome: logged.outcome,
                         reason: logged.reason.unwrap_or_default(),
                         record: logged.record.map_or("{}", |record| record.get()).into(),
                         ordinal: logged.ordinal,
+                        row: logged.row.unwrap_or(logged.ordinal),
+                        piece_place,
                         identity: logged.identity,
                         content: logged.content,
                     };
@@ -123,6 +140,8 @@ impl Engine {
             can_replay: run.logs_every_row(),
             records: spool.sorted()?,
             columns,
+            has_charges: run.plan.charge_name(0).is_some(),
+            has_pieces: run.plan.split.is_some(),
         })
     }
 }
@@ -147,7 +166,13 @@ impl Errors {
             }
             sheet.end_row().map_err(unwritable)
         };
-        write_row(&mut self.columns.iter().map(String::as_str).chain(OWN_COLUMNS))?;
+        let shown = OWN_COLUMNS.map(|name| match name {
+            CHARGE_COLUMN => self.has_charges,
+            PIECE_COLUMN => self.has_pieces,
+            _ => true,
+        });
+        let names = self.columns.iter().map(String::as_str);
+        write_row(&mut names.chain(shown_cells(OWN_COLUMNS, shown)))?;
         for unbilled in &mut self.records {
             let unbilled = unbilled?;
             let members = Members::parse(&unbilled.record)?;
@@ -159,11 +184,27 @@ impl Errors {
                 None => unbilled.line.to_string(),
             };
             let id = format!("{}#{}", self.receipt.run, unbilled.ordinal);
-            let own = [&unbilled.reason, unbilled.outcome.name(), &place, &id];
-            write_row(&mut cells.iter().map(String::as_str).chain(own))?;
+            let own = [
+                unbilled.charge.as_deref().unwrap_or_default(),
+                unbilled.piece.as_deref().unwrap_or_default(),
+                &unbilled.reason,
+                unbilled.outcome.name(),
+                &place,
+                &id,
+            ];
+            write_row(
+                &mut cells
+                    .iter()
+                    .map(String::as_str)
+                    .chain(shown_cells(own, shown)),
+            )?;
         }
         sheet.finish().map_err(unwritable)
     }
+}
+
+fn shown_cells<const N: usize>(cells: [&str; N], shown: [bool; N]) -> impl Iterator<Item = &str> {
+    (cells.into_iter().zip(shown)).filter_map(|(cell, is_shown)| is_shown.then_some(cell))
 }
 
 /// The run and the ordinal in a cell of [`ID_COLUMN`].

@@ -14,9 +14,10 @@ use super::spool::InOrder;
 use crate::keys::Kind;
 use crate::ports::Expect;
 use crate::setup::Route;
-use crate::stage::{StageError, Stager, id_taken};
+use crate::stage::{Replayed, StageError, Stager};
+use crate::stored::DocumentId;
 use crate::stored::row::Carried;
-use crate::stored::run::{Origin, Run};
+use crate::stored::run::{Origin, Plan, Run};
 use crate::stored::tenant::Tenant;
 use crate::stored::work::Folder;
 use crate::{Engine, Error, Key, LOG_VERSION, Receipt, Result, RunId};
@@ -52,6 +53,7 @@ pub(super) struct Change<'a> {
 
 struct Replayer<'a> {
     stager: Stager<'a>,
+    route: &'a Route,
     parser: JsonRecords,
     changes: Folder,
     unwritten: Vec<u8>,
@@ -80,8 +82,14 @@ impl Engine {
             Origin::Replay(id),
         );
         let (work, changes) = (self.folder(&run.work.folder), self.changes_folder(&run));
+        // An ordinal stands for one record in all replays of a run, so no two may add the same.
+        let (first, related) = self.related_replays(&parent).await?;
+        let taken: u64 = related.iter().map(|run| run.tally.records.read).sum();
+        let mut stager = Stager::new(self, route, run);
+        stager.add_ordinals_after(taken);
         let replayer = Replayer {
-            stager: Stager::new(self, route, run),
+            stager,
+            route,
             parser: JsonRecords::new(route.mapping.wanted()),
             changes: changes.clone(),
             unwritten: Vec::new(),
@@ -99,9 +107,18 @@ impl Engine {
             }
         };
         let Some(run) = run else { return Ok(replay) };
-        let live = replay_document(id, run.id).put(Expect::Absent, self.random(), &run.id);
-        if !self.commit_run(&run, Some(live)).await? {
-            return Err(id_taken(&run));
+        let link = replay_document(id, run.id).put(Expect::Absent, self.random(), &run.id);
+        let mut changes = vec![link];
+        if run.tally.records.read > run.tally.rows() {
+            let ordinals = DocumentId {
+                partition: "ordinals".into(),
+                id: format!("{first}/{taken}"),
+            };
+            changes.push(ordinals.put(Expect::Absent, self.random(), &run.id));
+        }
+        if !self.commit_run(&run, changes).await? {
+            let cause = "another replay of these records began at the same time; try again";
+            return Err(Error::store("commit the run", cause));
         }
         Ok(Replay {
             receipt: Some(run.receipt(self.now())),
@@ -132,7 +149,13 @@ impl Engine {
                 run.stream, run.plan.first_name
             ));
         };
-        let address = route.plan(self.now()).address;
+        let Plan { address, split, .. } = route.plan(self.now());
+        if let Some(periods) = (run.plan.split.as_ref()).filter(|_| split != run.plan.split) {
+            return refused(format!(
+                "run {id} split its sessions {periods}, and its stream no longer does, so its errors name other pieces. \
+                 Change `split` back, or run its file again"
+            ));
+        }
         if address != run.plan.address {
             // A sandbox's test records must not reach production by way of a replay.
             return refused(format!(
@@ -259,11 +282,29 @@ impl Replayer<'_> {
             line: unbilled.line,
             member: unbilled.member,
             content: unbilled.content,
-            identity: unbilled.identity,
             record: after.unwrap_or(before),
         };
-        (self.stager.push_carried(&mut self.parser, &carried)).map_err(StageError::into_error)?;
-        self.keys.extend(carried.identity.zip(Some(carried.line)));
+        let replayed = Replayed {
+            row: unbilled.row,
+            charge: unbilled.charge.as_deref(),
+            piece: unbilled.piece_place,
+            identity: unbilled.identity,
+        };
+        let mut charges = self.route.mapping.charges().iter();
+        if let Some(name) = replayed.charge
+            && !charges.any(|charge| charge.name == unbilled.charge)
+        {
+            return Err(Error::WrongCall(format!(
+                "the error on line {} is of the charge `{name}`, which its stream no longer has. Put it back, or \
+                 replay a fixed file without that row",
+                unbilled.line
+            )));
+        }
+        (self
+            .stager
+            .push_carried(&mut self.parser, &carried, Some(replayed)))
+        .map_err(StageError::into_error)?;
+        self.keys.extend(unbilled.identity.zip(Some(carried.line)));
         if let Some(after) = after {
             let change = Change {
                 version: LOG_VERSION,

@@ -5,12 +5,12 @@ use roaring::RoaringBitmap;
 
 use crate::logs::Log;
 use crate::stored::run::{Origin, Phase, Run};
-use crate::{Engine, Error, Result};
+use crate::{Engine, Error, Result, RunId};
 
 impl Engine {
     /// The ordinals that a later replay has delivered, found to be duplicates or filtered.
     pub(super) async fn settled_since(&self, run: &Run) -> Result<RoaringBitmap> {
-        let mut replays = self.related_replays(run).await?;
+        let (_, mut replays) = self.related_replays(run).await?;
         replays.retain(|replay| replay.id > run.id);
         Ok(self.logged_ordinals(&replays, Log::Success).await?
             | self.logged_ordinals(&replays, Log::Skipped).await?)
@@ -22,7 +22,7 @@ impl Engine {
         if run.plan.then.is_none() {
             return Ok(RoaringBitmap::new());
         }
-        let replays = self.related_replays(run).await?;
+        let (_, replays) = self.related_replays(run).await?;
         if let Some(open) = replays.iter().find(|replay| replay.phase != Phase::Closed) {
             return Err(Error::WrongCall(format!(
                 "run {}, an earlier replay of these records, is not finished; see `meterpost status`",
@@ -32,8 +32,8 @@ impl Engine {
         self.logged_ordinals(&replays, Log::Success).await
     }
 
-    /// Every replay, and replay of a replay, of the run that first read these records.
-    async fn related_replays(&self, run: &Run) -> Result<Vec<Run>> {
+    /// The run that first read these records, and its every replay, and replay of a replay.
+    pub(super) async fn related_replays(&self, run: &Run) -> Result<(RunId, Vec<Run>)> {
         let (mut first, mut origin) = (run.id, run.origin);
         while let Origin::Replay(earlier) = origin {
             (first, origin) = (earlier, self.named_run(earlier).await?.origin);
@@ -43,7 +43,7 @@ impl Engine {
             replays.push(self.named_run(id).await?);
             unread.extend(self.replays_of(id).await?);
         }
-        Ok(replays)
+        Ok((first, replays))
     }
 
     async fn logged_ordinals(&self, runs: &[Run], log: Log) -> Result<RoaringBitmap> {

@@ -110,7 +110,7 @@ impl<'a> Window<'a> {
         gathering: &mut Option<Gathering>,
     ) {
         let staged = self.staged;
-        let amount = row.amount(&staged.run.plan.scaling);
+        let amount = row.amount(&staged.run.plan);
         let wire = match staged.treatment(row) {
             Ok(wire) => wire,
             Err((outcome, _)) => {
@@ -182,7 +182,7 @@ impl<'a> Window<'a> {
             .raw
             .to_decimal()
             .ok_or_else(|| format!("{} has too many digits", gathered.raw));
-        match raw.and_then(|raw| plan.scaling.send(raw)) {
+        match raw.and_then(|raw| plan.scaling_of(0).send(raw)) {
             Ok(quantity) => entry.quantity = quantity,
             Err(reason) => drop(self.unsendable.insert(
                 number,

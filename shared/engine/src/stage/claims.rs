@@ -1,9 +1,8 @@
-//! Gives each row its key, and gathers what the run will claim.
+//! Gives each record its key, and gathers what the run will claim.
 
 use std::io;
 
 use meterpost_core::{KeyKind, Mapped};
-use meterpost_formats::Record;
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::SORT_MEMORY_BYTES;
@@ -26,9 +25,12 @@ pub struct Claims {
 pub struct Claimant<'a> {
     pub row: &'a StagedRow<'a>,
     pub mapped: &'a Mapped,
-    pub record: &'a Record,
+    /// From [`Claims::row_key`].
+    pub row_key: Option<Key>,
     /// The key that a replayed record keeps.
     pub identity: Option<Key>,
+    /// The key of the error that it replays, where a fix has made it another piece.
+    pub replaces: Option<Key>,
 }
 
 /// Follows an entry through the sorter: its key lacks the count of earlier equal rows.
@@ -44,31 +46,34 @@ impl Claims {
         }
     }
 
-    /// The row's key. `None`: it follows from the file and the ordinal, as under `key: source`.
+    /// What the keys of a row's records are made from. Under `key: content` it needs `content`.
+    #[inline]
+    pub fn row_key(
+        &self,
+        plan: &Plan,
+        row: u32,
+        values: Option<&[u8]>,
+        content: Option<Key>,
+    ) -> Option<Key> {
+        let first_name = plan.first_name.as_bytes();
+        match &plan.key {
+            KeyKind::Source => (!plan.keeps_rows()).then(|| self.stem.numbered(row)),
+            KeyKind::Fields(_) => Some(Key::of("key", &[first_name, values?])),
+            KeyKind::Content => Some(Key::of("content", &[first_name, &content?.0]).numbered(0)),
+        }
+    }
+
+    /// The record's key. `None`: it follows from the file and the ordinal, as under `key: source`.
     pub fn claim(&mut self, plan: &Plan, claimant: &Claimant<'_>) -> io::Result<Option<Key>> {
         let Claimant {
             row,
             mapped,
-            record,
+            row_key,
             identity,
+            replaces,
         } = *claimant;
-        let first_name = plan.first_name.as_bytes();
-        let own = match &plan.key {
-            KeyKind::Source => None,
-            KeyKind::Fields(_) => mapped
-                .key()
-                .map(|values| Key::of("key", &[first_name, values])),
-            // A fixed record has other content than the one whose place it takes.
-            KeyKind::Content => {
-                let content = if identity.is_some() {
-                    Some(Key(record.content_hash()))
-                } else {
-                    row.content
-                };
-                content.map(|content| Key::of("content", &[first_name, &content.0]).numbered(0))
-            }
-        };
-        let key = identity.filter(|_| plan.key != KeyKind::Source).or(own);
+        let own = row_key.map(|key| key.of_part(mapped.part()));
+        let key = identity.filter(|_| !plan.keeps_rows()).or(own);
         let Some(sorter) = &mut self.sorter else {
             return Ok(key);
         };
@@ -124,7 +129,7 @@ impl Claims {
             return Ok(None);
         };
         let mut entry = claim(key, Kind::Record);
-        if matches!(plan.key, KeyKind::Fields(_)) {
+        if plan.key != KeyKind::Content {
             describe(plan, row, wire, mapped, &mut self.buffer);
             entry.fingerprint = Fingerprint::of(&self.buffer);
             if !wire.marker.is_empty() {
@@ -140,7 +145,7 @@ impl Claims {
                     0,
                 )?;
             }
-        } else if plan.key == KeyKind::Content && identity.is_none() {
+        } else if identity.is_none() {
             // The key knows no decimal mark, so `2` and a German `2.000` share one.
             let (mantissa, scale) = row.raw_quantity.map_or((0, 0), |raw| raw.parts());
             self.buffer.clear();
@@ -156,15 +161,17 @@ impl Claims {
                 own == key
             }
         };
-        if let Some(own) = own.filter(|own| !is_same(*own)) {
+        let own = own.filter(|own| !is_same(*own));
+        let aliases = [own.zip(Some(own_flags)), replaces.zip(Some(0))];
+        for (alias, flags) in aliases.into_iter().flatten() {
             push(
                 KeyEntry {
-                    key: own,
+                    key: alias,
                     kind: Kind::Alias,
                     fingerprint: entry.fingerprint.kept_under(&key.0),
                     ..entry
                 },
-                own_flags,
+                flags,
             )?;
         }
         Ok(Some(key))
@@ -224,10 +231,7 @@ fn describe(
     mapped: &Mapped,
     out: &mut Vec<u8>,
 ) {
-    let (mantissa, scale) = row
-        .raw_quantity
-        .and_then(|raw| plan.scaling.read(raw))
-        .map_or((0, 0), |read| read.parts());
+    let (mantissa, scale) = row.read_quantity(plan).map_or((0, 0), |read| read.parts());
     out.clear();
     out.extend_from_slice(&mantissa.to_le_bytes());
     out.push(scale);
@@ -236,6 +240,6 @@ fn describe(
         out.extend_from_slice(&wire.end_ms.unwrap_or(wire.start_ms).to_le_bytes());
         out.extend_from_slice(wire.members);
     } else {
-        out.extend_from_slice(mapped.identity());
+        mapped.write_identity(out);
     }
 }

@@ -2,6 +2,7 @@
 //! before that commit, and any number of stagers may work at once.
 
 mod claims;
+mod replayed;
 mod splitter;
 mod stager;
 
@@ -11,6 +12,7 @@ use std::io::Seek;
 use meterpost_core::KeyKind;
 use meterpost_formats::{JsonRecords, Reader, Refusal, file_hash};
 
+pub(crate) use self::replayed::Replayed;
 pub use self::stager::RECORDS_MAX;
 pub(crate) use self::stager::Stager;
 use crate::ports::{Change, Expect};
@@ -160,7 +162,7 @@ impl Engine {
         drop(reader);
         let mut run = stager.finish().await?;
         run.source = Source {
-            records: run.tally.records.read,
+            records: run.tally.rows(),
             skipped_files,
             ..run.source
         };
@@ -289,14 +291,14 @@ impl Engine {
             let part = parts.get(&name).await?;
             for carried in serde_json::Deserializer::from_slice(&part).into_iter::<Carried>() {
                 stager
-                    .push_carried(&mut parser, &carried.map_err(damaged_work_file)?)
+                    .push_carried(&mut parser, &carried.map_err(damaged_work_file)?, None)
                     .map_err(StageError::into_error)?;
             }
             stager.store_segments().await?;
         }
         let claim = open::document(vendor, open::HANDOVER, handover.run)
             .delete(Expect::Revision(*revision));
-        self.commit_run(&stager.finish().await?, Some(claim)).await
+        self.commit_run(&stager.finish().await?, vec![claim]).await
     }
 
     pub(crate) fn new_id(&self) -> RunId {
@@ -322,7 +324,7 @@ impl Engine {
         if self
             .commit_run(
                 &run,
-                Some(upload_document(upload).put(Expect::Absent, self.random(), &run.id)),
+                vec![upload_document(upload).put(Expect::Absent, self.random(), &run.id)],
             )
             .await?
         {
@@ -339,7 +341,7 @@ impl Engine {
     }
 
     pub(crate) async fn commit_new(&self, run: Run) -> Result<Receipt> {
-        if !self.commit_run(&run, None).await? {
+        if !self.commit_run(&run, Vec::new()).await? {
             return Err(id_taken(&run));
         }
         self.announce(&run).await
@@ -347,13 +349,13 @@ impl Engine {
 
     /// One attempt only, and the files stay after an error: the commit may have happened, and a
     /// repeat could bring back a run that has since been delivered.
-    pub(crate) async fn commit_run(&self, run: &Run, claim: Option<Change>) -> Result<bool> {
+    pub(crate) async fn commit_run(&self, run: &Run, claims: Vec<Change>) -> Result<bool> {
         let document_id = if run.phase == Phase::Closed {
             Run::history_document(run.id)
         } else {
             Run::open_document(&run.plan.vendor, run.id)
         };
-        let changes: Vec<_> = claim
+        let changes: Vec<_> = claims
             .into_iter()
             .chain([document_id.put(Expect::Absent, self.random(), run)])
             .collect();

@@ -1,20 +1,22 @@
-//! Turns source records into rows, windows and claims.
+//! Turns a source's rows into staged records, windows and claims.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use jiff::Timestamp;
-use meterpost_core::{KeyKind, Mapper, Verdict};
+use jiff::{SignedDuration, Timestamp};
+use meterpost_core::{KeyKind, Mapper, Piece, Verdict};
 use meterpost_formats::{JsonRecords, Layout, Record};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::claims::{Claimant, Claims};
+use super::replayed::{Replayed, Successor};
 use super::splitter::WindowSplitter;
 use super::{SORT_MEMORY_BYTES, StageError};
 use crate::keys::TableStore;
 use crate::setup::Route;
 use crate::sorter::Sorter;
 use crate::stored::manifest::Manifest;
+use crate::stored::part::Part;
 use crate::stored::row::{Carried, StagedRow, Treatment, WireForm};
 use crate::stored::run::{Run, Span};
 use crate::stored::to_work_file;
@@ -24,6 +26,8 @@ use crate::{Engine, Key, Quantities, Result};
 
 /// The most records in one run.
 pub const RECORDS_MAX: u32 = 100_000_000;
+/// A key entry has room for no more.
+const ORDINALS_MAX: u32 = 1 << 29;
 /// A receipt totals this many units by name, and any others together.
 const UNITS_MAX: usize = 250;
 const UNIT_BYTES_MAX: usize = 100;
@@ -44,19 +48,33 @@ pub struct Stager<'a> {
     units: BTreeMap<String, u16>,
     last_layout: Option<Arc<Layout>>,
     members: BTreeMap<Option<String>, u32>,
+    /// For the next record that a replay adds to those of the errors.
+    added_ordinal: u32,
     prepared: Prepared,
+    /// The current row, once a record needs it.
     packed: Vec<u8>,
     encoded: Vec<u8>,
 }
 
-/// What a record brings along besides its fields.
-struct Provenance {
-    ordinal: u32,
+/// What a row brings along besides its fields.
+#[derive(Default)]
+struct Provenance<'a> {
+    /// Its place in the source, or the ordinal that it had in another run.
+    number: u32,
     layout: u32,
     content: Option<Key>,
-    identity: Option<Key>,
+    replayed: Option<Replayed<'a>>,
     /// It has no file that could be refused, fixed and dropped again.
     stands_alone: bool,
+}
+
+/// What a row's records have in common.
+struct SourceRow<'a> {
+    record: &'a Record,
+    number: u32,
+    layout: u32,
+    content: Option<Key>,
+    key: Option<Key>,
 }
 
 impl<'a> Stager<'a> {
@@ -76,6 +94,7 @@ impl<'a> Stager<'a> {
             units: BTreeMap::new(),
             last_layout: None,
             members: BTreeMap::new(),
+            added_ordinal: RECORDS_MAX,
             prepared: Prepared::default(),
             packed: Vec::new(),
             encoded: Vec::new(),
@@ -87,6 +106,11 @@ impl<'a> Stager<'a> {
         self.run.tally.records.read
     }
 
+    /// Records that a replay adds get ordinals that no source has, after `taken` others.
+    pub fn add_ordinals_after(&mut self, taken: u64) {
+        self.added_ordinal = (u64::from(RECORDS_MAX) + taken).min(ORDINALS_MAX.into()) as u32;
+    }
+
     pub fn push_read(&mut self, record: &Record) -> Result<(), StageError> {
         if !self
             .last_layout
@@ -96,37 +120,22 @@ impl<'a> Stager<'a> {
             self.manifest.layouts.push(Layout::clone(record.layout()));
             self.last_layout = Some(record.layout().clone());
         }
-        let (ordinal, layout) = (
-            self.records() as u32,
-            self.manifest.layouts.len() as u32 - 1,
-        );
-        self.push(
-            record,
-            Provenance {
-                ordinal,
-                layout,
-                content: None,
-                identity: None,
-                stands_alone: false,
-            },
-        )
+        let provenance = Provenance {
+            number: self.run.tally.rows() as u32,
+            layout: self.manifest.layouts.len() as u32 - 1,
+            ..Provenance::default()
+        };
+        self.push(record, provenance)
     }
 
     pub fn push_message(&mut self, record: &Record, message_id: &str) -> Result<(), StageError> {
-        let (ordinal, layout) = (
-            self.records() as u32,
-            self.json_layout(Some(message_id.into())),
-        );
-        self.push(
-            record,
-            Provenance {
-                ordinal,
-                layout,
-                content: None,
-                identity: None,
-                stands_alone: true,
-            },
-        )
+        let provenance = Provenance {
+            number: self.run.tally.rows() as u32,
+            layout: self.json_layout(Some(message_id.into())),
+            stands_alone: true,
+            ..Provenance::default()
+        };
+        self.push(record, provenance)
     }
 
     /// The caller sees to it that no ordinal comes twice.
@@ -134,26 +143,17 @@ impl<'a> Stager<'a> {
         &mut self,
         parser: &mut JsonRecords,
         carried: &Carried<'_>,
+        replayed: Option<Replayed<'_>>,
     ) -> Result<(), StageError> {
-        let Carried {
-            ordinal,
-            line,
-            content,
-            identity,
-            record,
-            ..
-        } = *carried;
-        let layout = self.json_layout(carried.member.clone());
-        self.push(
-            parser.parse(record.get().as_bytes(), line),
-            Provenance {
-                ordinal,
-                layout,
-                content,
-                identity,
-                stands_alone: true,
-            },
-        )
+        let provenance = Provenance {
+            number: carried.ordinal,
+            layout: self.json_layout(carried.member.clone()),
+            content: carried.content,
+            replayed,
+            stands_alone: true,
+        };
+        let record = parser.parse(carried.record.get().as_bytes(), carried.line);
+        self.push(record, provenance)
     }
 
     fn json_layout(&mut self, member: Option<String>) -> u32 {
@@ -169,53 +169,101 @@ impl<'a> Stager<'a> {
         })
     }
 
-    fn push(&mut self, record: &Record, provenance: Provenance) -> Result<(), StageError> {
-        let Provenance {
-            ordinal,
-            layout,
-            content,
-            identity,
-            stands_alone,
-        } = provenance;
-        if ordinal >= RECORDS_MAX {
-            return Err(StageError::Refused(format!(
-                "it has more than {RECORDS_MAX} records; split it"
-            )));
+    fn push(&mut self, record: &Record, provenance: Provenance<'_>) -> Result<(), StageError> {
+        self.mapper.begin(record);
+        self.packed.clear();
+        let row = self.source_row(record, &provenance);
+        let has_parts = self.run.plan.has_parts();
+        if has_parts {
+            *self.run.tally.rows.get_or_insert(0) += 1;
         }
-        let place = || {
-            place(
-                record.line(),
-                self.manifest.layouts[layout as usize].member.as_deref(),
-            )
-        };
-        let verdict = match self.mapper.apply(record) {
-            Verdict::Refused(reason) if !stands_alone => {
-                return Err(StageError::Refused(format!("{}: {reason}", place())));
+        let succession =
+            (provenance.replayed).map(|replayed| replayed.select(&self.run.plan, &mut self.mapper));
+        while let Some(verdict) = self.mapper.next(record) {
+            let successor =
+                (succession.as_ref()).map(|succession| succession.of(self.mapper.mapped()));
+            let ordinal = match &successor {
+                Some(Successor { is_heir: false, .. }) => {
+                    self.added_ordinal += 1;
+                    self.added_ordinal - 1
+                }
+                None if has_parts => self.records() as u32,
+                _ => provenance.number,
+            };
+            if self.records() >= RECORDS_MAX.into() || ordinal >= ORDINALS_MAX {
+                return Err(StageError::Refused(format!(
+                    "it has more than {RECORDS_MAX} records; split it"
+                )));
             }
-            Verdict::Mapped => {
-                let Prepared {
-                    members,
-                    lane,
-                    marker,
-                } = &mut self.prepared;
-                members.clear();
-                lane.clear();
-                marker.clear();
-                self.route
-                    .encoder
-                    .prepare(self.mapper.mapped(), &mut self.prepared)
-                    .map_or_else(Verdict::Rejected, |()| Verdict::Mapped)
-            }
-            verdict => verdict,
+            let verdict = match verdict {
+                Verdict::Refused(reason) if !provenance.stands_alone => {
+                    let place = row.place(&self.manifest);
+                    return Err(StageError::Refused(format!("{place}: {reason}")));
+                }
+                Verdict::Mapped => self.prepare(),
+                verdict => verdict,
+            };
+            self.push_record(&row, ordinal, &verdict, successor.as_ref())?;
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn source_row<'row>(
+        &self,
+        record: &'row Record,
+        provenance: &Provenance<'_>,
+    ) -> SourceRow<'row> {
+        let plan = &self.run.plan;
+        let own_content = || Key(record.content_hash());
+        let is_keyed_by_content = plan.key == KeyKind::Content;
+        let content =
+            (is_keyed_by_content || plan.then.is_some() || plan.responses_stream.is_some())
+                .then(|| provenance.content.unwrap_or_else(own_content));
+        // A fixed record has other content than the one whose place it takes.
+        let keyed_content = match provenance.replayed.and_then(|replayed| replayed.identity) {
+            Some(_) => is_keyed_by_content.then(own_content),
+            None => content,
         };
-        let (mapped, plan) = (self.mapper.mapped(), &self.run.plan);
+        let number = (provenance.replayed).map_or(provenance.number, |replayed| replayed.row);
+        let values = self.mapper.mapped().key();
+        SourceRow {
+            record,
+            number,
+            layout: provenance.layout,
+            content,
+            key: self.claims.row_key(plan, number, values, keyed_content),
+        }
+    }
+
+    #[inline]
+    fn prepare(&mut self) -> Verdict {
+        self.prepared.members.clear();
+        self.prepared.lane.clear();
+        self.prepared.marker.clear();
+        (self.route.encoder)
+            .prepare(self.mapper.mapped(), &mut self.prepared)
+            .map_or_else(Verdict::Rejected, |()| Verdict::Mapped)
+    }
+
+    /// Stages the mapper's current record.
+    #[inline]
+    fn push_record(
+        &mut self,
+        source: &SourceRow<'_>,
+        ordinal: u32,
+        verdict: &Verdict,
+        successor: Option<&Successor>,
+    ) -> Result<(), StageError> {
+        let mapped = self.mapper.mapped();
         let start = mapped.start().unwrap_or(Timestamp::UNIX_EPOCH);
-        let treatment = match &verdict {
+        let treatment = match verdict {
             Verdict::Filtered => Treatment::Filtered,
             Verdict::Rejected(reason) | Verdict::Refused(reason) => {
-                self.manifest
-                    .first_rejection
-                    .get_or_insert_with(|| format!("{}: {reason}", place()));
+                if self.manifest.first_rejection.is_none() {
+                    let place = source.place(&self.manifest);
+                    self.manifest.first_rejection = Some(format!("{place}: {reason}"));
+                }
                 self.manifest.rejected.insert(ordinal);
                 Treatment::Rejected(reason)
             }
@@ -225,21 +273,12 @@ impl<'a> Stager<'a> {
                     lane,
                     marker,
                 } = &self.prepared;
-                let group = match (&self.route.stream.aggregate, self.shape) {
-                    (Some(aggregate), _) => {
-                        xxh3_64_with_seed(members, aggregate.period(start) as u64)
-                    }
+                let group = match (mapped.period(), self.shape) {
+                    (Some(period), _) => xxh3_64_with_seed(members, period as u64),
                     (None, Shape::Queries) => xxh3_64(members),
                     _ => 0,
                 };
-                let span = self.run.span.get_or_insert(Span {
-                    first: start,
-                    last: start,
-                });
-                *span = Span {
-                    first: span.first.min(start),
-                    last: span.last.max(start),
-                };
+                widen_span(&mut self.run, start, mapped.piece());
                 self.manifest.sendable.insert(ordinal);
                 Treatment::Send(WireForm {
                     members,
@@ -256,20 +295,19 @@ impl<'a> Stager<'a> {
                 })
             }
         };
-        self.packed.clear();
-        if !matches!(treatment, Treatment::Filtered) || plan.responds() {
-            record.pack(&mut self.packed);
+        let plan = &self.run.plan;
+        let needs_source = !matches!(treatment, Treatment::Filtered) || plan.responds();
+        if needs_source && self.packed.is_empty() {
+            source.record.pack(&mut self.packed);
         }
-        let needs_content =
-            plan.key == KeyKind::Content || plan.then.is_some() || plan.responses_stream.is_some();
         let raw_quantity = mapped.raw_quantity();
         let mut row = StagedRow {
             ordinal,
-            line: record.line(),
-            layout,
+            line: source.record.line(),
+            layout: source.layout,
             key: None,
             key_values: mapped.key().unwrap_or_default(),
-            content: needs_content.then(|| content.unwrap_or_else(|| Key(record.content_hash()))),
+            content: source.content,
             unit: raw_quantity.map(|_| {
                 unit_number(
                     &mut self.units,
@@ -278,19 +316,26 @@ impl<'a> Stager<'a> {
                 )
             }),
             raw_quantity,
-            source: &self.packed,
+            source: if needs_source { &self.packed } else { &[] },
             treatment,
+            part: plan.has_parts().then(|| Part {
+                row: source.number,
+                charge: mapped.charge() as u16,
+                piece: successor
+                    .map_or(mapped.piece().map(Into::into), |successor| successor.piece),
+            }),
         };
         row.key = self.claims.claim(
             plan,
             &Claimant {
                 row: &row,
                 mapped,
-                record,
-                identity,
+                row_key: source.key,
+                identity: successor.and_then(|successor| successor.identity),
+                replaces: successor.and_then(|successor| successor.replaces),
             },
         )?;
-        self.run.tally.read(&row.amount(&plan.scaling));
+        self.run.tally.read(&row.amount(plan));
 
         match (&row.treatment, &mut self.sorter) {
             (Treatment::Send(wire), Some(sorter)) => {
@@ -364,6 +409,19 @@ impl<'a> Stager<'a> {
     }
 }
 
+#[inline]
+fn widen_span(run: &mut Run, start: Timestamp, piece: Option<Piece>) {
+    let mut last = start;
+    if let Some(piece) = piece {
+        last = last.max(piece.to - SignedDuration::from_nanos(1));
+        let earliest = run.earliest_session.get_or_insert(piece.session_start);
+        *earliest = piece.session_start.min(*earliest);
+    }
+    let span = run.span.get_or_insert(Span { first: start, last });
+    span.first = span.first.min(start);
+    span.last = span.last.max(last);
+}
+
 fn unit_number(
     numbers: &mut BTreeMap<String, u16>,
     units: &mut Vec<(String, Quantities)>,
@@ -383,9 +441,12 @@ fn unit_number(
     })
 }
 
-fn place(line: u64, member: Option<&str>) -> String {
-    match member {
-        Some(member) => format!("{member}, line {line}"),
-        None => format!("line {line}"),
+impl SourceRow<'_> {
+    fn place(&self, manifest: &Manifest) -> String {
+        let line = self.record.line();
+        match &manifest.layouts[self.layout as usize].member {
+            Some(member) => format!("{member}, line {line}"),
+            None => format!("line {line}"),
+        }
     }
 }

@@ -8,6 +8,7 @@ pub mod journal;
 pub mod key_table;
 pub mod manifest;
 pub mod open;
+pub mod part;
 pub mod row;
 pub mod run;
 pub mod tenant;

@@ -2,18 +2,21 @@
 //!
 //! Fields have fixed widths, as each row is read twice and postcard's varints took a tenth of a run.
 
-use meterpost_core::{Decimal, Scaling};
+use meterpost_core::Decimal;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use super::fixed::{Fixed, sized};
+use super::part::Part;
+use super::run::Plan;
 use super::{damaged_work_file, work_file_body};
 use crate::receipt::Amount;
 use crate::{Key, Result};
 
 #[derive(Debug)]
 pub struct StagedRow<'a> {
-    /// Its place among the records of the first source, from 0. Hand-overs and replays keep it.
+    /// Its place among the records of the first source, from 0. Replays keep it, and so does a
+    /// hand-over to a stream that makes one record of a row.
     pub ordinal: u32,
     pub line: u64,
     /// A place in [`Manifest::layouts`](super::manifest::Manifest).
@@ -30,6 +33,8 @@ pub struct StagedRow<'a> {
     /// The source record, packed.
     pub source: &'a [u8],
     pub treatment: Treatment<'a>,
+    /// Last, and left out where there is none, as in every row of version 1.
+    pub part: Option<Part>,
 }
 
 #[derive(Debug)]
@@ -95,6 +100,9 @@ impl<'a> StagedRow<'a> {
                     reason.put(out);
                 }
             }
+            if let Some(part) = self.part {
+                part.put(out);
+            }
         });
     }
 
@@ -129,12 +137,27 @@ impl<'a> StagedRow<'a> {
                 REJECTED => Treatment::Rejected(Fixed::take(rest)?),
                 _ => return None,
             },
+            part: match rest {
+                [] => None,
+                _ => Some(Fixed::take(rest)?),
+            },
         })
     }
 
     #[inline(always)]
-    pub fn amount(&self, scaling: &Scaling) -> Amount {
-        let read = self.raw_quantity.and_then(|raw| scaling.read(raw));
+    pub fn charge(&self) -> usize {
+        self.part.map_or(0, |part| part.charge.into())
+    }
+
+    /// After `multiply` and `divide`, before rounding.
+    #[inline(always)]
+    pub fn read_quantity(&self, plan: &Plan) -> Option<Decimal> {
+        plan.scaling_of(self.charge()).read(self.raw_quantity?)
+    }
+
+    #[inline(always)]
+    pub fn amount(&self, plan: &Plan) -> Amount {
+        let read = self.read_quantity(plan);
         Amount {
             records: 1,
             unit: self.unit,
@@ -143,7 +166,7 @@ impl<'a> StagedRow<'a> {
     }
 }
 
-/// A record on its way into another run, with its identity: a line of a hand-over, or of a replay.
+/// A record on its way into another run: a line of a hand-over, or of a replay.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Carried<'a> {
     pub ordinal: u32,
@@ -152,9 +175,6 @@ pub struct Carried<'a> {
     pub member: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub content: Option<Key>,
-    /// A replayed record's key in its first run.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub identity: Option<Key>,
     #[serde(borrow)]
     pub record: &'a RawValue,
 }

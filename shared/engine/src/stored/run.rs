@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use meterpost_core::{KeyKind, LogPlace, OnError, Retry, Scaling};
+use meterpost_core::{Charge, KeyKind, LogPlace, OnError, Periods, Retry, Scaling};
 use serde::{Deserialize, Serialize};
 
 use super::journal::Failures;
@@ -24,9 +24,12 @@ pub struct Run {
     pub plan: Plan,
     pub phase: Phase,
     pub tally: Tally,
-    /// The earliest and the latest start among the rows to send.
+    /// The earliest and the latest start among the rows to send. A piece counts up to its end.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub span: Option<Span>,
+    /// With `split`: the earliest start of a session that has a piece to send.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub earliest_session: Option<Timestamp>,
     /// Fixed at admission, by the credentials that the connection has then.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub tenant: Option<Key>,
@@ -69,6 +72,7 @@ pub struct Source {
     pub place: Key,
     /// Of its content.
     pub hash: Key,
+    /// Its rows, each of which may give several records.
     pub records: u64,
     #[serde(default, skip_serializing_if = "is_default")]
     pub skipped_files: u64,
@@ -114,6 +118,14 @@ pub struct Plan {
     pub key: KeyKind,
     pub retry: Retry,
     pub on_error: OnError,
+    /// The computed fields that `key` depends on, as they are written.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub key_definitions: Vec<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub split: Option<Periods>,
+    /// A plan of version 1 has none, and its one `scaling` instead.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub charges: Vec<Charge>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub scaling: Scaling,
     #[serde(default, skip_serializing_if = "is_default")]
@@ -153,6 +165,9 @@ impl Plan {
             key: KeyKind::Source,
             retry: Retry::default(),
             on_error: OnError::Ignore,
+            key_definitions: Vec::new(),
+            split: None,
+            charges: Vec::new(),
             scaling: Scaling::default(),
             sums: false,
             overwrite: false,
@@ -166,6 +181,39 @@ impl Plan {
             responses_stream: None,
             responses_queue: None,
         }
+    }
+
+    /// Whether a row can give several records.
+    #[inline]
+    pub fn has_parts(&self) -> bool {
+        self.split.is_some() || self.charge_name(0).is_some()
+    }
+
+    /// Under `key: source` with one record a row, a file's billed rows are kept in place of keys.
+    pub fn keeps_rows(&self) -> bool {
+        self.key == KeyKind::Source && !self.has_parts()
+    }
+
+    #[inline]
+    pub fn charge_name(&self, charge: usize) -> Option<&str> {
+        self.charges.get(charge)?.name.as_deref()
+    }
+
+    pub fn charge_named(&self, name: &str) -> Option<usize> {
+        (self.charges.iter()).position(|charge| charge.name.as_deref() == Some(name))
+    }
+
+    #[inline]
+    pub fn scaling_of(&self, charge: usize) -> &Scaling {
+        (self.charges.get(charge)).map_or(&self.scaling, |charge| &charge.scaling)
+    }
+
+    /// As [`Scaling::sound_places`], for totals of any of its charges.
+    fn sound_places(&self, terms: u64) -> Option<u8> {
+        let scalings = (0..self.charges.len().max(1)).map(|charge| self.scaling_of(charge));
+        scalings
+            .filter_map(|scaling| scaling.sound_places(terms))
+            .min()
     }
 
     pub fn responds(&self) -> bool {
@@ -319,6 +367,7 @@ impl Run {
             phase: Phase::Queued,
             tally: Tally::default(),
             span: None,
+            earliest_session: None,
             tenant: None,
             refusal: None,
             hindrance: None,
@@ -391,8 +440,9 @@ impl Run {
             source: self.source.name.clone(),
             status,
             reason,
+            rows: self.tally.rows(),
             records: self.tally.records,
-            quantity: (self.tally).shown(self.plan.scaling.sound_places(self.tally.records.read)),
+            quantity: (self.tally).shown(self.plan.sound_places(self.tally.records.read)),
             started: self.id.time(),
             finished: self.finished.filter(|_| self.phase == Phase::Closed),
             due,

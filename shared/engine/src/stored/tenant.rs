@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use meterpost_core::KeyKind;
+use meterpost_core::{KeyKind, Periods};
 use serde::{Deserialize, Serialize};
 
 use super::key_table::KeyTable;
@@ -43,6 +43,17 @@ pub struct StreamState {
     /// What it is called now.
     pub name: String,
     pub key: KeyKind,
+    /// As in [`Plan`](super::run::Plan).
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub key_definitions: Vec<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub split: Option<Periods>,
+    /// Those that it has had since its keys last changed. Empty without `charges`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub charges: Vec<String>,
+    /// Sessions that began up to here may have been billed whole, before it had `split`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub unsplit_until: Option<Timestamp>,
     /// The latest start among the usage that it may have billed.
     pub latest: Option<Timestamp>,
     /// Usage up to here may have been billed under other keys.
@@ -62,6 +73,10 @@ impl StreamState {
         Self {
             name: name.into(),
             key: key.clone(),
+            key_definitions: Vec::new(),
+            split: None,
+            charges: Vec::new(),
+            unsplit_until: None,
             latest: None,
             floor: None,
             succeeds: Vec::new(),

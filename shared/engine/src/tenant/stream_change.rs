@@ -1,11 +1,11 @@
 //! Refuses a run whose stream has changed so that old usage would get new keys.
 
 use jiff::Timestamp;
-use meterpost_core::KeyKind;
+use meterpost_core::{KeyKind, Periods, quoted};
 
 use super::state::TenantState;
 use crate::safeguard::Safeguard;
-use crate::stored::run::Run;
+use crate::stored::run::{Plan, Run};
 use crate::stored::tenant::StreamState;
 
 /// The stream's state once this run is admitted, or why it is refused.
@@ -48,22 +48,35 @@ pub fn check_stream_change(run: &Run, state: &TenantState) -> Result<StreamState
         }
         stream.floor = stream.floor.max(Some(latest));
     }
-    if !same_key(&stream.key, &plan.key) {
+    if let Some(change) = new_keys(&stream, plan) {
         let latest = latest(state, &plan.first_name);
         if let Some(latest) = latest.filter(|latest| !is_past(*latest)) {
             return Err(format!(
-                "`key` has changed from {} to {}, so usage up to {latest} could be billed again. Change it back, or \
-                 set `not_before` past that time",
-                describe(&stream.key),
-                describe(&plan.key)
+                "{change}, so usage up to {latest} could be billed again. Change it back, or set `not_before` past \
+                 that time"
             ));
         }
-        (stream.key, stream.floor) = (plan.key.clone(), stream.floor.max(latest));
+        if stream.split.is_none() && plan.split.is_some() {
+            stream.unsplit_until = latest;
+        }
+        stream.floor = stream.floor.max(latest);
+        stream.key = plan.key.clone();
+        stream.key_definitions.clone_from(&plan.key_definitions);
+        stream.split.clone_from(&plan.split);
+        stream.charges = charge_names(plan).map(String::from).collect();
+    }
+    if let (Some(until), Some(began)) = (stream.unsplit_until, run.earliest_session)
+        && began <= until
+    {
+        return Err(format!(
+            "it holds a session that began at {began}, and those that began up to {until} may have been billed whole, \
+             before the stream had `split`. Take them out, or let them begin where their billed time ends"
+        ));
     }
     match (stream.floor, run.span) {
         (Some(floor), Some(span)) if span.first <= floor => Err(format!(
-            "it holds usage from {}, and usage up to {floor} may have been billed under another `key` or stream \
-             name. Set `not_before` past that time",
+            "it holds usage from {}, and usage up to {floor} may have been billed under another `key`, charge, `split` or \
+             stream name. Set `not_before` past that time",
             span.first
         )),
         _ => Ok(stream),
@@ -85,6 +98,34 @@ fn latest(state: &TenantState, first_name: &str) -> Option<Timestamp> {
         .map(|span| span.last)
         .chain(billed)
         .max()
+}
+
+/// What has changed so that old usage would get new keys. Removing one of several charges gives none.
+fn new_keys(stream: &StreamState, plan: &Plan) -> Option<String> {
+    let changed = |what: &str, from, to| Some(format!("{what} has changed from {from} to {to}"));
+    let or_none = |text: Option<String>| text.unwrap_or("none".into());
+    let definitions = |definitions: &[String]| {
+        or_none((!definitions.is_empty()).then(|| quoted(&definitions.join("; "))))
+    };
+    let split = |split: &Option<Periods>| or_none(split.as_ref().map(Periods::to_string));
+    let is_new = |name: &&str| !stream.charges.iter().any(|known| known == name);
+    if !same_key(&stream.key, &plan.key) {
+        changed("`key`", describe(&stream.key), describe(&plan.key))
+    } else if stream.key_definitions != plan.key_definitions {
+        let [from, to] = [&stream.key_definitions, &plan.key_definitions].map(|it| definitions(it));
+        changed("what `key` takes from `fields`", from, to)
+    } else if stream.split != plan.split {
+        changed("`split`", split(&stream.split), split(&plan.split))
+    } else if let Some(name) = charge_names(plan).find(is_new) {
+        Some(format!("the charge `{name}` is new"))
+    } else {
+        let has_none_now = !stream.charges.is_empty() && charge_names(plan).next().is_none();
+        has_none_now.then(|| "the stream no longer has `charges`".into())
+    }
+}
+
+fn charge_names(plan: &Plan) -> impl Iterator<Item = &str> {
+    (plan.charges.iter()).filter_map(|charge| charge.name.as_deref())
 }
 
 /// Keys are made of values, and columns are found whatever their case.

@@ -310,7 +310,9 @@ impl Rig {
         let mut reader =
             Reader::open(file, "usage.jsonl", &stream.input.options, mapping.wanted()).unwrap();
         let mut mapper = mapping.mapper(Options::DEFAULT_EPOCH);
-        match mapper.apply(reader.next_record().unwrap().unwrap()) {
+        let record = reader.next_record().unwrap().unwrap();
+        mapper.begin(record);
+        match mapper.next(record).unwrap() {
             Verdict::Mapped => {}
             Verdict::Rejected(why) => return Err(why),
             other => panic!("{other:?}"),

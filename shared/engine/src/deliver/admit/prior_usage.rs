@@ -45,7 +45,7 @@ pub async fn check(admission: &mut Admission<'_>) -> Result<Ruling> {
         .route_by_first_name(&run.plan.first_name)
         .and_then(|route| route.stream.aggregate.as_ref());
     let first = second(aggregate.map_or(span.first.as_second(), |aggregate| {
-        aggregate.period(span.first)
+        aggregate.periods.start(span.first)
     }));
     let first = first
         .max(second(

@@ -38,7 +38,9 @@ pub async fn check(admission: &mut Admission<'_>) -> Result<Ruling> {
         let keys = tenant.engine.key_store(tenant.lease.id).folder;
         let billed: Numbers = keys.load(&known.data.billed).await?;
         let manifest = &staged.manifest;
-        *admission.verdicts.duplicate |= (&*manifest.sendable | &*manifest.rejected) & billed.0;
+        if run.plan.keeps_rows() {
+            *admission.verdicts.duplicate |= (&*manifest.sendable | &*manifest.rejected) & billed.0;
+        }
     }
     let name = SourceState::name_document(tenant.lease.id, &run.plan.first_name, run.source.place);
     let delivered = name.get::<Key>(ledger).await?;

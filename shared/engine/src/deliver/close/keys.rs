@@ -87,6 +87,7 @@ async fn source_changes(
         None => Numbers::default(),
     };
     match run.kind {
+        _ if !run.plan.keeps_rows() => {}
         RunKind::Resolution(_) => *billed -= &**unbilled,
         _ => *billed |= &*staged.manifest.sendable - &*staged.withheld - &**unbilled,
     }
