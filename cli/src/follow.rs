@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 use jiff::Timestamp;
 use meterpost_engine::operate::{Obstacle, Standing};
-use meterpost_engine::{Delivery, RunId, Shift};
+use meterpost_engine::{Delivery, DeliveryTerms, RunId};
 use meterpost_local::StateFolder;
 
 use crate::context::Context;
@@ -91,6 +91,8 @@ impl Follower<'_> {
             }
             let known = self.order.len();
             let delivery = self.deliver_once(std::mem::take(&mut probe_now)).await?;
+            // Whoever began them may be gone, and nobody else would hear of their errors.
+            self.add(&delivery.with_errors);
             // Under the lock, so that what is seen is this delivery's result.
             self.look().await?;
             drop(lock);
@@ -115,13 +117,14 @@ impl Follower<'_> {
 
     async fn deliver_once(&self, probe_now: bool) -> Result<Delivery> {
         let engine = &self.home.engine;
-        let shift = Shift {
+        let terms = DeliveryTerms {
             deadline: None,
             linger: Duration::ZERO,
             probe_now,
+            reads_backlog: true,
         };
         let vendors = engine.setup().vendors.iter();
-        let deliveries = vendors.map(|vendor| engine.deliver(vendor, shift));
+        let deliveries = vendors.map(|vendor| engine.deliver(vendor, terms));
         let mut all = Delivery::default();
         // One vendor's failure must not cut off another's requests.
         for delivery in futures::future::join_all(deliveries).await {

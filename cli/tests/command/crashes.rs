@@ -185,3 +185,25 @@ fn a_full_disk_ends_the_command_and_loses_nothing() {
     assert_eq!(billed_when_full.first(), Some(&0));
     assert!(billed_when_full.contains(&100), "{billed_when_full:?}");
 }
+
+#[test]
+fn a_command_that_finishes_a_killed_ones_run_prints_its_receipt_and_fails_for_its_errors() {
+    let bench = Bench::new();
+    bench.streams(&Destination::Usage.stream("usage", &["key: [id]"]));
+    bench.write("a.csv", usage(1..=3) + "broken\n");
+    bench.write("b.csv", usage(4..=5));
+    // A file in the receipts' place leaves the run open, as a kill would.
+    std::fs::create_dir(bench.path(".meterpost")).unwrap();
+    bench.write(".meterpost/receipts", "");
+    bench.run("run usage a.csv").exits(1);
+    std::fs::remove_file(bench.path(".meterpost/receipts")).unwrap();
+
+    let receipts = bench.run("run usage b.csv --json").exits(1).receipts();
+    let rejected = |receipt: &serde_json::Value| {
+        format!("{} {}", receipt["source"], receipt["records"]["rejected"])
+    };
+    assert_eq!(
+        Vec::from_iter(receipts.iter().map(rejected)),
+        [r#""b.csv" 0"#, r#""a.csv" 1"#]
+    );
+}

@@ -20,9 +20,11 @@ mod sorter;
 mod stage;
 mod stored;
 mod tenant;
+#[cfg(test)]
+mod testing;
 pub mod vendor;
 
-pub use deliver::{Delivery, Shift};
+pub use deliver::{Delivery, DeliveryTerms};
 pub use engine::Engine;
 pub use error::{Error, Result};
 pub use identity::{Key, Markers, RunId};

@@ -4,7 +4,7 @@ use std::io::Cursor;
 use std::sync::Arc;
 use std::time::Duration;
 
-use meterpost_engine::{Arrival, Message, Result, Shift, Unfinished};
+use meterpost_engine::{Arrival, DeliveryTerms, Message, Result, Unfinished};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use crate::machine::Instance;
@@ -153,10 +153,10 @@ async fn stage(
 }
 
 pub fn wake(world: &Arc<World>, vendor: &'static str) {
-    world.spawn(deliver(world.clone(), vendor));
+    world.spawn(deliver(world.clone(), vendor, false));
 }
 
-async fn deliver(world: Arc<World>, vendor: &'static str) {
+async fn deliver(world: Arc<World>, vendor: &'static str, is_scheduled: bool) {
     let is_stack = world.scenario.home == Home::Stack;
     // A command that finds the folder locked leaves the work to the holder or the next command.
     let _lock = match world.folder_locks[vendor].try_lock() {
@@ -164,12 +164,13 @@ async fn deliver(world: Arc<World>, vendor: &'static str) {
         Err(_) => return,
     };
     let delivering = async |instance: &Instance| {
-        let shift = Shift {
+        let terms = DeliveryTerms {
             deadline: is_stack.then(|| instance.now() + world.scenario.function_timeout),
             linger: LINGER,
             probe_now: false,
+            reads_backlog: is_scheduled || !is_stack,
         };
-        instance.engine.deliver(vendor, shift).await
+        instance.engine.deliver(vendor, terms).await
     };
     let Some(delivery) = invoke(&world, vendor, delivering).await else {
         return;
@@ -199,7 +200,7 @@ pub async fn schedule(world: Arc<World>) {
             world
                 .vendor_names()
                 .into_iter()
-                .for_each(|vendor| wake(&world, vendor));
+                .for_each(|vendor| world.spawn(deliver(world.clone(), vendor, true)));
         }
     }
 }

@@ -19,7 +19,7 @@ use meterpost_engine::{Engine, Error, Result, Scope, Setup};
 use meterpost_simulator::Dropped;
 use secrecy::SecretString;
 use tokio::sync::Notify;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 use crate::configuration::{Edition, SAP_URL};
 use crate::scenario::Home;
@@ -203,6 +203,10 @@ impl Machine {
 #[async_trait]
 impl Objects for Machine {
     async fn put(&self, key: &str, bytes: Bytes) -> Result<()> {
+        let until = self.world().state().receipts_unwritable_until;
+        if key.starts_with("receipts/") && until.is_some_and(|until| Instant::now() < until) {
+            return Err(Error::store("write a receipt", "it is forbidden"));
+        }
         let key = key.to_owned();
         self.call(move |stores| stores.put(key, bytes)).await
     }
@@ -247,10 +251,16 @@ impl Ledger for Machine {
 
     async fn scan(&self, partition: &str, scan: Scan<'_>) -> Result<Vec<Document>> {
         let (partition, after) = (partition.to_owned(), scan.after.map(String::from));
-        self.call(move |stores| {
-            stores.scan(&partition, after.as_deref(), scan.descending, scan.limit)
-        })
-        .await
+        let page = self
+            .call(move |stores| {
+                stores.scan(&partition, after.as_deref(), scan.descending, scan.limit)
+            })
+            .await?;
+        self.world()
+            .state()
+            .counts
+            .add("documents scanned", page.len() as u64);
+        Ok(page)
     }
 
     async fn commit(&self, changes: &[Change]) -> Result<bool> {

@@ -52,6 +52,27 @@ pub async fn follow_status(world: &Arc<World>) {
     }
 }
 
+/// Whatever a worker is doing with it meanwhile.
+pub async fn cancel_newest(world: Arc<World>) {
+    let vendor = world.scenario.streams[0].first_vendor();
+    let cancelling = async |instance: &Instance| {
+        let open = instance.engine.overview(vendor).await?.open;
+        let Some(newest) = open.last().filter(|run| run.receipt.parent.is_none()) else {
+            return Ok(false);
+        };
+        instance
+            .engine
+            .cancel(newest.receipt.run)
+            .await
+            .map(|_| true)
+    };
+    let is_cancelled = invoke(&world, vendor, cancelling).await == Some(true);
+    world
+        .state()
+        .counts
+        .add("runs cancelled", is_cancelled.into());
+}
+
 /// Looks each record up in the books, and records the decision for those that are or are not there.
 pub async fn resolve(world: &Arc<World>, doubts: &[Doubt], billed: bool) {
     let mut runs = BTreeMap::<_, Vec<String>>::new();

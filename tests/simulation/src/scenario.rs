@@ -88,6 +88,10 @@ pub enum Event {
     ChangeKey,
     /// Takes back a rename without `was`, and a changed key.
     RollBack,
+    /// For so long, every run that ends stays closing.
+    ReceiptsUnwritable(Duration),
+    /// A person cancels the newest file that is still queued.
+    Cancel,
     /// With the bucket, and with every process.
     LoseLedger,
 }
@@ -274,6 +278,8 @@ impl Scenario {
             (6, Event::Outage(outage)),
             (6, Event::RotateSecrets),
             (6, Event::Reconfigure),
+            (12, Event::ReceiptsUnwritable(outage.min(self.span))),
+            (8, Event::Cancel),
         ] {
             if one_in(rng, odds) {
                 events.push((soon(rng), event));

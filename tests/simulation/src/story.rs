@@ -208,6 +208,14 @@ impl Story {
                     ..edition
                 },
             ),
+            Event::ReceiptsUnwritable(length) => {
+                world.state().receipts_unwritable_until = Some(Instant::now() + length);
+                ("receipts made unwritable", edition)
+            }
+            Event::Cancel => {
+                world.spawn(operator::cancel_newest(world.clone()));
+                ("tries to cancel", edition)
+            }
             Event::LoseLedger => {
                 // It takes a person longer than `settle` to notice, and to start again.
                 let pause = world.scenario.settle + world.scenario.timeout;

@@ -143,7 +143,10 @@ pub fn random_uploads(
     span: Duration,
 ) -> Vec<Upload> {
     // Only a large file has several windows.
-    let rows_max = match (rng.u32(..1000), stream.biller) {
+    let size = rng.u32(..1000);
+    let is_backlog = size >= 994;
+    let rows_max = match (size, stream.biller) {
+        _ if is_backlog => 2,
         (0..10, Biller::Gotransverse | Biller::Overwriting) => 4_000,
         (0..2, _) => 22_000,
         (..300, _) => 300,
@@ -153,8 +156,13 @@ pub fn random_uploads(
     let flawed = [0.0, 0.0, 0.02, 0.2][rng.usize(..4)] / if rows_max > 300 { 100.0 } else { 1.0 };
     let (mut uploads, mut known) = (Vec::<Upload>::new(), Vec::<Row>::new());
     let mut at = Duration::ZERO;
-    for number in 0..rng.usize(1..=if rows_max > 300 { 2 } else { 6 }) {
-        if rng.bool() {
+    let count = match rows_max {
+        _ if is_backlog => 250..=650,
+        301.. => 1..=2,
+        _ => 1..=6,
+    };
+    for number in 0..rng.usize(count) {
+        if rng.f64() < if is_backlog { 0.005 } else { 0.5 } {
             at = span.mul_f64(rng.f64() * rng.f64());
         }
         let earlier = uploads.get(rng.usize(..=uploads.len())).cloned();
@@ -169,7 +177,7 @@ pub fn random_uploads(
                         customer: row.customer + rng.u32(..customers).min(rng.u32(..customers)),
                         unit: ["MEGABYTE", "GIGABYTE"][rng.usize(..2)],
                         hundredths: rng.i64(100..100_000),
-                        second: FIRST_SECOND + number as i64 * 40_000 + rng.i64(0..90_000),
+                        second: FIRST_SECOND + number as i64 % 6 * 40_000 + rng.i64(0..90_000),
                         flaw: (rng.f64() < flawed).then(|| flaws[rng.usize(..3)]),
                         ..row
                     });

@@ -36,6 +36,7 @@ pub struct State {
     /// Nothing starts until then.
     pub halted_until: Option<Instant>,
     pub outage: bool,
+    pub receipts_unwritable_until: Option<Instant>,
     pub unacknowledged: usize,
     /// The names of the uploads that a host has taken on.
     pub acknowledged: BTreeSet<String>,
@@ -95,6 +96,7 @@ impl World {
 
     pub fn calm_down(&self) {
         self.state().hazards = Hazards::default();
+        self.state().receipts_unwritable_until = None;
         self.vendors.set_faults(Faults::default());
     }
 

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use jiff::Timestamp;
-use meterpost_engine::Shift;
+use meterpost_engine::DeliveryTerms;
 
 use super::Function;
 use crate::stack::Wake;
@@ -15,13 +15,19 @@ const LINGER: Duration = Duration::from_secs(60);
 const HOPS_MAX: u8 = 8;
 
 impl Function {
-    pub(super) async fn deliver(&self, wake: Wake, deadline: Timestamp) -> Result<()> {
-        let shift = Shift {
+    pub(super) async fn deliver(
+        &self,
+        wake: Wake,
+        is_scheduled: bool,
+        deadline: Timestamp,
+    ) -> Result<()> {
+        let terms = DeliveryTerms {
             deadline: Some(deadline),
             linger: LINGER,
             probe_now: wake.probe,
+            reads_backlog: is_scheduled || wake.probe,
         };
-        let mut delivery = self.engine.deliver(self.vendor, shift).await?;
+        let mut delivery = self.engine.deliver(self.vendor, terms).await?;
         let ran_out_of_time = delivery.next_due.is_some_and(|due| due <= Timestamp::now());
         if ran_out_of_time {
             delivery.handed_to.insert(self.vendor.into());

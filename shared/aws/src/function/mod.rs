@@ -125,12 +125,12 @@ async fn invoke(
             )
         }
         (Event::Wake { wake }, Ok(function)) => {
-            let delivered = function.deliver(wake, deadline).await;
+            let delivered = function.deliver(wake, false, deadline).await;
             (function, delivered.map(|()| Value::Null))
         }
         (Event::Tick { tick }, Ok(function)) => {
             let measured = function.measure().await;
-            let delivered = function.deliver(tick, deadline).await;
+            let delivered = function.deliver(tick, true, deadline).await;
             (function, delivered.and(measured).map(|()| Value::Null))
         }
     };

@@ -7,6 +7,8 @@
 mod admit;
 mod close;
 mod schedule;
+#[cfg(test)]
+mod schedule_tests;
 mod send;
 mod worker;
 
@@ -16,6 +18,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use self::worker::work_for_tenant;
+use crate::ports::Ledger;
 use crate::stored::open::Open;
 use crate::stored::run::Phase;
 use crate::tenant::connections::Connections;
@@ -27,7 +30,7 @@ const WRAP_UP: Duration = Duration::from_secs(20);
 
 /// The terms of one call of [`Engine::deliver`].
 #[derive(Debug, Clone, Copy)]
-pub struct Shift {
+pub struct DeliveryTerms {
     /// When this process is killed. `None`: the caller holds a lock that keeps every other
     /// deliverer out of this ledger, so any lease in it belongs to a dead process.
     pub deadline: Option<Timestamp>,
@@ -35,6 +38,18 @@ pub struct Shift {
     pub linger: Duration,
     /// Probes paused connections at once, as a person has just asked for a delivery.
     pub probe_now: bool,
+    /// `false` after new usage, which must cost the same however long the backlog is.
+    pub reads_backlog: bool,
+}
+
+impl DeliveryTerms {
+    async fn read_runs(self, open: &mut Open, ledger: &dyn Ledger, vendor: &str) -> Result<()> {
+        if self.reads_backlog {
+            open.read_rest(ledger, vendor).await
+        } else {
+            open.read_ends(ledger, vendor).await
+        }
+    }
 }
 
 #[derive(Debug, Default)]
@@ -43,6 +58,8 @@ pub struct Delivery {
     pub next_due: Option<Timestamp>,
     /// Vendors that have been handed records, and whose deliverers should be woken.
     pub handed_to: BTreeSet<String>,
+    /// The runs that it has ended and that need a person.
+    pub with_errors: Vec<RunId>,
     /// Failures of the stores that still hold some run up. Nothing is lost.
     pub errors: Vec<Error>,
     /// The runs that a worker has taken on. `resolve` brings one back as new work.
@@ -53,6 +70,7 @@ impl Delivery {
     pub fn add(&mut self, other: Self) {
         self.due(other.next_due);
         self.handed_to.extend(other.handed_to);
+        self.with_errors.extend(other.with_errors);
         self.errors.extend(other.errors);
         self.met.extend(other.met);
     }
@@ -64,10 +82,10 @@ impl Delivery {
 
 impl Engine {
     /// Does whatever is due for one vendor, for each tenant whose lease is free.
-    pub async fn deliver(&self, vendor: &str, shift: Shift) -> Result<Delivery> {
-        let connections = Connections::new(self, vendor, shift.probe_now);
-        // Early enough for a request to time out, unless that would leave too little of a short shift.
-        let last_start = shift.deadline.map(|deadline| {
+    pub async fn deliver(&self, vendor: &str, terms: DeliveryTerms) -> Result<Delivery> {
+        let connections = Connections::new(self, vendor, terms.probe_now);
+        // Early enough for a request to time out, unless that would leave too little of a short invocation.
+        let last_start = terms.deadline.map(|deadline| {
             let left = Duration::try_from(deadline.duration_since(self.now())).unwrap_or_default();
             deadline - (connections.timeout() + WRAP_UP).min(left / 2)
         });
@@ -83,7 +101,7 @@ impl Engine {
                 continue;
             }
             let is_free = |open: &Open, tenant: &Key| {
-                LeasedState::is_free(open.tenants.get(tenant), shift.deadline, self.now())
+                LeasedState::is_free(open.tenants.get(tenant), terms.deadline, self.now())
             };
             if connections.endpoints().count() == 1
                 && !open.tenants.is_empty()
@@ -92,15 +110,19 @@ impl Engine {
                 // Spares each of a burst's many callers a read of the whole backlog.
                 return Ok(delivery);
             }
-            open.read_rest(self.ledger(), vendor).await?;
+            terms.read_runs(&mut open, self.ledger(), vendor).await?;
             connections.refresh(&open).await?;
 
-            let mut tenants = self.due_tenants(&open, &connections, shift, &mut delivery);
+            let mut tenants = self.due_tenants(&open, &connections, terms, &mut delivery);
             tenants.retain(|tenant, _| is_free(&open, tenant));
             if tenants.is_empty() || last_start.is_some_and(|last_start| self.now() >= last_start) {
                 delivery.due(connections.next_probe());
                 return Ok(delivery);
             }
+            for tenant in tenants.keys() {
+                open.read_admitted(self.ledger(), vendor, *tenant).await?;
+            }
+            connections.refresh(&open).await?;
             let workers: Vec<_> = tenants
                 .iter()
                 .map(|(tenant, name)| {
@@ -109,7 +131,7 @@ impl Engine {
                         &connections,
                         &open,
                         (*tenant, name),
-                        shift,
+                        terms,
                         last_start,
                     )
                 })
@@ -164,7 +186,7 @@ impl Engine {
         open: &Open,
         connections: &Connections<'_>,
 
-        shift: Shift,
+        terms: DeliveryTerms,
         delivery: &mut Delivery,
     ) -> BTreeMap<Key, String> {
         let now = self.now();
@@ -186,7 +208,7 @@ impl Engine {
                 continue;
             }
             match run.waits_until(now) {
-                Some(due) if due > now + shift.linger => delivery.due(Some(due)),
+                Some(due) if due > now + terms.linger => delivery.due(Some(due)),
                 _ => drop(tenants.insert(live.tenant, live.tenant_name)),
             }
         }

@@ -13,7 +13,7 @@ use super::admit::admit_all;
 use super::close::{close_all, finish, sweep};
 use super::schedule::{ADMITTED_MAX, Conditions, KeyTask, Task, schedule};
 use super::send::{give_up_pass, run_pass};
-use super::{Delivery, Shift};
+use super::{Delivery, DeliveryTerms};
 use crate::stored::open::Open;
 use crate::stored::run::{Phase, Run, WindowState, shortened};
 use crate::tenant::LeasedTenant;
@@ -30,6 +30,7 @@ const REPORT_EVERY: Duration = Duration::from_secs(10);
 
 struct TenantWorker<'a> {
     tenant: &'a LeasedTenant<'a>,
+    terms: DeliveryTerms,
     tasks: FuturesUnordered<BoxFuture<'a, Done>>,
     has_key_task: bool,
     /// `None` while it is looking.
@@ -43,7 +44,7 @@ enum Done {
     Keys(Vec<(RunId, Result<()>)>),
     Pass(RunId, u32, Result<()>),
     Load(RunId, Result<()>),
-    Finish(RunId, Result<Vec<String>>),
+    Finish(RunId, Result<Delivery>),
     Report(RunId, Result<()>),
 }
 
@@ -53,17 +54,17 @@ pub async fn work_for_tenant(
     connections: &Connections<'_>,
     open: &Open,
     (id, name): (Key, &str),
-    shift: Shift,
+    terms: DeliveryTerms,
     last_start: Option<Timestamp>,
 ) -> Result<Option<Delivery>> {
     let stored = open.tenants.get(&id);
     let Some(lease) =
-        LeasedState::acquire(engine, connections.vendor, name, stored, shift.deadline).await?
+        LeasedState::acquire(engine, connections.vendor, name, stored, terms.deadline).await?
     else {
         return Ok(None);
     };
     // On a stack, the worker that was asked to wait had another machine's clock.
-    let skew = shift.deadline.map_or(Duration::ZERO, |_| CLOCK_SKEW_MAX);
+    let skew = terms.deadline.map_or(Duration::ZERO, |_| CLOCK_SKEW_MAX);
     let quiet_until = lease.state().tenant().quiet_until + skew;
     let tenant = LeasedTenant {
         engine,
@@ -80,6 +81,7 @@ pub async fn work_for_tenant(
     };
     let mut worker = TenantWorker {
         tenant: &tenant,
+        terms,
         tasks: FuturesUnordered::new(),
         has_key_task: false,
         next_look: Some(engine.now() + LOOK_EVERY),
@@ -89,30 +91,25 @@ pub async fn work_for_tenant(
     // Leases are read before runs, and the lease was taken on condition that its document had
     // not changed since. So no worker has written anything that `open` lacks.
     worker.take_in(open);
-    let work = worker.run(shift.linger);
-    let worked = match shift.deadline {
-        Some(deadline) => {
-            let left =
-                Duration::try_from(deadline.duration_since(engine.now())).unwrap_or_default();
-            let cut_off = Error::store(
-                "finish the requests in flight",
-                "the invocation's time ran out",
-            );
-            tokio::time::timeout(left.saturating_sub(LAST_MOMENT), work)
-                .await
-                .unwrap_or(Err(cut_off))
-        }
-        None => work.await,
+    let work = async {
+        let work = worker.run();
+        let Some(deadline) = terms.deadline else {
+            return work.await;
+        };
+        let left = Duration::try_from(deadline.duration_since(engine.now())).unwrap_or_default();
+        let cut_off = Error::store(
+            "finish the requests in flight",
+            "the invocation's time ran out",
+        );
+        tokio::time::timeout(left.saturating_sub(LAST_MOMENT), work)
+            .await
+            .unwrap_or(Err(cut_off))
     };
-    match worked {
-        Ok(_) => tenant.lease.release().await?,
-        Err(_) => tenant.lease.abandon().await,
-    }
-    worked.map(Some)
+    tenant.lease.release_after(work).await.map(Some)
 }
 
 impl<'a> TenantWorker<'a> {
-    async fn run(mut self, linger: Duration) -> Result<Delivery> {
+    async fn run(mut self) -> Result<Delivery> {
         let tenant = self.tenant;
         loop {
             let now = tenant.engine.now();
@@ -124,7 +121,8 @@ impl<'a> TenantWorker<'a> {
                 self.start_due(now)
             };
             self.delivery.next_due = next_due;
-            if self.tasks.is_empty() && (is_ending || next_due.is_none_or(|due| due > now + linger))
+            if self.tasks.is_empty()
+                && (is_ending || next_due.is_none_or(|due| due > now + self.terms.linger))
             {
                 break;
             }
@@ -223,7 +221,7 @@ impl<'a> TenantWorker<'a> {
     fn start_routines(&mut self, now: Timestamp) {
         if self.next_look.take_if(|look| *look <= now).is_some() {
             self.tasks
-                .push(look_again(self.tenant).map(Done::Look).boxed());
+                .push(look_again(self.tenant, self.terms).map(Done::Look).boxed());
         }
         if now >= self.next_report {
             self.next_report = now + REPORT_EVERY;
@@ -323,12 +321,17 @@ impl<'a> TenantWorker<'a> {
             }
             Done::Load(id, result) => self.note(id, result),
             Done::Finish(id, result) => {
-                let result = result.map(|vendors| self.delivery.handed_to.extend(vendors));
+                let result = result.map(|finished| self.delivery.add(finished));
                 self.note(id, result);
             }
             Done::Report(id, result) => result.unwrap_or_else(
                 |error| tracing::warn!(run = %id, %error, "cannot write an interim receipt"),
             ),
+        }
+        if !self.has_key_task {
+            for run in tenant.state().forget_lost() {
+                self.delivery.met.remove(&(run.id, run.reopenings));
+            }
         }
         tenant.lease.broken().map_or(Ok(()), Err)
     }
@@ -356,7 +359,7 @@ impl<'a> TenantWorker<'a> {
 }
 
 /// Reads the open work again, and probes the connections whose pause is up.
-async fn look_again(tenant: &LeasedTenant<'_>) -> Result<Open> {
+async fn look_again(tenant: &LeasedTenant<'_>, terms: DeliveryTerms) -> Result<Open> {
     // A stop that is durable before the scan, and not in it, has been lifted.
     tenant
         .state()
@@ -364,7 +367,9 @@ async fn look_again(tenant: &LeasedTenant<'_>) -> Result<Open> {
         .values_mut()
         .for_each(|(_, is_new)| *is_new = false);
     tenant.lease.save().await?;
-    let open = Open::read(tenant.engine.ledger(), tenant.connections.vendor).await?;
+    let (ledger, vendor) = (tenant.engine.ledger(), tenant.connections.vendor);
+    let mut open = Open::read_head(ledger, vendor).await?;
+    terms.read_runs(&mut open, ledger, vendor).await?;
     tenant.connections.refresh(&open).await?;
     Ok(open)
 }
@@ -372,8 +377,19 @@ async fn look_again(tenant: &LeasedTenant<'_>) -> Result<Open> {
 async fn report(tenant: &LeasedTenant<'_>, id: RunId) -> Result<()> {
     let receipt = tenant.receipt(id);
     // A receipt shows only what the ledger has.
-    tenant.lease.save().await?;
+    tenant.state().run_mut(id).work.reported = None;
+    tenant.lease.save_run(id).await?;
     tenant.engine.write_receipt(&receipt).await?;
     tenant.state().run_mut(id).work.reported = Some((receipt.status, receipt.records.pending));
+    // `cancel` may have written its final receipt just before this one.
+    if tenant.state().run(id).phase == Phase::Queued
+        && tenant.lease.save_run(id).await.is_err()
+        && let Some((_, run)) = tenant.engine.find_run(id).await?
+    {
+        tenant
+            .engine
+            .write_receipt(&run.data.receipt(tenant.engine.now()))
+            .await?;
+    }
     Ok(())
 }

@@ -126,11 +126,7 @@ impl Engine {
             plan,
         );
         let recorded = self.record(&leased, &stand_in, found, first, &mut adoption);
-        if let Err(error) = recorded.await {
-            leased.abandon().await;
-            return Err(error);
-        }
-        leased.release().await?;
+        leased.release_after(recorded).await?;
         let after = leased.state().tenant().tables.clone();
         self.delete_merged_tables(leased.id, &before, &after).await;
         Ok(adoption)

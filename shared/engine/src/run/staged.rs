@@ -82,8 +82,18 @@ impl StagedRun {
             Some(blob) => work.folder.load(blob).await?,
             None => Verdicts::default(),
         };
+        Ok(Self::new(run, work, manifest, verdicts, encoder))
+    }
+
+    pub fn new(
+        run: Run,
+        work: TableStore,
+        manifest: Manifest,
+        verdicts: Verdicts,
+        encoder: Arc<dyn Encode>,
+    ) -> Self {
         let rules = encoder.rules();
-        Ok(Self {
+        Self {
             markers: Markers::new(&run.plan.first_name),
             stem: source_stem(&run.plan.first_name, run.source.hash),
             withheld: verdicts.withheld(),
@@ -101,7 +111,7 @@ impl StagedRun {
             verdicts,
             encoder,
             rules,
-        })
+        }
     }
 
     pub fn with_verdicts(self, verdicts: Verdicts) -> Self {

@@ -10,8 +10,8 @@ use super::journal::Failures;
 use super::run::{Phase, Run, Source};
 use super::tenant::Tenant;
 use super::{DocumentId, Revised, read_document};
-use crate::ports::{Ledger, Scan};
-use crate::{Key, Receipt, Result, RunId, Status};
+use crate::ports::{Document, Ledger, Scan};
+use crate::{Error, Key, Receipt, Result, RunId, Status};
 
 // Runs sort last, so a first page shows leases and stops however long the backlog is.
 pub const HANDOVER: &str = "handover";
@@ -21,12 +21,22 @@ pub const STOP: &str = "halt";
 pub const RUN: &str = "run";
 
 const PAGE_DOCUMENTS: usize = 250;
+const SHORT_PAGE_DOCUMENTS: usize = 32;
 
 pub fn document(vendor: &str, kind: &str, id: impl Display) -> DocumentId {
     DocumentId {
         partition: partition(vendor),
         id: format!("{kind}/{id}"),
     }
+}
+
+/// The run that a document of the open work stands for.
+pub fn run_id(document: &str) -> Option<RunId> {
+    document.strip_prefix(RUN)?.strip_prefix('/')?.parse().ok()
+}
+
+fn kind(document: &Document) -> &str {
+    document.id.split('/').next().unwrap_or_default()
 }
 
 fn partition(vendor: &str) -> String {
@@ -104,44 +114,99 @@ impl Open {
     /// Everything but the runs, of which it may hold only the first.
     pub async fn read_head(ledger: &dyn Ledger, vendor: &str) -> Result<Self> {
         let mut open = Self::default();
-        open.read_page(ledger, vendor).await?;
+        open.read_page(ledger, vendor, SHORT_PAGE_DOCUMENTS).await?;
         while open.rest.is_some() && open.runs.is_empty() {
-            open.read_page(ledger, vendor).await?;
+            open.read_page(ledger, vendor, SHORT_PAGE_DOCUMENTS).await?;
         }
         Ok(open)
     }
 
     pub async fn read_rest(&mut self, ledger: &dyn Ledger, vendor: &str) -> Result<()> {
         while self.rest.is_some() {
-            self.read_page(ledger, vendor).await?;
+            self.read_page(ledger, vendor, PAGE_DOCUMENTS).await?;
         }
         Ok(())
     }
 
-    async fn read_page(&mut self, ledger: &dyn Ledger, vendor: &str) -> Result<()> {
+    /// Adds the oldest and the newest runs, at a cost that no backlog raises. Those in between are
+    /// left to a full read, or come up as the oldest end.
+    pub async fn read_ends(&mut self, ledger: &dyn Ledger, vendor: &str) -> Result<()> {
+        let is_held_up =
+            |run: &Run| self.stop(run).is_some() || self.pauses.contains_key(&run.plan.connection);
+        if self.rest.is_some() && !self.runs.values().all(|run| is_held_up(&run.data)) {
+            self.read_page(ledger, vendor, 2 * PAGE_DOCUMENTS).await?;
+        }
+        if self.rest.is_some() {
+            let scan = Scan {
+                after: None,
+                descending: true,
+                limit: SHORT_PAGE_DOCUMENTS,
+            };
+            let newest = ledger.scan(&partition(vendor), scan).await?;
+            let mut runs = newest.iter().filter(|document| kind(document) == RUN);
+            runs.try_for_each(|document| self.add(document))?;
+        }
+        Ok(())
+    }
+
+    /// A worker must know every run that claims keys or may have requests under way.
+    pub async fn read_admitted(
+        &mut self,
+        ledger: &dyn Ledger,
+        vendor: &str,
+        tenant: Key,
+    ) -> Result<()> {
+        let Some(tenant) = self.tenants.get(&tenant).filter(|_| !self.is_whole()) else {
+            return Ok(());
+        };
+        let Some(admitted) = tenant.data.admitted.clone() else {
+            return self.read_rest(ledger, vendor).await;
+        };
+        for id in admitted {
+            if !self.runs.contains_key(&id) {
+                let run = Run::open_document(vendor, id).get(ledger).await?;
+                self.runs.extend(run.map(|run| (id, run)));
+            }
+        }
+        Ok(())
+    }
+
+    pub fn is_whole(&self) -> bool {
+        self.rest.is_none()
+    }
+
+    async fn read_page(&mut self, ledger: &dyn Ledger, vendor: &str, limit: usize) -> Result<()> {
         let scan = Scan {
             after: self.rest.as_deref(),
             descending: false,
-            limit: PAGE_DOCUMENTS,
+            limit,
         };
         let page = ledger.scan(&partition(vendor), scan).await?;
-        self.rest = page.get(PAGE_DOCUMENTS - 1).map(|last| last.id.clone());
-        for document in &page {
-            match document.id.split('/').next().unwrap_or_default() {
-                HANDOVER => self.handovers.push(read_document(document)?),
-                STOP => self.stops.push(read_document(document)?.data),
-                PAUSE => {
-                    let pause: Pause = read_document(document)?.data;
-                    self.pauses.insert(pause.connection.clone(), pause);
-                }
-                LEASE => {
-                    let tenant: Revised<Tenant> = read_document(document)?;
-                    self.tenants.insert(Tenant::id(&tenant.data.name), tenant);
-                }
-                _ => {
-                    let run: Revised<Run> = read_document(document)?;
-                    self.runs.insert(run.data.id, run);
-                }
+        self.rest = page.get(limit - 1).map(|last| last.id.clone());
+        page.iter().try_for_each(|document| self.add(document))
+    }
+
+    fn add(&mut self, document: &Document) -> Result<()> {
+        match kind(document) {
+            HANDOVER => self.handovers.push(read_document(document)?),
+            STOP => self.stops.push(read_document(document)?.data),
+            PAUSE => {
+                let pause: Pause = read_document(document)?.data;
+                self.pauses.insert(pause.connection.clone(), pause);
+            }
+            LEASE => {
+                let tenant: Revised<Tenant> = read_document(document)?;
+                self.tenants.insert(Tenant::id(&tenant.data.name), tenant);
+            }
+            RUN => {
+                let run: Revised<Run> = read_document(document)?;
+                self.runs.insert(run.data.id, run);
+            }
+            _ => {
+                return Err(Error::Unreadable(format!(
+                    "the ledger's document {} is of a kind that this release does not know; upgrade meterpost",
+                    document.id
+                )));
             }
         }
         Ok(())

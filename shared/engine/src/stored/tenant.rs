@@ -11,7 +11,7 @@ use super::key_table::KeyTable;
 use super::run::Span;
 use super::work::Blob;
 use super::{DocumentId, open};
-use crate::Key;
+use crate::{Key, RunId};
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -29,6 +29,9 @@ pub struct Tenant {
     pub quiet_until: Timestamp,
     /// When leftovers of interrupted work were last deleted.
     pub swept: Timestamp,
+    /// Its active and closing runs, as a worker left them. `None`: only a scan can tell.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub admitted: Option<Vec<RunId>>,
 }
 
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]

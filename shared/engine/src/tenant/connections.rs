@@ -167,7 +167,7 @@ impl<'a> Connections<'a> {
         for connection in open
             .pauses
             .keys()
-            .filter(|name| !needed.contains_key(name.as_str()))
+            .filter(|name| open.is_whole() && !needed.contains_key(name.as_str()))
         {
             self.lift(connection).await?;
         }

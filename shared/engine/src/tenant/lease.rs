@@ -4,9 +4,11 @@
 //! durable, so many changes share a commit. Every commit rewrites the tenant's document on
 //! condition, which shuts out a worker that was replaced.
 
+use std::panic::{AssertUnwindSafe, resume_unwind};
 use std::sync::{Mutex, MutexGuard};
 use std::time::Duration;
 
+use futures::FutureExt;
 use jiff::Timestamp;
 
 use crate::lock::lock;
@@ -14,9 +16,10 @@ use crate::ports::{Action, COMMIT_BYTES_MAX, COMMIT_CHANGES_MAX, Change, Expect}
 use crate::safeguard::Safeguard;
 
 use super::state::TenantState;
+use crate::stored::open;
 use crate::stored::tenant::{Lease, Tenant};
 use crate::stored::{DocumentId, Revised};
-use crate::{Engine, Error, Key, Result};
+use crate::{Engine, Error, Key, Result, RunId};
 
 /// A lease outlasts its worker's deadline by this much, for clocks that disagree.
 pub const CLOCK_SKEW_MAX: Duration = Duration::from_secs(15);
@@ -46,7 +49,7 @@ impl<'a> LeasedState<'a> {
             || !Safeguard::Lease.is_on()
     }
 
-    /// Takes a free lease. `None`: another process was quicker. `deadline` is as in a shift.
+    /// Takes a free lease. `None`: another process was quicker. `deadline` is as in `DeliveryTerms`.
     pub async fn acquire(
         engine: &'a Engine,
         vendor: &str,
@@ -65,6 +68,7 @@ impl<'a> LeasedState<'a> {
             },
             |stored| stored.data.clone(),
         );
+        tenant.admitted = None;
         tenant.lease = Some(Lease {
             worker,
             until: deadline.map_or(now, |deadline| deadline + CLOCK_SKEW_MAX),
@@ -136,6 +140,40 @@ impl<'a> LeasedState<'a> {
         }
     }
 
+    /// As [`Self::save`], for a run that is about to act on what it has changed.
+    pub async fn save_run(&self, id: RunId) -> Result<()> {
+        self.save().await?;
+        if self.state().is_lost(id) {
+            return Err(Error::store(
+                format_args!("go on with run {id}"),
+                "a person has changed it",
+            ));
+        }
+        Ok(())
+    }
+
+    /// `cancel` needs no lease. Takes out the changes to such runs, and says if there were any.
+    async fn drop_lost_runs(&self, changes: &mut Vec<Change>) -> Result<bool> {
+        let mut lost = Vec::new();
+        for change in changes.iter() {
+            if let (Some(id), Expect::Revision(expected)) =
+                (open::run_id(&change.id), change.expect)
+            {
+                let stored = self
+                    .engine
+                    .ledger()
+                    .get(&change.partition, &change.id)
+                    .await?;
+                if stored.is_none_or(|stored| stored.revision != expected) {
+                    lost.push(id);
+                }
+            }
+        }
+        changes.retain(|change| open::run_id(&change.id).is_none_or(|id| !lost.contains(&id)));
+        lost.iter().for_each(|id| self.state().lose(*id));
+        Ok(!lost.is_empty())
+    }
+
     /// The tenant's new revision shows whether a commit that reported failure went through.
     async fn commit(&self, mut changes: Vec<Change>, revision: u64) -> Result<()> {
         if !Safeguard::Lease.is_on() {
@@ -161,6 +199,16 @@ impl<'a> LeasedState<'a> {
                 {
                     return Ok(());
                 }
+                Ok(Some(stored))
+                    if matches!(refusal, Error::LeaseLost)
+                        && changes[0].expect == Expect::Revision(stored.revision) =>
+                {
+                    match self.drop_lost_runs(&mut changes).await {
+                        Ok(true) => continue,
+                        Ok(false) => refusal,
+                        Err(error) => error,
+                    }
+                }
                 Ok(_) => refusal,
                 Err(error) => error,
             };
@@ -172,8 +220,24 @@ impl<'a> LeasedState<'a> {
         }
     }
 
-    pub async fn release(&self) -> Result<()> {
-        self.state().tenant_mut().lease = None;
+    /// However the work ends, even in a panic, the next worker need not wait for the lease to run out.
+    pub async fn release_after<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
+        let worked = AssertUnwindSafe(work).catch_unwind().await;
+        match worked {
+            Ok(Ok(_)) => self.release().await?,
+            _ => self.abandon().await,
+        }
+        worked.unwrap_or_else(|panic| resume_unwind(panic))
+    }
+
+    async fn release(&self) -> Result<()> {
+        {
+            let mut state = self.state();
+            let admitted = state.admitted().map(|open| open.run.id).collect();
+            let tenant = state.tenant_mut();
+            tenant.lease = None;
+            tenant.admitted = Some(admitted);
+        }
         let saved = self.save().await;
         if saved.is_err() {
             self.abandon().await;
@@ -182,7 +246,7 @@ impl<'a> LeasedState<'a> {
     }
 
     /// Gives up the lease and leaves all else as last committed. If that fails too, it expires.
-    pub async fn abandon(&self) {
+    async fn abandon(&self) {
         for _ in 0..COMMIT_ATTEMPTS {
             let Ok(stored) = self.document_id.get::<Tenant>(self.engine.ledger()).await else {
                 continue;

@@ -23,6 +23,8 @@ pub struct TenantState {
     admitted: BTreeSet<RunId>,
     /// By first name, with whether this worker raised it since the last look at the ledger began.
     pub stops: BTreeMap<String, (Stop, bool)>,
+    /// Runs that a person changed in the ledger meanwhile. Nothing of them is committed any more.
+    lost: BTreeSet<RunId>,
     changed: bool,
     changed_runs: BTreeSet<RunId>,
     /// Each is committed whole, no earlier than the tenant's changes and no later than the runs'.
@@ -143,6 +145,30 @@ impl TenantState {
         run
     }
 
+    pub(super) fn lose(&mut self, id: RunId) {
+        self.lost.insert(id);
+    }
+
+    pub fn is_lost(&self, id: RunId) -> bool {
+        self.lost.contains(&id)
+    }
+
+    /// Forgets the lost runs that are in no pass and not busy. No key task may be under way.
+    pub fn forget_lost(&mut self) -> Vec<Run> {
+        let is_idle = |id: &RunId| {
+            let activity = &self.runs[id].activity;
+            activity.passes.is_empty() && !activity.is_busy
+        };
+        let idle: Vec<_> = self.lost.extract_if(.., is_idle).collect();
+        idle.into_iter().map(|id| self.remove(id).run).collect()
+    }
+
+    fn remove(&mut self, id: RunId) -> OpenRun {
+        self.admitted.remove(&id);
+        self.changed_runs.remove(&id);
+        self.runs.remove(&id).expect("tasks are only for open runs")
+    }
+
     pub fn stop(&self, first_name: &str) -> Option<&Stop> {
         self.stops.get(first_name).map(|(stop, _)| stop)
     }
@@ -158,9 +184,7 @@ impl TenantState {
 
     /// Takes a run out of the open work, in one commit with `changes`.
     pub fn retire(&mut self, id: RunId, mut changes: Vec<Change>) {
-        let open = self.runs.remove(&id).expect("tasks are only for open runs");
-        self.admitted.remove(&id);
-        self.changed_runs.remove(&id);
+        let open = self.remove(id);
         let document = Run::open_document(&open.run.plan.vendor, id);
         changes.push(document.delete(Expect::Revision(open.revision)));
         self.commit_together(changes);
@@ -172,7 +196,7 @@ impl TenantState {
             return None;
         }
         let mut groups = std::mem::take(&mut self.groups);
-        for id in std::mem::take(&mut self.changed_runs) {
+        for id in &std::mem::take(&mut self.changed_runs) - &self.lost {
             let OpenRun { revision, run, .. } = self.open_mut(id);
             let expect = Expect::Revision(std::mem::replace(revision, clock.random()));
             groups.push(vec![

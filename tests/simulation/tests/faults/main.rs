@@ -1,3 +1,4 @@
+mod backlogs;
 mod bugs;
 mod campaign;
 mod crash_points;

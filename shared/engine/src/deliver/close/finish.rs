@@ -8,17 +8,17 @@ use crate::stored::open::{self, Handover};
 use crate::stored::run::{Phase, Run, Target};
 use crate::stored::{DocumentId, damaged_work_file};
 use crate::tenant::LeasedTenant;
-use crate::{Result, RunId};
+use crate::{Delivery, Result, RunId};
 
 /// Every step can be repeated, and the run stays among the open work until the last is done.
-/// Returns the vendors that were handed records.
-pub async fn finish(tenant: &LeasedTenant<'_>, id: RunId) -> Result<Vec<String>> {
+
+pub async fn finish(tenant: &LeasedTenant<'_>, id: RunId) -> Result<Delivery> {
     // Its files go only once the ledger says that they are no longer needed.
     tenant.lease.save().await?;
     let engine = tenant.engine;
     let mut run = tenant.state().run(id).clone();
     if !send_responses(tenant, &run).await? {
-        return Ok(Vec::new());
+        return Ok(Delivery::default());
     }
     run.phase = Phase::Closed;
     let receipt = run.receipt(engine.now());
@@ -60,10 +60,14 @@ pub async fn finish(tenant: &LeasedTenant<'_>, id: RunId) -> Result<Vec<String>>
     tenant.state().retire(id, changes);
     tenant.lease.save().await?;
     engine.ports.observer.finished(&receipt);
-    Ok(handovers
-        .into_iter()
-        .map(|(target, _)| target.vendor)
-        .collect())
+    Ok(Delivery {
+        handed_to: handovers
+            .into_iter()
+            .map(|(target, _)| target.vendor)
+            .collect(),
+        with_errors: Vec::from_iter((!receipt.is_clean()).then_some(id)),
+        ..Delivery::default()
+    })
 }
 
 /// `false`: time ran out. A part is deleted once it is sent, so the next worker goes on from there.

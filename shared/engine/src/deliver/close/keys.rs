@@ -113,9 +113,10 @@ async fn source_changes(
 }
 
 /// One new table serves all the runs. Doing it again after a crash adds the same keys.
-async fn record_keys(tenant: &LeasedTenant<'_>, closings: &mut [Closing]) -> Result<()> {
+async fn record_keys(tenant: &LeasedTenant<'_>, closings: &mut Vec<Closing>) -> Result<()> {
     // The index is committed first where a commit is split, and must not get ahead of the runs.
     tenant.lease.save().await?;
+    closings.retain(|closing| !tenant.state().is_lost(closing.staged.run.id));
     let table_store = tenant.engine.key_store(tenant.lease.id);
     let before = tenant.state().tenant().tables.clone();
     let with_keys = || {

@@ -213,7 +213,7 @@ impl Pass<'_> {
         if Safeguard::CommitBeforeSending.is_on() {
             let id = window.staged.run.id;
             open_window(tenant.state().run_mut(id), window.number).sending = Some(sending.clone());
-            tenant.lease.save().await?;
+            tenant.lease.save_run(id).await?;
         }
         Ok(sending)
     }
@@ -282,7 +282,7 @@ impl Pass<'_> {
                 reserved,
             };
         }
-        tenant.lease.save().await
+        tenant.lease.save_run(staged.run.id).await
     }
 
     /// Moves the records from pending, or in a resolution from in doubt, to their outcomes.
