@@ -2,8 +2,10 @@
 
 mod bench;
 mod charges;
+mod conflicts;
 mod corrections;
 mod crashes;
+mod damage;
 mod delivery;
 mod destination;
 mod operate;

@@ -1,6 +1,6 @@
 //! The engine itself: a set-up, its ports, and what a warm process may keep.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use jiff::Timestamp;
@@ -9,7 +9,7 @@ use crate::keys::{KeyTable, TableCache, TableStore};
 use crate::ports::{Ledger, Ports};
 use crate::stored::run::{Plan, Run};
 use crate::stored::tenant::Tenant;
-use crate::stored::work::Folder;
+use crate::stored::work::{Folder, RunFolder};
 use crate::stored::{DocumentId, Revised};
 use crate::vendor::{Call, Wire};
 use crate::{Key, Result, RunId, Setup};
@@ -61,6 +61,13 @@ impl Engine {
         Folder::new(&self.ports.objects, prefix)
     }
 
+    pub(crate) async fn clear(&self, folder: Option<&RunFolder>) -> Result<()> {
+        match folder {
+            Some(folder) => folder.clear(&*self.ports.objects).await,
+            None => Ok(()),
+        }
+    }
+
     pub(crate) fn table_store(&self, prefix: impl Into<String>) -> TableStore {
         TableStore {
             folder: self.folder(prefix),
@@ -83,10 +90,8 @@ impl Engine {
         let merged = before
             .iter()
             .filter(|old| after.iter().all(|kept| kept.name != old.name));
-        let keys: Vec<_> = merged
-            .flat_map(KeyTable::files)
-            .map(|name| folder.key(&name))
-            .collect();
+        let names: BTreeSet<_> = merged.flat_map(KeyTable::files).collect();
+        let keys: Vec<_> = names.iter().map(|name| folder.key(name)).collect();
         if !keys.is_empty()
             && let Err(error) = folder.objects.delete(&keys).await
         {

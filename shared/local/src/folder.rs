@@ -152,16 +152,21 @@ impl Objects for Folder {
     }
 
     async fn get_range(&self, key: &str, range: Range<u64>) -> Result<Bytes> {
-        self.with("read", key, move |_, path| {
-            let (mut file, mut bytes) = (
-                File::open(path)?,
-                vec![0; (range.end - range.start) as usize],
-            );
-            file.seek(SeekFrom::Start(range.start))?;
-            file.read_exact(&mut bytes)?;
-            Ok(bytes.into())
-        })
-        .await
+        let length = range.end - range.start;
+        let read = self.with("read", key, move |_, path| {
+            let mut bytes = Vec::with_capacity(length as usize);
+            if let Some(mut file) = unless_missing(File::open(path))? {
+                file.seek(SeekFrom::Start(range.start))?;
+                file.take(length).read_to_end(&mut bytes)?;
+            }
+            Ok(bytes)
+        });
+        match read.await? {
+            bytes if bytes.len() as u64 == length => Ok(bytes.into()),
+            _ => Err(Error::Unreadable(format!(
+                "the file {key} is missing or cut short"
+            ))),
+        }
     }
 
     async fn list(&self, prefix: &str) -> Result<Vec<String>> {

@@ -1,7 +1,12 @@
 //! One key, as a run claims it or as the index holds it.
+//!
+//! It is stored as its key, its ordinal, its kind, a byte of flags, and the fields that the flags
+//! name: 38 bytes for an ordinary record.
 
 use jiff::Timestamp;
 
+use super::Fingerprint;
+use crate::stored::fixed::Fixed;
 use crate::{Key, RunId};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -14,10 +19,22 @@ pub struct KeyEntry {
     pub fingerprint: Fingerprint,
     /// Minutes since 1970. In a claim: the record's start. In the index: its expiry, or 0 for never.
     pub minute: u32,
-    /// With `version:`, that field. Otherwise a hash of the source row, or zeros.
-    pub version: [u8; 16],
+    pub version: Version,
+    /// A person changed the row before it was replayed.
+    pub is_fixed: bool,
 }
 
+/// What orders the copies of a record under `overwrite`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Version {
+    None,
+    /// The field that `version:` names.
+    Field([u8; 16]),
+    /// When its source was written, in nanoseconds since 1970.
+    Written(i64),
+}
+
+/// They are stored by number, so a new one goes last.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Kind {
     Record,
@@ -41,10 +58,25 @@ const KINDS: [Kind; 6] = [
     Kind::Probe,
     Kind::Freed,
 ];
-const ORDINAL_BITS: u32 = 29;
+
+const HAS_RUN: u8 = 1;
+const HAS_MINUTE: u8 = 1 << 1;
+const HAS_BILL: u8 = 1 << 2;
+const HAS_BASIC: u8 = 1 << 3;
+const HAS_PLACE: u8 = 1 << 4;
+const HAS_FIELD_VERSION: u8 = 1 << 5;
+const HAS_WRITTEN_VERSION: u8 = 1 << 6;
+const IS_FIXED: u8 = 1 << 7;
+
+impl Kind {
+    /// Taking an unknown kind for a record errs towards not billing twice.
+    pub(super) fn numbered(number: u8) -> Self {
+        KINDS.get(number as usize).copied().unwrap_or(Self::Record)
+    }
+}
 
 impl KeyEntry {
-    pub const BYTES: usize = 56;
+    pub(super) const BYTES_MAX: usize = 60;
 
     pub fn new(key: Key, kind: Kind, ordinal: u32) -> Self {
         Self {
@@ -54,7 +86,8 @@ impl KeyEntry {
             run: None,
             fingerprint: Fingerprint::ANY,
             minute: 0,
-            version: [0; 16],
+            version: Version::None,
+            is_fixed: false,
         }
     }
 
@@ -62,70 +95,90 @@ impl KeyEntry {
         (time.as_second() / 60).clamp(1, u32::MAX.into()) as u32
     }
 
-    pub fn to_bytes(self) -> [u8; Self::BYTES] {
-        let mut bytes = [0; Self::BYTES];
-        bytes[..16].copy_from_slice(&self.key.0);
-        bytes[16..20]
-            .copy_from_slice(&((self.kind as u32) << ORDINAL_BITS | self.ordinal).to_le_bytes());
-        bytes[20..24].copy_from_slice(&self.minute.to_le_bytes());
-        bytes[24..32].copy_from_slice(&self.run.map_or(0, |run| run.0).to_le_bytes());
-        bytes[32..40].copy_from_slice(&self.fingerprint.0.to_le_bytes());
-        bytes[40..].copy_from_slice(&self.version);
-        bytes
+    #[inline(always)]
+    pub(super) fn write(&self, out: &mut Vec<u8>) {
+        #[inline(always)]
+        fn optional<'a, T>(value: T, flag: u8, out: &mut Vec<u8>) -> u8
+        where
+            T: Fixed<'a> + Default + PartialEq,
+        {
+            if value == T::default() {
+                return 0;
+            }
+            value.put(out);
+            flag
+        }
+
+        self.key.put(out);
+        self.ordinal.put(out);
+        out.extend_from_slice(&[self.kind as u8, 0]);
+        let flags_at = out.len() - 1;
+        let mut flags = if self.is_fixed { IS_FIXED } else { 0 };
+        flags |= optional(self.run.map_or(0, |run| run.0), HAS_RUN, out);
+        flags |= optional(self.minute, HAS_MINUTE, out);
+        flags |= optional(self.fingerprint.bill, HAS_BILL, out);
+        flags |= optional(self.fingerprint.basic, HAS_BASIC, out);
+        flags |= optional(self.fingerprint.place, HAS_PLACE, out);
+        match self.version {
+            Version::None => {}
+            Version::Field(field) => {
+                u128::from_le_bytes(field).put(out);
+                flags |= HAS_FIELD_VERSION;
+            }
+            Version::Written(time) => {
+                time.put(out);
+                flags |= HAS_WRITTEN_VERSION;
+            }
+        }
+        out[flags_at] = flags;
     }
 
-    pub fn from_bytes(bytes: &[u8; Self::BYTES]) -> Self {
-        fn at<const N: usize>(bytes: &[u8], start: usize) -> [u8; N] {
-            *bytes[start..].first_chunk().expect("within an entry")
+    /// Takes an entry off the front. `rest` must have come from [`Self::write`].
+    #[inline(always)]
+    pub(super) fn read(rest: &mut &[u8]) -> Option<Self> {
+        if rest.is_empty() {
+            return None;
         }
-        let (place, run) = (
-            u32::from_le_bytes(at(bytes, 16)),
-            u64::from_le_bytes(at(bytes, 24)),
-        );
-        Self {
-            key: Key(at(bytes, 0)),
-            // Taking an unknown kind for a record errs towards not billing twice.
-            kind: KINDS
-                .get((place >> ORDINAL_BITS) as usize)
-                .copied()
-                .unwrap_or(Kind::Record),
-            ordinal: place & ((1 << ORDINAL_BITS) - 1),
+        Some(Self::take(rest).expect("entries are checked before they are read"))
+    }
+
+    #[inline(always)]
+    fn take(rest: &mut &[u8]) -> Option<Self> {
+        #[inline(always)]
+        fn optional<'a, T: Fixed<'a> + Default>(flag: u8, rest: &mut &'a [u8]) -> Option<T> {
+            if flag == 0 {
+                return Some(T::default());
+            }
+            T::take(rest)
+        }
+
+        let key = Key::take(rest)?;
+        let ordinal = u32::take(rest)?;
+        let kind = Kind::numbered(u8::take(rest)?);
+        let flags = u8::take(rest)?;
+        let run: u64 = optional(flags & HAS_RUN, rest)?;
+        Some(Self {
+            key,
+            kind,
+            ordinal,
             run: (run != 0).then_some(RunId(run)),
-            fingerprint: Fingerprint(u64::from_le_bytes(at(bytes, 32))),
-            minute: u32::from_le_bytes(at(bytes, 20)),
-            version: at(bytes, 40),
-        }
+            minute: optional(flags & HAS_MINUTE, rest)?,
+            fingerprint: Fingerprint {
+                bill: optional(flags & HAS_BILL, rest)?,
+                basic: optional(flags & HAS_BASIC, rest)?,
+                place: optional(flags & HAS_PLACE, rest)?,
+            },
+            version: match flags & (HAS_FIELD_VERSION | HAS_WRITTEN_VERSION) {
+                0 => Version::None,
+                HAS_FIELD_VERSION => Version::Field(u128::take(rest)?.to_le_bytes()),
+                _ => Version::Written(i64::take(rest)?),
+            },
+            is_fixed: flags & IS_FIXED != 0,
+        })
     }
 }
 
-/// 48 bits for what a record bills, under 16 for where the vendor keeps it if not under its key.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Fingerprint(u64);
-
-const CONTENT_MASK: u64 = (1 << 48) - 1;
-
-impl Fingerprint {
-    /// Agrees with every other: the key alone says that two records are the same.
-    pub const ANY: Self = Self(0);
-
-    pub fn of(content: &[u8]) -> Self {
-        Self((xxhash_rust::xxh3::xxh3_64(content) & CONTENT_MASK).max(1))
-    }
-
-    pub fn kept_under(self, marker: &[u8]) -> Self {
-        let place = (xxhash_rust::xxh3::xxh3_64(marker) >> 48).max(1);
-        Self(self.0 & CONTENT_MASK | place << 48)
-    }
-
-    pub fn is_any(self) -> bool {
-        self.0 & CONTENT_MASK == 0
-    }
-
-    pub fn same_content(self, other: Self) -> bool {
-        self.is_any() || other.is_any() || (self.0 ^ other.0) & CONTENT_MASK == 0
-    }
-
-    pub fn same_place(self, other: Self) -> bool {
-        self.0 >> 48 == other.0 >> 48
-    }
+#[inline(always)]
+pub(super) fn entries(mut bytes: &[u8]) -> impl Iterator<Item = KeyEntry> {
+    std::iter::from_fn(move || KeyEntry::read(&mut bytes))
 }

@@ -2,15 +2,24 @@
 //! claims are one more. Checking a run is then a merge, with no read or write per record.
 
 mod entry;
+mod find;
+mod fingerprint;
 mod judge;
+mod levels;
 mod merge;
+mod sort;
 mod table;
 #[cfg(test)]
 mod tests;
+mod version_1;
+mod writer;
 
-pub use entry::{Fingerprint, KeyEntry, Kind};
+pub use entry::{KeyEntry, Kind, Version};
+pub use fingerprint::Fingerprint;
 pub use judge::Judge;
-pub use merge::{Input, merge_into_index};
-pub use table::{TableCache, TableStore, TableWriter};
+pub use merge::{Input, compact_index, merge_into_index};
+pub use sort::{Claim, ClaimSorter};
+pub use table::{TableCache, TableStore};
+pub use writer::TableWriter;
 
 pub use crate::stored::key_table::KeyTable;

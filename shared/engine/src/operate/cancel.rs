@@ -38,8 +38,8 @@ impl Engine {
         let receipt = run.receipt(self.now());
         self.write_receipt(&receipt).await?;
         self.ports.observer.finished(&receipt);
-        for folder in work.handover.into_iter().chain([work.folder]) {
-            self.folder(folder).clear().await?;
+        for folder in [work.handover, work.folder] {
+            self.clear(folder.as_ref()).await?;
         }
         Ok(receipt)
     }

@@ -47,7 +47,7 @@ impl Engine {
                 "run {id} has no records in doubt"
             )));
         }
-        let files = self.folder(&run.work.folder).names(DOUBT_FILES).await?;
+        let files = self.folder(run.work.folder()?).names(DOUBT_FILES).await?;
         run.work.unopened = Numbers(
             files
                 .iter()

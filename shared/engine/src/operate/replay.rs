@@ -19,7 +19,7 @@ use crate::stored::DocumentId;
 use crate::stored::row::Carried;
 use crate::stored::run::{Origin, Plan, Run};
 use crate::stored::tenant::Tenant;
-use crate::stored::work::Folder;
+use crate::stored::work::{Folder, RunFolder};
 use crate::{Engine, Error, Key, LOG_VERSION, Receipt, Result, RunId};
 
 const PART_BYTES: usize = 6 << 20;
@@ -81,7 +81,8 @@ impl Engine {
             parent.source.clone(),
             Origin::Replay(id),
         );
-        let (work, changes) = (self.folder(&run.work.folder), self.changes_folder(&run));
+        let work = run.work.folder.clone();
+        let changes = changes_folder(&run);
         // An ordinal stands for one record in all replays of a run, so no two may add the same.
         let (first, related) = self.related_replays(&parent).await?;
         let taken: u64 = related.iter().map(|run| run.tally.records.read).sum();
@@ -91,7 +92,7 @@ impl Engine {
             stager,
             route,
             parser: JsonRecords::new(route.mapping.wanted()),
-            changes: changes.clone(),
+            changes: self.folder(&changes),
             unwritten: Vec::new(),
             parts: 0,
             replay: Replay::default(),
@@ -102,7 +103,8 @@ impl Engine {
             Ok(staged) => staged,
             Err(error) => {
                 // Best effort: no run names these files.
-                let _ = (work.clear().await, changes.clear().await);
+                let _ = self.clear(work.as_ref()).await;
+                let _ = self.clear(Some(&changes)).await;
                 return Err(error);
             }
         };
@@ -124,16 +126,6 @@ impl Engine {
             receipt: Some(run.receipt(self.now())),
             ..replay
         })
-    }
-
-    /// Holds a replay's records before and after their fixes.
-    pub(super) fn changes_folder(&self, run: &Run) -> Folder {
-        self.folder(format!(
-            "replays/{}/{}/{}/",
-            run.stream,
-            run.id.date(),
-            run.id
-        ))
     }
 
     fn route_to_replay(&self, run: &Run) -> Result<&Route> {
@@ -252,6 +244,12 @@ impl Engine {
     }
 }
 
+/// Holds a replay's records before and after their fixes.
+pub(super) fn changes_folder(run: &Run) -> RunFolder {
+    let parent = format!("replays/{}/{}", run.stream, run.id.date());
+    RunFolder::new(&parent, run.id, "")
+}
+
 /// The one row for an ordinal. Both lists are sorted, so a row for an earlier one matches no record.
 fn fix_for(fixes: &mut InOrder<Fix>, ordinal: u32) -> Result<Option<Fix>> {
     let ordinal = u128::from(ordinal);
@@ -289,6 +287,7 @@ impl Replayer<'_> {
             charge: unbilled.charge.as_deref(),
             piece: unbilled.piece_place,
             identity: unbilled.identity,
+            is_fixed: after.is_some(),
         };
         let mut charges = self.route.mapping.charges().iter();
         if let Some(name) = replayed.charge

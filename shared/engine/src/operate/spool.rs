@@ -5,9 +5,9 @@ use std::marker::PhantomData;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::Result;
 use crate::sorter::{Sorted, Sorter};
-use crate::stored::{from_work_file, to_work_file};
+use crate::stored::append;
+use crate::{Error, Result};
 
 const MEMORY_BYTES: usize = 12 << 20;
 
@@ -31,7 +31,9 @@ impl<T: Serialize + DeserializeOwned> SortedSpool<T> {
     /// Values with equal keys keep their order.
     pub fn push(&mut self, key: u128, value: &T) -> Result<()> {
         self.pushed = self.pushed.saturating_add(1);
-        Ok(self.sorter.push((key, self.pushed), &to_work_file(value))?)
+        let mut bytes = Vec::new();
+        append(value, &mut bytes);
+        Ok(self.sorter.push((key, self.pushed), &bytes)?)
     }
 
     pub fn sorted(self) -> Result<InOrder<T>> {
@@ -53,7 +55,10 @@ pub struct InOrder<T> {
 impl<T: DeserializeOwned> InOrder<T> {
     fn advance(&mut self) -> Result<Option<T>> {
         let next = match self.sorted.next_record()? {
-            Some(((key, _), bytes)) => Some((key, from_work_file(bytes)?)),
+            Some(((key, _), bytes)) => {
+                let failed = |cause| Error::store("read a temporary file", cause);
+                Some((key, postcard::from_bytes(bytes).map_err(failed)?))
+            }
             None => None,
         };
         Ok(std::mem::replace(&mut self.head, next).map(|(_, value)| value))

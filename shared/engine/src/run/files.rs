@@ -1,6 +1,7 @@
 //! The names of the files that delivery adds to a run's own.
 
 use crate::RunId;
+use crate::stored::work::RunFolder;
 
 pub const DOUBT_FILES: &str = "doubt/";
 pub const RESPONSE_FILES: &str = "responses/";
@@ -15,6 +16,10 @@ pub fn unbilled_files(reopenings: u32) -> String {
 }
 
 /// Where records wait for the stream that `then` or `responses` names.
-pub fn handover_folder(run: RunId, reopenings: u32, setting: &str) -> String {
-    format!("work/handover/{run}.{reopenings}.{setting}/")
+pub fn handover_folder(run: RunId, reopenings: u32, setting: &str) -> RunFolder {
+    RunFolder::new(
+        "work/handover",
+        run,
+        format_args!(".{reopenings}.{setting}"),
+    )
 }

@@ -68,7 +68,7 @@ pub struct StagedRun {
 impl StagedRun {
     pub async fn read(engine: &Engine, run: Run) -> Result<Self> {
         let encoder = engine.encoder(&run.plan)?;
-        let work = engine.table_store(&run.work.folder);
+        let work = engine.table_store(run.work.folder()?);
         let manifest = work
             .folder
             .load(
@@ -123,11 +123,14 @@ impl StagedRun {
     }
 
     pub fn rejected(&self, verdicts: &Verdicts) -> u64 {
-        self.manifest.rejected.difference_len(&verdicts.duplicate) + verdicts.rejected().len()
+        (&*self.manifest.rejected - &*verdicts.duplicate).union_len(&verdicts.rejected())
     }
 
     pub fn too_many_rejected(&self, verdicts: &Verdicts) -> Option<String> {
-        let (rejected, allowed) = (self.rejected(verdicts), self.run.plan.max_rejected);
+        // A row that conflicts is billed, so no corrected file is wanted for it.
+        let rejected =
+            self.rejected(verdicts) - verdicts.conflict.difference_len(&verdicts.duplicate);
+        let allowed = self.run.plan.max_rejected;
         let first = self
             .manifest
             .first_rejection

@@ -2,22 +2,26 @@
 
 use std::io;
 
-use meterpost_core::{KeyKind, Mapped};
-use xxhash_rust::xxh3::xxh3_128;
+use jiff::Timestamp;
+use meterpost_core::{Decimal, KeyKind, Mapped};
 
-use super::SORT_MEMORY_BYTES;
 use crate::identity::source_stem;
-use crate::keys::{Fingerprint, KeyEntry, KeyTable, Kind, TableStore, TableWriter};
-use crate::sorter::Sorter;
+use crate::keys::{
+    Claim, ClaimSorter, Fingerprint, KeyEntry, KeyTable, Kind, TableStore, TableWriter, Version,
+};
 use crate::stored::manifest::Occurrences;
-use crate::stored::row::{StagedRow, Treatment, WireForm};
+use crate::stored::row::{StagedRow, Treatment};
 use crate::stored::run::{Plan, Run};
 use crate::vendor::Shape;
 use crate::{Key, Result};
 
+/// Only a replay's keys can be out of order, and no replay holds this many copies of one row.
+const KIN_MAX: usize = 1 << 16;
+
 pub struct Claims {
+    sorter: ClaimSorter,
     /// A query claims nothing.
-    sorter: Option<Sorter>,
+    is_query: bool,
     stem: Key,
     buffer: Vec<u8>,
 }
@@ -31,16 +35,15 @@ pub struct Claimant<'a> {
     pub identity: Option<Key>,
     /// The key of the error that it replays, where a fix has made it another piece.
     pub replaces: Option<Key>,
+    /// A person has changed its row for a replay.
+    pub is_fixed: bool,
 }
-
-/// Follows an entry through the sorter: its key lacks the count of earlier equal rows.
-const UNNUMBERED: u8 = 1;
 
 impl Claims {
     pub fn new(run: &Run, shape: Shape) -> Self {
-        let sorter = (shape != Shape::Queries).then(|| Sorter::new(SORT_MEMORY_BYTES));
         Self {
-            sorter,
+            sorter: ClaimSorter::default(),
+            is_query: shape == Shape::Queries,
             stem: source_stem(&run.plan.first_name, run.source.hash),
             buffer: Vec::new(),
         }
@@ -64,182 +67,218 @@ impl Claims {
     }
 
     /// The record's key. `None`: it follows from the file and the ordinal, as under `key: source`.
+    #[inline]
     pub fn claim(&mut self, plan: &Plan, claimant: &Claimant<'_>) -> io::Result<Option<Key>> {
-        let Claimant {
-            row,
-            mapped,
-            row_key,
-            identity,
-            replaces,
-        } = *claimant;
-        let own = row_key.map(|key| key.of_part(mapped.part()));
-        let key = identity.filter(|_| !plan.keeps_rows()).or(own);
-        let Some(sorter) = &mut self.sorter else {
-            return Ok(key);
+        let Claimant { row, mapped, .. } = *claimant;
+        let own = claimant.row_key.map(|key| key.of_part(mapped.part()));
+        let row_key = claimant.identity.filter(|_| !plan.keeps_rows()).or(own);
+        let of_source = || plan.keeps_rows().then(|| self.stem.numbered(row.ordinal));
+        let Some(key) = row_key.or_else(of_source).filter(|_| !self.is_query) else {
+            return Ok(row_key);
         };
-        let mut push = |entry: KeyEntry, flags: u8| {
-            let mut payload = [flags; KeyEntry::BYTES - 15];
-            payload[1..].copy_from_slice(&entry.to_bytes()[16..]);
-            sorter.push((entry.key.value(), entry.ordinal), &payload)
+        let (kind, marker) = match &row.treatment {
+            Treatment::Send(wire) => (Kind::Record, wire.marker),
+            Treatment::Rejected(_) => (Kind::Probe, ""),
+            Treatment::Filtered => return Ok(row_key),
         };
-        let own_flags = if plan.key == KeyKind::Content {
-            UNNUMBERED
-        } else {
-            0
+        let is_keyed_by_content = plan.key == KeyKind::Content;
+        let mut claim = Claim {
+            entry: KeyEntry {
+                fingerprint: fingerprint(plan, row, mapped, &mut self.buffer),
+                minute: mapped.start().map_or(0, KeyEntry::minute_of),
+                version: (mapped.version())
+                    .and_then(|version| version.try_into().ok())
+                    .map_or(Version::None, Version::Field),
+                is_fixed: claimant.is_fixed,
+                ..KeyEntry::new(key, kind, row.ordinal)
+            },
+            is_unnumbered: is_keyed_by_content && claimant.identity.is_none(),
         };
-        let flags = if identity.is_some() { 0 } else { own_flags };
-        let source_hash = || xxh3_128(row.source).to_le_bytes();
-
-        let wire = match (&row.treatment, key) {
-            (Treatment::Send(wire), _) => wire,
-            (Treatment::Rejected(_), Some(key)) => {
-                push(
-                    KeyEntry {
-                        version: source_hash(),
-                        ..KeyEntry::new(key, Kind::Probe, row.ordinal)
-                    },
-                    flags,
-                )?;
-                return Ok(Some(key));
-            }
-            _ => return Ok(key),
-        };
-        let minute = (wire.start_ms / 60_000).clamp(1, u32::MAX.into()) as u32;
-        let claim = |key, kind| KeyEntry {
-            minute,
-            ..KeyEntry::new(key, kind, row.ordinal)
-        };
-        if !wire.marker.is_empty() {
-            let owner = key.unwrap_or(self.stem.numbered(row.ordinal));
-            // Equal rows share a key until they are numbered, and still may not share a marker.
-            let owner = if flags == UNNUMBERED {
-                owner.numbered(row.ordinal)
+        if !marker.is_empty() {
+            claim.entry.fingerprint = claim.entry.fingerprint.kept_under(marker.as_bytes());
+            self.claim_marker(claim, marker)?;
+        }
+        self.sorter.push(claim)?;
+        if kind == Kind::Probe {
+            return Ok(row_key);
+        }
+        if plan.overwrite && !plan.versioned {
+            let seen = Key::of("seen", &[&key.0, &self.buffer]);
+            self.sorter.push(beside(claim, seen, Kind::Seen))?;
+        }
+        if claimant.identity.is_some() {
+            let unnumbered = if is_keyed_by_content {
+                key.numbered(0)
             } else {
-                owner
+                key
             };
-            push(
-                KeyEntry {
-                    fingerprint: Fingerprint::of(&owner.0),
-                    ..claim(Key::of_users_marker(wire.marker), Kind::Marker)
-                },
-                0,
-            )?;
+            if let Some(own) = own.filter(|own| *own != unnumbered) {
+                self.sorter.push(alias(claim, own, is_keyed_by_content))?;
+            }
+            if let Some(replaced) = claimant.replaces {
+                self.sorter.push(alias(claim, replaced, false))?;
+            }
         }
-        let Some(key) = key else {
-            return Ok(None);
+        Ok(row_key)
+    }
+
+    fn claim_marker(&mut self, record: Claim, marker: &str) -> io::Result<()> {
+        let KeyEntry { key, ordinal, .. } = record.entry;
+        // Equal rows share a key until they are numbered, and still may not share a marker.
+        let owner = if record.is_unnumbered {
+            key.numbered(ordinal)
+        } else {
+            key
         };
-        let mut entry = claim(key, Kind::Record);
-        if plan.key != KeyKind::Content {
-            describe(plan, row, wire, mapped, &mut self.buffer);
-            entry.fingerprint = Fingerprint::of(&self.buffer);
-            if !wire.marker.is_empty() {
-                entry.fingerprint = entry.fingerprint.kept_under(wire.marker.as_bytes());
-            }
-            entry.version = mapped
-                .version()
-                .and_then(|version| version.try_into().ok())
-                .unwrap_or_else(source_hash);
-            if plan.overwrite && !plan.versioned {
-                push(
-                    claim(Key::of("seen", &[&key.0, &self.buffer]), Kind::Seen),
-                    0,
-                )?;
-            }
-        } else if identity.is_none() {
-            // The key knows no decimal mark, so `2` and a German `2.000` share one.
-            let (mantissa, scale) = row.raw_quantity.map_or((0, 0), |raw| raw.parts());
-            self.buffer.clear();
-            self.buffer
-                .extend(mantissa.to_le_bytes().into_iter().chain([scale]));
-            (entry.fingerprint, entry.version) = (Fingerprint::of(&self.buffer), source_hash());
-        }
-        push(entry, flags)?;
-        let is_same = |own: Key| {
-            if own_flags == UNNUMBERED {
-                own == key.numbered(0)
-            } else {
-                own == key
-            }
-        };
-        let own = own.filter(|own| !is_same(*own));
-        let aliases = [own.zip(Some(own_flags)), replaces.zip(Some(0))];
-        for (alias, flags) in aliases.into_iter().flatten() {
-            push(
-                KeyEntry {
-                    key: alias,
-                    kind: Kind::Alias,
-                    fingerprint: entry.fingerprint.kept_under(&key.0),
-                    ..entry
-                },
-                flags,
-            )?;
-        }
-        Ok(Some(key))
+        let mut claim = beside(record, Key::of_users_marker(marker), Kind::Marker);
+        claim.entry.fingerprint = Fingerprint::of_owner(&owner.0);
+        self.sorter.push(claim)
     }
 
     pub async fn finish(self, work: &TableStore) -> Result<(KeyTable, Occurrences)> {
-        let (mut writer, mut occurrences) = (
-            TableWriter::new(work, "claims".into()),
-            Occurrences::default(),
-        );
-        let mut sorted = self.sorter.unwrap_or_else(|| Sorter::new(0)).finish()?;
-        let (mut last, mut occurrence) = (None, 0);
-        // A replay mixes kept keys with keys numbered here, which can upset the order a little.
-        let mut kin: Vec<KeyEntry> = Vec::new();
-        loop {
-            let next = sorted.next_record()?.map(|((key, _), payload)| {
-                let mut bytes = [0; KeyEntry::BYTES];
-                bytes[..16].copy_from_slice(&Key::from_value(key).0);
-                bytes[16..].copy_from_slice(&payload[1..]);
-                (KeyEntry::from_bytes(&bytes), payload[0])
-            });
-            let stem = next.map(|(entry, _)| entry.key.numbered(0));
-            if stem != last || kin.len() >= KIN_MAX {
-                kin.sort_by_key(|entry| entry.key.value());
-                for entry in kin.drain(..) {
-                    if writer.push(entry) {
-                        writer.flush().await?;
-                    }
+        let mut writer = TableWriter::new(work, "claims".into());
+        let mut numbering = Numbering::default();
+        let mut sorted = self.sorter.finish();
+        while let Some(claims) = sorted.next_batch()? {
+            for claim in claims {
+                if numbering.ends_before(claim) {
+                    write_kin(&mut numbering.kin, &mut writer).await?;
+                }
+                if claim.is_unnumbered || !numbering.kin.is_empty() {
+                    numbering.add(*claim);
+                } else if writer.push(claim.entry) {
+                    writer.flush().await?;
                 }
             }
-            let Some((mut entry, flags)) = next else {
-                return Ok((writer.finish(true).await?, occurrences));
-            };
-            if std::mem::replace(&mut last, stem) != stem {
-                occurrence = 0;
-            }
-            if flags == UNNUMBERED {
-                entry.key = entry.key.numbered(occurrence);
-                if entry.kind != Kind::Alias {
-                    occurrences.set(entry.ordinal, occurrence);
-                }
-                occurrence += 1;
-            }
-            kin.push(entry);
         }
+        write_kin(&mut numbering.kin, &mut writer).await?;
+        Ok((writer.finish(true).await?, numbering.occurrences))
     }
 }
 
-/// Only a replay's keys can be out of order, and no replay holds this many copies of one row.
-const KIN_MAX: usize = 1 << 16;
+/// Another key that a record claims.
+fn beside(record: Claim, key: Key, kind: Kind) -> Claim {
+    Claim {
+        entry: KeyEntry {
+            minute: record.entry.minute,
+            ..KeyEntry::new(key, kind, record.entry.ordinal)
+        },
+        is_unnumbered: false,
+    }
+}
 
-/// What must agree for a repeat to be a duplicate: what the record bills, or under `overwrite` all of it.
-fn describe(
+fn alias(Claim { entry, .. }: Claim, key: Key, is_unnumbered: bool) -> Claim {
+    Claim {
+        entry: KeyEntry {
+            key,
+            kind: Kind::Alias,
+            fingerprint: entry.fingerprint.kept_under(&entry.key.0),
+            // The fixed row is the one that has this key.
+            is_fixed: false,
+            ..entry
+        },
+        is_unnumbered,
+    }
+}
+
+/// Under `key: content`, gives each of some equal rows the count of those before it.
+#[derive(Default)]
+struct Numbering {
+    stem: Key,
+    count: u32,
+    /// The claims that share `stem`. A replay mixes kept keys with those numbered here, which can
+    /// upset their order.
+    kin: Vec<KeyEntry>,
+    occurrences: Occurrences,
+}
+
+impl Numbering {
+    #[inline]
+    fn ends_before(&self, claim: &Claim) -> bool {
+        !self.kin.is_empty()
+            && (claim.entry.key.numbered(0) != self.stem || self.kin.len() >= KIN_MAX)
+    }
+
+    fn add(
+        &mut self,
+        Claim {
+            mut entry,
+            is_unnumbered,
+        }: Claim,
+    ) {
+        let stem = entry.key.numbered(0);
+        if std::mem::replace(&mut self.stem, stem) != stem {
+            self.count = 0;
+        }
+        if is_unnumbered {
+            entry.key = entry.key.numbered(self.count);
+            if entry.kind != Kind::Alias {
+                self.occurrences.set(entry.ordinal, self.count);
+            }
+            self.count += 1;
+        }
+        self.kin.push(entry);
+    }
+}
+
+async fn write_kin(kin: &mut Vec<KeyEntry>, writer: &mut TableWriter<'_>) -> Result<()> {
+    kin.sort_by_key(|entry| entry.key.value());
+    for entry in kin.drain(..) {
+        if writer.push(entry) {
+            writer.flush().await?;
+        }
+    }
+    Ok(())
+}
+
+/// A rejected record has one too, of what could be read. Under `overwrite`, this leaves the whole
+/// record in `out`. Stored keys hold these hashes, so the bytes may not change.
+#[inline]
+fn fingerprint(
     plan: &Plan,
     row: &StagedRow<'_>,
-    wire: &WireForm<'_>,
     mapped: &Mapped,
     out: &mut Vec<u8>,
-) {
-    let (mantissa, scale) = row.read_quantity(plan).map_or((0, 0), |read| read.parts());
+) -> Fingerprint {
+    let start = mapped.start().map_or(0, Timestamp::as_millisecond);
+    let end = mapped.end().map_or(start, Timestamp::as_millisecond);
+    let quantity = row.read_quantity(plan);
+    restart_with(quantity, out);
+    out.extend_from_slice(&start.to_le_bytes());
+    let after_start = out.len();
+    mapped.write_identity(out);
+    let after_identity = out.len();
+    out.extend_from_slice(&end.to_le_bytes());
+    out.push(quantity.is_some().into());
+    out.extend_from_slice(mapped.of().unwrap_or_default());
+    let bill = Fingerprint::hash(out);
+
+    match (&plan.key, &row.treatment) {
+        (KeyKind::Source, _) => {
+            return Fingerprint {
+                bill,
+                ..Fingerprint::ANY
+            };
+        }
+        (KeyKind::Content, _) => restart_with(row.raw_quantity, out),
+        (_, Treatment::Send(wire)) if plan.overwrite => {
+            out.truncate(after_start);
+            out.extend_from_slice(&end.to_le_bytes());
+            out.extend_from_slice(wire.members);
+        }
+        _ => out.truncate(after_identity),
+    }
+    Fingerprint {
+        bill,
+        basic: Fingerprint::hash(out),
+        place: 0,
+    }
+}
+
+#[inline]
+fn restart_with(quantity: Option<Decimal>, out: &mut Vec<u8>) {
+    let (mantissa, scale) = quantity.map_or((0, 0), Decimal::parts);
     out.clear();
     out.extend_from_slice(&mantissa.to_le_bytes());
     out.push(scale);
-    out.extend_from_slice(&wire.start_ms.to_le_bytes());
-    if plan.overwrite {
-        out.extend_from_slice(&wire.end_ms.unwrap_or(wire.start_ms).to_le_bytes());
-        out.extend_from_slice(wire.members);
-    } else {
-        mapped.write_identity(out);
-    }
 }

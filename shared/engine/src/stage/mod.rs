@@ -20,7 +20,8 @@ use crate::setup::Route;
 use crate::stored::open::{self, Handover, Open};
 use crate::stored::row::Carried;
 use crate::stored::run::{Origin, Phase, Plan, Run, Source};
-use crate::stored::{DocumentId, Revised, damaged_work_file};
+use crate::stored::work::RunFolder;
+use crate::stored::{DocumentId, Revised, damaged_work_file, missing_files};
 use crate::{Engine, Error, Key, Receipt, Result, RunId};
 
 /// For each of a stager's two sorters: rows and claims.
@@ -118,12 +119,12 @@ impl Engine {
             return Ok(receipt.clone());
         }
         let run = self.new_run(self.new_id(), route, source, Origin::Upload);
-        let folder = self.folder(&run.work.folder);
+        let folder = run.work.folder.clone();
         match self.read_file(route, run, file).await {
             Ok(run) => self.commit_upload(run, arrival).await,
             Err(halt) => {
                 // Best effort: the daily sweep finds what this leaves.
-                let _ = folder.clear().await;
+                let _ = self.clear(folder.as_ref()).await;
                 match halt {
                     StageError::Refused(reason) => {
                         self.refuse_file(route.vendor(), Some(stream), arrival, &reason)
@@ -287,14 +288,19 @@ impl Engine {
         run.work.handover = Some(handover.folder.clone());
         let (mut stager, parts) = (Stager::new(self, route, run), self.folder(&handover.folder));
         let mut parser = JsonRecords::new(route.mapping.wanted());
+        let mut records = 0;
         for name in parts.names("").await? {
-            let part = parts.get(&name).await?;
+            let part = parts.get_lines(&name).await?;
             for carried in serde_json::Deserializer::from_slice(&part).into_iter::<Carried>() {
+                records += 1;
                 stager
                     .push_carried(&mut parser, &carried.map_err(damaged_work_file)?, None)
                     .map_err(StageError::into_error)?;
             }
             stager.store_segments().await?;
+        }
+        if handover.records.is_some_and(|expected| expected != records) {
+            return Err(missing_files(&parts.prefix));
         }
         let claim = open::document(vendor, open::HANDOVER, handover.run)
             .delete(Expect::Revision(*revision));
@@ -313,7 +319,12 @@ impl Engine {
             origin,
             route.plan(self.now()),
         );
-        run.work.folder = format!("work/{}/{id}.{}/", route.vendor(), self.new_id());
+        let parent = format!("work/{}", route.vendor());
+        run.work.folder = Some(RunFolder::new(
+            &parent,
+            id,
+            format_args!(".{}", self.new_id()),
+        ));
         run
     }
 
@@ -334,8 +345,8 @@ impl Engine {
             .staged_before(upload)
             .await?
             .ok_or_else(|| id_taken(&run))?;
-        if winner.run != run.id && !run.work.folder.is_empty() {
-            self.folder(&run.work.folder).clear().await?;
+        if winner.run != run.id {
+            self.clear(run.work.folder.as_ref()).await?;
         }
         Ok(winner)
     }

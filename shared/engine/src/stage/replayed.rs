@@ -17,6 +17,8 @@ pub struct Replayed<'a> {
     pub piece: Option<PiecePlace>,
     /// Its key. A query has none.
     pub identity: Option<Key>,
+    /// A person has changed its row.
+    pub is_fixed: bool,
 }
 
 /// Relates a row's records to the error that they replay.

@@ -180,7 +180,7 @@ impl WindowSplitter {
         for (window, segment) in std::mem::take(&mut self.unstored) {
             let segments = &mut self.windows[window].segments;
             let name = format!("{kind}-{window}-{}", segments.len());
-            segments.push(work.store(name, segment.into(), inline_bytes_max).await?);
+            segments.push(work.store(name, segment, inline_bytes_max).await?);
         }
         Ok(())
     }

@@ -26,7 +26,7 @@ use crate::{Engine, Key, Quantities, Result};
 
 /// The most records in one run.
 pub const RECORDS_MAX: u32 = 100_000_000;
-/// A key entry has room for no more.
+/// Leaves room for the records that replays add.
 const ORDINALS_MAX: u32 = 1 << 29;
 /// A receipt totals this many units by name, and any others together.
 const UNITS_MAX: usize = 250;
@@ -75,6 +75,7 @@ struct SourceRow<'a> {
     layout: u32,
     content: Option<Key>,
     key: Option<Key>,
+    is_fixed: bool,
 }
 
 impl<'a> Stager<'a> {
@@ -83,7 +84,7 @@ impl<'a> Stager<'a> {
         let sorts = shape != Shape::Batches || run.plan.sums;
         Self {
             route,
-            work: engine.table_store(&run.work.folder),
+            work: engine.table_store(run.work.folder().expect("a new run has one")),
             manifest: Manifest::default(),
             shape,
             mapper: route.mapping.mapper(engine.now()),
@@ -233,6 +234,7 @@ impl<'a> Stager<'a> {
             layout: provenance.layout,
             content,
             key: self.claims.row_key(plan, number, values, keyed_content),
+            is_fixed: (provenance.replayed).is_some_and(|replayed| replayed.is_fixed),
         }
     }
 
@@ -331,6 +333,7 @@ impl<'a> Stager<'a> {
                 row: &row,
                 mapped,
                 row_key: source.key,
+                is_fixed: source.is_fixed,
                 identity: successor.and_then(|successor| successor.identity),
                 replaces: successor.and_then(|successor| successor.replaces),
             },

@@ -1,9 +1,8 @@
 //! Everything that outlives a process: the ledger's documents and a run's work files.
 //!
-//! Documents are JSON, so a new field needs only a default. Work files name no
-//! fields: any change to one of their types needs a new version and a reader for the old one.
+//! Documents are JSON, so a new field needs only a default. For work files, see `work_file.rs`.
 
-mod fixed;
+pub mod fixed;
 pub mod journal;
 pub mod key_table;
 pub mod manifest;
@@ -12,20 +11,24 @@ pub mod part;
 pub mod row;
 pub mod run;
 pub mod tenant;
+mod version_1;
 pub mod work;
+mod work_file;
 
 use base64::prelude::{BASE64_STANDARD, Engine as _};
 use bytes::Bytes;
 use roaring::RoaringBitmap;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
-use serde_json::value::RawValue;
+use serde_json::value::{RawValue, to_raw_value};
+use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
+use self::work_file::work_file_body;
+pub use self::work_file::{WORK_FILE_VERSION, WorkData, append, to_work_file};
 use crate::ports::{Action, Change, Document, Expect, Ledger};
 use crate::{Error, Result};
 
-pub const DOCUMENT_VERSION: u8 = 1;
-pub const WORK_FILE_VERSION: u8 = 1;
+pub const DOCUMENT_VERSION: u8 = 2;
 
 /// Where a document stands in the ledger.
 #[derive(Debug, Clone)]
@@ -35,18 +38,27 @@ pub struct DocumentId {
 }
 
 #[derive(Serialize, Deserialize)]
-struct Envelope<T> {
+struct Envelope<'a> {
     version: u8,
-    data: T,
+    /// Version 1 has none.
+    checksum: Option<u32>,
+    #[serde(borrow)]
+    data: &'a RawValue,
+}
+
+fn checksum(data: &RawValue, id: &str) -> u32 {
+    xxh3_64_with_seed(data.get().as_bytes(), xxh3_64(id.as_bytes())) as u32
 }
 
 impl DocumentId {
     pub fn put(&self, expect: Expect, revision: u64, data: &impl Serialize) -> Change {
+        let data = to_raw_value(data).expect("documents have text keys");
         let envelope = Envelope {
             version: DOCUMENT_VERSION,
-            data,
+            checksum: Some(checksum(&data, &self.id)),
+            data: &data,
         };
-        let body = serde_json::to_string(&envelope).expect("documents have text keys");
+        let body = serde_json::to_string(&envelope).expect("it is JSON already");
         self.change(expect, Action::Put { revision, body })
     }
 
@@ -84,69 +96,45 @@ pub struct Revised<T> {
 
 pub fn read_document<T: DeserializeOwned>(document: &Document) -> Result<Revised<T>> {
     let what = || format!("the ledger's document {}", document.id);
-    let damaged = |cause| Error::Unreadable(format!("{} is damaged: {cause}", what()));
-    let envelope: Envelope<&RawValue> = serde_json::from_str(&document.body).map_err(damaged)?;
+    let damaged = |cause: &dyn std::fmt::Display| {
+        Error::Unreadable(format!("{} is damaged: {cause}", what()))
+    };
+    let envelope: Envelope<'_> =
+        serde_json::from_str(&document.body).map_err(|cause| damaged(&cause))?;
     check_version(envelope.version, DOCUMENT_VERSION, what)?;
-    let data = serde_json::from_str(envelope.data.get()).map_err(damaged)?;
+    if envelope.version > 1 && envelope.checksum != Some(checksum(envelope.data, &document.id)) {
+        return Err(damaged(&WRONG_CHECKSUM));
+    }
+    let data = serde_json::from_str(envelope.data.get()).map_err(|cause| damaged(&cause))?;
     Ok(Revised {
         revision: document.revision,
         data,
     })
 }
 
-pub fn check_version(found: u8, known: u8, what: impl Fn() -> String) -> Result<()> {
-    if found == known {
+/// Every version from 1 to `latest` can be read.
+pub fn check_version(found: u8, latest: u8, what: impl Fn() -> String) -> Result<()> {
+    if (1..=latest).contains(&found) {
         return Ok(());
     }
     Err(Error::Unreadable(format!(
-        "{} has format version {found}, and this release reads version {known}; upgrade meterpost",
+        "{} has format version {found}, and this release reads up to version {latest}; upgrade meterpost",
         what()
     )))
 }
 
-pub fn to_work_file(data: &impl Serialize) -> Bytes {
-    let mut bytes = vec![WORK_FILE_VERSION];
-    append(data, &mut bytes);
-    bytes.into()
+pub const WRONG_CHECKSUM: &str = "its checksum does not match";
+
+pub fn damaged_file(key: &str, cause: impl std::fmt::Display) -> Error {
+    Error::Unreadable(format!(
+        "the file {key} is damaged: {cause}; restore it from a backup"
+    ))
 }
 
-pub fn from_work_file<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
-    postcard::from_bytes(work_file_body(bytes)?).map_err(damaged_work_file)
-}
-
-fn append(data: &impl Serialize, out: &mut Vec<u8>) {
-    /// Postcard's own flavour for a borrowed buffer copies slices a byte at a time.
-    struct Append<'a>(&'a mut Vec<u8>);
-
-    impl postcard::ser_flavors::Flavor for Append<'_> {
-        type Output = ();
-
-        #[inline]
-        fn try_push(&mut self, byte: u8) -> postcard::Result<()> {
-            self.0.push(byte);
-            Ok(())
-        }
-
-        #[inline]
-        fn try_extend(&mut self, bytes: &[u8]) -> postcard::Result<()> {
-            self.0.extend_from_slice(bytes);
-            Ok(())
-        }
-
-        fn finalize(self) -> postcard::Result<()> {
-            Ok(())
-        }
-    }
-
-    postcard::serialize_with_flavor(data, Append(out)).expect("work files hold only sized data");
-}
-
-fn work_file_body(bytes: &[u8]) -> Result<&[u8]> {
-    let (&version, body) = bytes
-        .split_first()
-        .ok_or_else(|| damaged_work_file("it is empty"))?;
-    check_version(version, WORK_FILE_VERSION, || "a work file".into())?;
-    Ok(body)
+pub fn missing_files(prefix: &str) -> Error {
+    Error::Unreadable(format!(
+        "files are missing from {prefix}; restore them from a backup"
+    ))
 }
 
 pub fn damaged_work_file(cause: impl std::fmt::Display) -> Error {

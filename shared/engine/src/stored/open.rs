@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::journal::Failures;
 use super::run::{Phase, Run, Source};
 use super::tenant::Tenant;
+use super::work::RunFolder;
 use super::{DocumentId, Revised, read_document};
 use crate::ports::{Document, Ledger, Scan};
 use crate::{Error, Key, Receipt, Result, RunId, Status};
@@ -51,7 +52,10 @@ pub struct Handover {
     pub stream: String,
     pub source: Source,
     /// Holds JSON Lines of [`Carried`](super::row::Carried).
-    pub folder: String,
+    pub folder: RunFolder,
+    /// How many there are, where that is known, so that a missing file shows.
+    #[serde(default)]
+    pub records: Option<u64>,
 }
 
 /// A connection that sends nothing until a probe passes.

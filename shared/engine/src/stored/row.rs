@@ -64,7 +64,7 @@ const REJECTED: u8 = 2;
 
 /// A segment's rows, still encoded.
 pub fn split_segment(segment: &[u8]) -> Result<Vec<&[u8]>> {
-    let (mut rest, mut rows) = (work_file_body(segment)?, Vec::new());
+    let (mut rest, mut rows) = (work_file_body(segment)?.1, Vec::new());
     while !rest.is_empty() {
         rows.push(Fixed::take(&mut rest).ok_or_else(|| damaged_work_file("a row is cut off"))?);
     }

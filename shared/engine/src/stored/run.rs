@@ -8,10 +8,10 @@ use meterpost_core::{Charge, KeyKind, LogPlace, OnError, Periods, Retry, Scaling
 use serde::{Deserialize, Serialize};
 
 use super::journal::Failures;
-use super::work::Blob;
-use super::{DocumentId, Numbers};
+use super::work::{Blob, RunFolder};
+use super::{DocumentId, Numbers, damaged_work_file};
 use crate::receipt::{RECEIPT_VERSION, Tally, is_default};
-use crate::{Key, Receipt, RunId, Status};
+use crate::{Key, Receipt, Result, RunId, Status};
 
 pub const HISTORY: &str = "runs";
 
@@ -249,15 +249,15 @@ pub enum Decision {
 #[serde(default)]
 pub struct Work {
     /// A fresh prefix for each attempt at staging, so that two stagers never share a file.
-    #[serde(skip_serializing_if = "String::is_empty")]
-    pub folder: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub folder: Option<RunFolder>,
     #[serde(rename = "notes", skip_serializing_if = "Option::is_none")]
     pub manifest: Option<Blob>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub verdicts: Option<Blob>,
     /// The hand-over that it was staged from, to be deleted with its own files.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub handover: Option<String>,
+    pub handover: Option<RunFolder>,
     #[serde(skip_serializing_if = "roaring::RoaringBitmap::is_empty")]
     pub unopened: Numbers,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
@@ -267,6 +267,12 @@ pub struct Work {
     /// The status and the pending count in the receipt that was last written.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reported: Option<(Status, u64)>,
+}
+
+impl Work {
+    pub fn folder(&self) -> Result<&RunFolder> {
+        (self.folder.as_ref()).ok_or_else(|| damaged_work_file("the run has no folder"))
+    }
 }
 
 /// An unfinished search of the vendor's books before a first run.

@@ -1,14 +1,15 @@
 //! A run's private files. Small ones travel inside whatever refers to them, which saves a call.
 
+use std::fmt::Display;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::{Packed, from_work_file};
+use super::work_file::{from_work_file, with_checksum, without_checksum, work_file_body};
+use super::{Packed, WORK_FILE_VERSION, WorkData};
 use crate::ports::Objects;
-use crate::{Error, Result};
+use crate::{Error, Result, RunId};
 
 /// A document is written several times and billed by the kilobyte, so past this an object is cheaper.
 pub const INLINE_IN_DOCUMENT_BYTES: usize = 1536;
@@ -48,23 +49,55 @@ impl Folder {
         bytes.ok_or_else(|| Error::Unreadable(format!("the file {key} is missing")))
     }
 
-    pub async fn store(&self, name: String, bytes: Bytes, inline_bytes_max: usize) -> Result<Blob> {
-        if bytes.len() <= inline_bytes_max {
-            return Ok(Blob::Inline(Packed(bytes)));
+    /// Stores a work file, with its checksum.
+    pub async fn put_checked(&self, name: &str, file: Vec<u8>) -> Result<()> {
+        self.put(name, with_checksum(file, &self.key(name))).await
+    }
+
+    /// The checksum of whatever refers to an inline file covers that too.
+    pub async fn store(
+        &self,
+        name: String,
+        file: Vec<u8>,
+        inline_bytes_max: usize,
+    ) -> Result<Blob> {
+        if file.len() <= inline_bytes_max {
+            return Ok(Blob::Inline(Packed(file.into())));
         }
-        self.put(&name, bytes).await?;
+        self.put_checked(&name, file).await?;
         Ok(Blob::File(name))
     }
 
+    /// A work file that has passed its checksum.
     pub async fn bytes(&self, blob: &Blob) -> Result<Bytes> {
         match blob {
-            Blob::Inline(Packed(bytes)) => Ok(bytes.clone()),
-            Blob::File(name) => self.get(name).await,
+            Blob::Inline(Packed(file)) => Ok(file.clone()),
+            Blob::File(name) => without_checksum(self.get(name).await?, &self.key(name)),
         }
     }
 
-    pub async fn load<T: DeserializeOwned>(&self, blob: &Blob) -> Result<T> {
-        from_work_file(&self.bytes(blob).await?)
+    pub async fn load<T: WorkData>(&self, blob: &Blob) -> Result<T> {
+        let name = match blob {
+            Blob::Inline(_) => "(inline)",
+            Blob::File(name) => name,
+        };
+        from_work_file(&self.bytes(blob).await?, &self.key(name))
+    }
+
+    /// Stores JSON Lines as a work file.
+    pub async fn put_lines(&self, name: &str, lines: &[u8]) -> Result<()> {
+        self.put_checked(name, [&[WORK_FILE_VERSION], lines].concat())
+            .await
+    }
+
+    pub async fn get_lines(&self, name: &str) -> Result<Bytes> {
+        let stored = self.get(name).await?;
+        // Version 1 stored the bare lines.
+        if stored.starts_with(b"{") {
+            return Ok(stored);
+        }
+        let file = without_checksum(stored, &self.key(name))?;
+        Ok(file.slice_ref(work_file_body(&file)?.1))
     }
 
     /// The names that start with `start`, in order.
@@ -75,9 +108,53 @@ impl Folder {
             .map(|mut key| key.split_off(self.prefix.len()))
             .collect())
     }
+}
 
-    pub async fn clear(&self) -> Result<()> {
-        let keys = self.objects.list(&self.prefix).await?;
-        self.objects.delete(&keys).await
+/// A folder whose files all belong to one run. No other kind can be deleted whole.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "String")]
+pub struct RunFolder(String);
+
+impl RunFolder {
+    /// `parent` is where all such folders of a vendor or a stream stand, such as `work/zuora`.
+    pub fn new(parent: &str, run: RunId, ending: impl Display) -> Self {
+        Self(format!("{parent}/{run}{ending}/"))
+    }
+
+    pub async fn clear(&self, objects: &dyn Objects) -> Result<()> {
+        objects.delete(&objects.list(&self.0).await?).await
+    }
+}
+
+impl TryFrom<String> for RunFolder {
+    type Error = String;
+
+    fn try_from(prefix: String) -> Result<Self, String> {
+        let name = (prefix.strip_suffix('/')).and_then(|path| path.rsplit('/').next());
+        let run = name.and_then(|name| name.split('.').next()?.parse::<RunId>().ok());
+        match run {
+            Some(_) => Ok(Self(prefix)),
+            None => Err(format!("`{prefix}` is no run's folder")),
+        }
+    }
+}
+
+impl From<&RunFolder> for String {
+    fn from(folder: &RunFolder) -> Self {
+        folder.0.clone()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_runs_own_folder_can_be_read_as_one() {
+        let folder = RunFolder::new("work/zuora", RunId(7), ".then");
+        assert_eq!(String::from(&folder).try_into(), Ok(folder));
+        for prefix in ["", "/", "work/", "work/zuora/", "keys/0a1b/"] {
+            assert!(serde_json::from_value::<RunFolder>(prefix.into()).is_err());
+        }
     }
 }

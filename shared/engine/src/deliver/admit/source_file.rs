@@ -39,7 +39,9 @@ pub async fn check(admission: &mut Admission<'_>) -> Result<Ruling> {
         let billed: Numbers = keys.load(&known.data.billed).await?;
         let manifest = &staged.manifest;
         if run.plan.keeps_rows() {
-            *admission.verdicts.duplicate |= (&*manifest.sendable | &*manifest.rejected) & billed.0;
+            let repeated = (&*manifest.sendable | &*manifest.rejected) & billed.0;
+            // Rows that were adopted, or billed by version 1, have no keys that could differ.
+            *admission.verdicts.duplicate |= repeated - &*admission.verdicts.conflict;
         }
     }
     let name = SourceState::name_document(tenant.lease.id, &run.plan.first_name, run.source.place);

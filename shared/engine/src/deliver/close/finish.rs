@@ -6,12 +6,12 @@ use crate::ports::{Expect, Outgoing};
 use crate::run::files::{RESPONSE_FILES, handover_folder};
 use crate::stored::open::{self, Handover};
 use crate::stored::run::{Phase, Run, Target};
+use crate::stored::work::RunFolder;
 use crate::stored::{DocumentId, damaged_work_file};
 use crate::tenant::LeasedTenant;
 use crate::{Delivery, Result, RunId};
 
 /// Every step can be repeated, and the run stays among the open work until the last is done.
-
 pub async fn finish(tenant: &LeasedTenant<'_>, id: RunId) -> Result<Delivery> {
     // Its files go only once the ledger says that they are no longer needed.
     tenant.lease.save().await?;
@@ -23,9 +23,7 @@ pub async fn finish(tenant: &LeasedTenant<'_>, id: RunId) -> Result<Delivery> {
     run.phase = Phase::Closed;
     let receipt = run.receipt(engine.now());
     engine.write_receipt(&receipt).await?;
-    if let Some(handover) = run.work.handover.take() {
-        engine.folder(handover).clear().await?;
-    }
+    engine.clear(run.work.handover.take().as_ref()).await?;
     let doubt = DocumentId {
         partition: Run::doubt_partition(&run.plan.vendor),
         id: id.to_string(),
@@ -34,20 +32,21 @@ pub async fn finish(tenant: &LeasedTenant<'_>, id: RunId) -> Result<Delivery> {
     if run.tally.records.in_doubt > 0 {
         changes.push(doubt.put(Expect::Anything, engine.random(), &receipt));
     } else {
-        engine
-            .folder(std::mem::take(&mut run.work).folder)
-            .clear()
-            .await?;
+        let work = std::mem::take(&mut run.work);
+        engine.clear(work.folder.as_ref()).await?;
         changes.extend((run.reopenings > 0).then(|| doubt.delete(Expect::Anything)));
     }
     let handovers = handovers(&run);
-    for ((target, folder), child) in handovers.iter().rev().zip(run.children.iter().rev()) {
+    for ((target, folder, records), child) in handovers.iter().rev().zip(run.children.iter().rev())
+    {
         let handover = Handover {
             run: *child,
             parent: id,
             stream: target.stream.clone(),
             source: run.source.clone(),
             folder: folder.clone(),
+            // A resolution hands over only what it has settled.
+            records: (run.reopenings == 0).then_some(*records),
         };
         changes.push(open::document(&target.vendor, open::HANDOVER, child).put(
             Expect::Anything,
@@ -63,7 +62,7 @@ pub async fn finish(tenant: &LeasedTenant<'_>, id: RunId) -> Result<Delivery> {
     Ok(Delivery {
         handed_to: handovers
             .into_iter()
-            .map(|(target, _)| target.vendor)
+            .map(|(target, ..)| target.vendor)
             .collect(),
         with_errors: Vec::from_iter((!receipt.is_clean()).then_some(id)),
         ..Delivery::default()
@@ -80,12 +79,12 @@ async fn send_responses(tenant: &LeasedTenant<'_>, run: &Run) -> Result<bool> {
     let Some(queue) = &run.plan.responses_queue else {
         return Ok(true);
     };
-    let work = tenant.engine.folder(&run.work.folder);
+    let work = tenant.engine.folder(run.work.folder()?);
     for name in work.names(RESPONSE_FILES).await? {
         if tenant.is_ending() {
             return Ok(false);
         }
-        let part = work.get(&name).await?;
+        let part = work.get_lines(&name).await?;
         let outgoing = |body| {
             serde_json::from_str(body)
                 .map(|Response { id }| Outgoing { id, body })
@@ -102,23 +101,19 @@ async fn send_responses(tenant: &LeasedTenant<'_>, run: &Run) -> Result<bool> {
     Ok(true)
 }
 
-/// The streams that get records of a finished run, each with the folder that holds them.
-pub fn handovers(run: &Run) -> Vec<(Target, String)> {
+/// The streams that get records of a finished run, each with their folder and their number.
+pub fn handovers(run: &Run) -> Vec<(Target, RunFolder, u64)> {
     let records = &run.tally.records;
-    let then = run
-        .plan
-        .then
-        .clone()
-        .filter(|_| records.delivered > 0)
-        .map(|target| (target, handover_folder(run.id, run.reopenings, "then")));
-    let responses = run
-        .plan
-        .responses_stream
-        .clone()
-        .filter(|_| records.read > 0)
-        .map(|target| (target, handover_folder(run.id, run.reopenings, "responses")));
-    then.into_iter()
-        .chain(responses)
-        .filter(|_| run.refusal.is_none())
+    let settings = [
+        (&run.plan.then, "then", records.delivered),
+        (&run.plan.responses_stream, "responses", records.read),
+    ];
+    settings
+        .into_iter()
+        .filter(|(_, _, records)| *records > 0 && run.refusal.is_none())
+        .filter_map(|(target, setting, records)| {
+            let folder = handover_folder(run.id, run.reopenings, setting);
+            Some((target.clone()?, folder, records))
+        })
         .collect()
 }

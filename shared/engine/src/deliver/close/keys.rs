@@ -5,13 +5,14 @@ use std::sync::Arc;
 use meterpost_core::KeyKind;
 
 use super::finish::handovers;
-use crate::keys::{Input, KeyEntry, Kind, merge_into_index};
+use crate::keys::{Input, KeyEntry, Kind, compact_index, merge_into_index};
 use crate::ports::{Change, Expect};
 use crate::run::files::unbilled_files;
 use crate::run::{RunKind, StagedRun};
 use crate::stored::run::Phase;
 use crate::stored::tenant::SourceState;
-use crate::stored::{Numbers, from_work_file, to_work_file};
+use crate::stored::work::Blob;
+use crate::stored::{Numbers, missing_files, to_work_file};
 use crate::tenant::LeasedTenant;
 use crate::{Result, RunId};
 
@@ -34,6 +35,11 @@ pub async fn close_all(tenant: &LeasedTenant<'_>, ids: Vec<RunId>) -> Vec<(RunId
         }
     }
     let recorded = record_keys(tenant, &mut closings).await;
+    if recorded.is_ok()
+        && let Err(error) = compact(tenant).await
+    {
+        tracing::warn!(%error, "cannot merge key tables");
+    }
     let closed = closings.iter().map(|closing| closing.staged.run.id);
     results.extend(closed.map(|id| (id, recorded.clone())));
     results
@@ -45,15 +51,8 @@ async fn prepare(tenant: &LeasedTenant<'_>, id: RunId) -> Result<Closing> {
     let records = tenant.state().run(id).tally.records;
     let bills = !run.kind.is_query() && run.refusal.is_none();
     let mut unbilled = Numbers::default();
-    if bills && records.rejected + records.failed > 0 {
-        for name in staged
-            .work
-            .folder
-            .names(&unbilled_files(run.reopenings))
-            .await?
-        {
-            *unbilled |= from_work_file::<Numbers>(&staged.work.folder.get(&name).await?)?.0;
-        }
+    if bills {
+        unbilled = read_unbilled(&staged, records.rejected + records.failed).await?;
     }
     let kept = staged
         .manifest
@@ -70,6 +69,24 @@ async fn prepare(tenant: &LeasedTenant<'_>, id: RunId) -> Result<Closing> {
         closing.changes = source_changes(tenant, &closing).await?;
     }
     Ok(closing)
+}
+
+/// `errors` counts the run's rejected and failed records.
+async fn read_unbilled(staged: &StagedRun, errors: u64) -> Result<Numbers> {
+    let mut unbilled = Numbers::default();
+    let sent_errors = errors.saturating_sub(staged.rejected(&staged.verdicts));
+    if sent_errors == 0 {
+        return Ok(unbilled);
+    }
+    let work = &staged.work.folder;
+    let start = unbilled_files(staged.run.reopenings);
+    for name in work.names(&start).await? {
+        *unbilled |= work.load::<Numbers>(&Blob::File(name)).await?.0;
+    }
+    if unbilled.len() < sent_errors && !staged.run.kind.is_resolution() {
+        return Err(missing_files(&work.key(&start)));
+    }
+    Ok(unbilled)
 }
 
 async fn source_changes(
@@ -185,6 +202,22 @@ async fn record_keys(tenant: &LeasedTenant<'_>, closings: &mut Vec<Closing>) -> 
         .engine
         .delete_merged_tables(tenant.lease.id, &before, &tables)
         .await;
+    Ok(())
+}
+
+/// Commits each merge, so that the next worker goes on where time ran out.
+async fn compact(tenant: &LeasedTenant<'_>) -> Result<()> {
+    let engine = tenant.engine;
+    let store = engine.key_store(tenant.lease.id);
+    while !tenant.is_ending() {
+        let before = tenant.state().tenant().tables.clone();
+        let Some(after) = compact_index(&store, &before, &*engine.ports.clock).await? else {
+            break;
+        };
+        tenant.state().tenant_mut().tables.clone_from(&after);
+        tenant.lease.save().await?;
+        (engine.delete_merged_tables(tenant.lease.id, &before, &after)).await;
+    }
     Ok(())
 }
 

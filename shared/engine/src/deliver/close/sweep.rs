@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use crate::keys::KeyTable;
+use crate::stored::work::RunFolder;
 use crate::tenant::LeasedTenant;
 use crate::{Result, RunId};
 
@@ -57,15 +58,15 @@ async fn sweep_work(tenant: &LeasedTenant<'_>) -> Result<()> {
         let (Some(Ok(id)), Some(Ok(staging))) = (ids.next(), ids.next()) else {
             continue;
         };
-        let prefix = work.key(folder);
+        let folder = RunFolder::try_from(work.key(folder)).ok();
         if staging.time() + ABANDONED_AFTER <= tenant.engine.now()
             && tenant
                 .engine
                 .find_run(id)
                 .await?
-                .is_none_or(|(_, run)| run.data.work.folder != prefix)
+                .is_none_or(|(_, run)| run.data.work.folder != folder)
         {
-            tenant.engine.folder(prefix).clear().await?;
+            tenant.engine.clear(folder.as_ref()).await?;
         }
     }
     Ok(())

@@ -12,8 +12,8 @@ use crate::run::{RunKind, Window};
 use crate::safeguard::Safeguard;
 use crate::stored::journal::{Batch, EntryResult, Event, EventKind, Journal};
 use crate::stored::run::{ReservedSlot, Resolution, Run, Sending, WindowState, shortened};
-use crate::stored::work::INLINE_IN_DOCUMENT_BYTES;
-use crate::stored::{from_work_file, to_work_file};
+use crate::stored::to_work_file;
+use crate::stored::work::{Blob, INLINE_IN_DOCUMENT_BYTES};
 use crate::tenant::LeasedTenant;
 use crate::{Outcome, Result, RunId};
 
@@ -177,13 +177,8 @@ impl Pass<'_> {
 
     async fn resolve_doubts(&self, resolution: &Resolution) -> Result<Journal> {
         let Self { window, tenant } = self;
-        let file = window
-            .staged
-            .work
-            .folder
-            .get(&doubt_file(window.number))
-            .await?;
-        let in_doubt: Vec<Batch> = from_work_file(&file)?;
+        let file = Blob::File(doubt_file(window.number));
+        let in_doubt: Vec<Batch> = window.staged.work.folder.load(&file).await?;
         window.check(&in_doubt)?;
         let markers = &resolution.markers;
         let covers = |entry| {

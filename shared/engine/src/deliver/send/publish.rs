@@ -19,6 +19,8 @@ const UNSENT_PER_LINE: usize = 100;
 struct Parts {
     folder: Folder,
     stem: String,
+    /// Only the engine reads them, so they have checksums.
+    are_work_files: bool,
     buffer: Vec<u8>,
     written: u32,
 }
@@ -33,9 +35,11 @@ impl Parts {
             more => format!("{}_{more:05}.jsonl", self.stem),
         };
         self.written += 1;
-        self.folder
-            .put(&name, std::mem::take(&mut self.buffer).into())
-            .await
+        let lines = std::mem::take(&mut self.buffer);
+        if self.are_work_files {
+            return self.folder.put_lines(&name, &lines).await;
+        }
+        self.folder.put(&name, lines.into()).await
     }
 }
 
@@ -65,8 +69,13 @@ pub async fn publish(
     let parts = |folder: Folder, stem: String| Parts {
         folder,
         stem,
+        are_work_files: false,
         buffer: Vec::new(),
         written: 0,
+    };
+    let work_parts = |folder, stem| Parts {
+        are_work_files: true,
+        ..parts(folder, stem)
     };
     let dated = format!("{}/{}-{part}", run.id.date(), run.id);
     let logs = engine.log_folder(&run.stream, &run.plan).await?;
@@ -78,16 +87,16 @@ pub async fn publish(
             engine.folder(format!("enriched/{}/", run.stream)),
             dated.clone(),
         ),
-        then: parts(
-            engine.folder(handover_folder(run.id, run.reopenings, "then")),
+        then: work_parts(
+            engine.folder(&handover_folder(run.id, run.reopenings, "then")),
             part.clone(),
         ),
         responses: match run.plan.responses_stream {
-            Some(_) => parts(
-                engine.folder(handover_folder(run.id, run.reopenings, "responses")),
+            Some(_) => work_parts(
+                engine.folder(&handover_folder(run.id, run.reopenings, "responses")),
                 part.clone(),
             ),
-            None => parts(work.clone(), format!("{RESPONSE_FILES}{part}")),
+            None => work_parts(work.clone(), format!("{RESPONSE_FILES}{part}")),
         },
         unbilled: Numbers::default(),
     };
@@ -123,7 +132,7 @@ pub async fn publish(
     }
     publisher.write(1).await?;
     if !publisher.unbilled.is_empty() {
-        work.put(
+        work.put_checked(
             &format!("{}{part}", unbilled_files(run.reopenings)),
             to_work_file(&publisher.unbilled),
         )
@@ -140,7 +149,8 @@ async fn keep_doubts(work: &Folder, window: &Window<'_>, batches: &[Batch]) -> R
             work.objects.delete(&[work.key(&name)]).await
         }
         [_, ..] if batches.iter().all(|batch| batch.step == Step::InDoubt) => {
-            work.put(&name, to_work_file(&batches)).await
+            work.put_checked(&name, to_work_file(&batches.to_vec()))
+                .await
         }
         _ => Ok(()),
     }

@@ -13,7 +13,7 @@ use meterpost_core::Decimal;
 use serde::Serialize;
 use serde_json::value::RawValue;
 
-use super::replay::Change;
+use super::replay::{Change, changes_folder};
 use crate::logs::Log;
 use crate::logs::read::{Part, fetch};
 use crate::stored::damaged_work_file;
@@ -320,7 +320,7 @@ impl Engine {
         if !matches!(run.origin, Origin::Replay(_)) {
             return Ok(fixes);
         }
-        let folder = self.changes_folder(run);
+        let folder = self.folder(&changes_folder(run));
         for name in folder.names("").await? {
             let part = folder.get(&name).await?;
             for change in serde_json::Deserializer::from_slice(&part).into_iter::<Change>() {

@@ -1,0 +1,61 @@
+//! A damaged state folder stops a run, and never changes a bill.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use crate::bench::Bench;
+use crate::destination::{Destination, once_each, usage};
+
+fn largest(bench: &Bench, folder: &str) -> PathBuf {
+    let size = |file: &PathBuf| file.metadata().unwrap().len();
+    (bench.state_files(folder).into_iter().max_by_key(size)).unwrap()
+}
+
+/// As messages name it.
+fn name_of(bench: &Bench, file: &Path) -> String {
+    let name = file.strip_prefix(bench.path(".meterpost")).unwrap();
+    name.to_str().unwrap().into()
+}
+
+#[test]
+fn a_damaged_key_table_stops_a_run_until_it_is_restored() {
+    let bench = Destination::Usage.bench(&[]);
+    bench.write("usage.csv", usage(1..=3_000));
+    assert_eq!(bench.deliver("usage.csv", 0), "3000 delivered");
+    let table = largest(&bench, "keys");
+    let sound = fs::read(&table).unwrap();
+    let mut wiped = sound.clone();
+    wiped[8192..][..4096].fill(0);
+    for damaged in [&wiped, &sound[..8192]] {
+        fs::write(&table, damaged).unwrap();
+        (bench.run("run usage usage.csv").exits(1)).says(&name_of(&bench, &table));
+    }
+    fs::write(&table, sound).unwrap();
+    assert_eq!(bench.deliver("usage.csv", 0), "3000 duplicate");
+    assert_eq!(bench.billed(), once_each(1..=3_000));
+}
+
+#[test]
+fn a_changed_digit_in_a_work_file_is_not_billed() {
+    let bench = Destination::Usage.bench(&[]);
+    bench.write("first.csv", usage([1]));
+    bench.deliver("first.csv", 0);
+    // Without its keys the next run stays staged.
+    let table = largest(&bench, "keys");
+    let keys = fs::read(&table).unwrap();
+    fs::write(&table, "").unwrap();
+    bench.write("usage.csv", usage(2..=2_000));
+    bench.run("run usage usage.csv").exits(1);
+    fs::write(&table, keys).unwrap();
+
+    let rows = largest(&bench, "work");
+    let sound = fs::read(&rows).unwrap();
+    let mut changed = sound.clone();
+    let account = (sound.windows(5).position(|bytes| bytes == b"\"A-1\"")).unwrap();
+    changed[account + 3] = b'2';
+    fs::write(&rows, changed).unwrap();
+    (bench.run("run usage usage.csv").exits(1)).says(&name_of(&bench, &rows));
+    assert_eq!(bench.billed(), ["1"]);
+    fs::write(&rows, sound).unwrap();
+    assert_eq!(bench.deliver("usage.csv", 0), "1999 delivered");
+}
