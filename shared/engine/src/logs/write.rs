@@ -14,6 +14,8 @@ use crate::stored::row::StagedRow;
 
 use crate::{LOG_VERSION, Outcome};
 
+const NULL_REPLY_BYTES: usize = r#","reply":null"#.len();
+
 /// A source record and its outcome.
 pub struct Settled<'a> {
     pub row: StagedRow<'a>,
@@ -107,7 +109,7 @@ impl<'a> Lines<'a> {
         }
     }
 
-    /// An event's line in one log, if it has one there. `continued`: it goes on from another part.
+    /// An event's lines in one log, if it has any there. `continued`: it goes on from another part.
     pub fn write_log(
         &mut self,
         log: Log,
@@ -131,6 +133,7 @@ impl<'a> Lines<'a> {
         if records.peek().is_none() && pending.peek().is_none() {
             return;
         }
+        let start = out.len();
         let mut line = Object::start(out);
         line.number("version", LOG_VERSION);
         line.member("time").push(b'"');
@@ -163,9 +166,21 @@ impl<'a> Lines<'a> {
                 line.text("idempotency_key", &event.idempotency_key);
             }
         }
-        line.list("records", records, |settled, record| {
-            self.write_record(event, settled, record)
-        });
+        let mut write_record =
+            |settled, record: &mut Object<'_>| self.write_record(event, settled, record);
+        if event.kind == EventKind::Unsent {
+            // No request ties them together, so each gets a line that a search can show alone.
+            let head = start..line.out.len();
+            for (index, settled) in records.enumerate() {
+                if index > 0 {
+                    line.out.extend_from_slice(b"}\n");
+                    line.out.extend_from_within(head.clone());
+                }
+                line.list("records", std::iter::once(settled), &mut write_record);
+            }
+        } else {
+            line.list("records", records, write_record);
+        }
         if pending.peek().is_some() {
             line.list("pending", pending, |(item, result), pending| {
                 pending.number("item", item);
@@ -234,7 +249,29 @@ impl<'a> Lines<'a> {
         self.window.staged.manifest.layouts[row.layout as usize].write_json(row.source, out);
     }
 
-    pub fn write_response(&mut self, event: &Event, settled: &Settled<'_>, out: &mut Vec<u8>) {
+    /// What the vendor said of each of an event's entries: its part of the reply, or all of it.
+    pub fn replies<'e>(&self, event: &'e Event) -> Vec<&'e [u8]> {
+        let text = str::from_utf8(&event.reply)
+            .ok()
+            .filter(|text| !text.is_empty());
+        let parts = text.and_then(|text| {
+            let items = self.window.items(&event.entries);
+            self.window.staged.encoder.split_reply(text, &items)
+        });
+        let bytes = |part: Option<&'e RawValue>| part.map_or("", RawValue::get).as_bytes();
+        match parts {
+            Some(parts) => parts.into_iter().map(bytes).collect(),
+            None => vec![&event.reply; event.entries.len()],
+        }
+    }
+
+    pub fn write_response(
+        &mut self,
+        event: &Event,
+        settled: &Settled<'_>,
+        reply: &[u8],
+        out: &mut Vec<u8>,
+    ) {
         let (window, start) = (self.window, out.len());
         let run = &window.staged.run;
         let mut response = Object::start(out);
@@ -269,12 +306,19 @@ impl<'a> Lines<'a> {
             None => response.value("request", &()),
         }
         self.write_source(&settled.row, response.member("record"));
-        if response.out.len() - start >= MESSAGE_BYTES_MAX {
-            // No queue takes it whole. The logs have the rest.
+        // No queue takes more. The logs have the rest.
+        let is_too_long = |out: &[u8]| out.len() - start + NULL_REPLY_BYTES >= MESSAGE_BYTES_MAX;
+        if is_too_long(response.out) {
             response.out.truncate(bare);
             response.number("line", settled.row.line);
             response.value("request", &());
             response.value("record", &());
+        }
+        let before_reply = response.out.len();
+        write_reply(reply, false, response.member("reply"));
+        if is_too_long(response.out) {
+            response.out.truncate(before_reply);
+            response.value("reply", &());
         }
         response.end();
     }

@@ -12,8 +12,8 @@ use crate::stored::{Numbers, to_work_file};
 use crate::{Engine, Outcome, Result};
 
 const PART_BYTES: usize = 6 << 20;
-/// Rows that were never sent share a log line in groups of this size.
-const UNSENT_PER_LINE: usize = 100;
+/// Rows that were never sent are logged in groups of this size.
+const UNSENT_AT_ONCE: usize = 100;
 
 /// JSON Lines, written in parts of a bounded size.
 struct Parts {
@@ -175,7 +175,7 @@ impl Publisher<'_> {
             time: journal.at,
             ..Event::default()
         };
-        for rows in rows.chunks(UNSENT_PER_LINE) {
+        for rows in rows.chunks(UNSENT_AT_ONCE) {
             let mut withheld = Vec::with_capacity(rows.len());
             for row in rows {
                 let row = StagedRow::read(row)?;
@@ -239,6 +239,10 @@ impl Publisher<'_> {
             );
         }
         let responds = run.plan.responds() && run.refusal.is_none();
+        let replies = match responds {
+            true => self.lines.replies(event),
+            false => Vec::new(),
+        };
         for settled in settled
             .iter()
             .filter(|_| responds || !event.enrichment.is_empty())
@@ -258,13 +262,15 @@ impl Publisher<'_> {
                 }
                 self.enriched.buffer.push(b'\n');
             }
+            let reply = settled.item.and_then(|item| replies.get(item).copied());
+            let reply = reply.unwrap_or_default();
             let out = &mut self.responses.buffer;
             if responds && run.plan.responses_stream.is_some() {
                 self.lines.write_carried(&settled.row, out, |lines, out| {
-                    lines.write_response(event, settled, out)
+                    lines.write_response(event, settled, reply, out)
                 });
             } else if responds {
-                self.lines.write_response(event, settled, out);
+                self.lines.write_response(event, settled, reply, out);
                 out.push(b'\n');
             }
             self.write(PART_BYTES).await?;
