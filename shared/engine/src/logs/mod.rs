@@ -1,5 +1,6 @@
 //! The `Success`, `Error` and `Skipped` logs.
 
+pub mod parts;
 pub mod read;
 pub mod write;
 

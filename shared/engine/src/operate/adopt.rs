@@ -9,11 +9,10 @@ use serde::Serialize;
 use super::books::{Books, Coverage};
 use super::spool::{InOrder, SortedSpool};
 use crate::keys::{Input, KeyEntry, Kind, TableWriter, merge_into_index};
-use crate::ports::Expect;
+use crate::stored::Numbers;
 use crate::stored::open::Open;
 use crate::stored::run::{Origin, Run, Source, Span};
-use crate::stored::tenant::SourceState;
-use crate::stored::{Numbers, to_work_file};
+use crate::tenant::billed_rows::BilledRows;
 use crate::tenant::lease::LeasedState;
 use crate::tenant::stream_change::check_stream_change;
 use crate::vendor::FUTURE_MAX;
@@ -232,31 +231,20 @@ impl Engine {
         mut rows: InOrder<Key>,
         adoption: &mut Adoption,
     ) -> Result<()> {
-        let folder = self.key_store(leased.id).folder;
         let next_stem = |rows: &InOrder<Key>| Some(Key::from_value(rows.next_key()?).numbered(0));
         while let Some(stem) = next_stem(&rows) {
             let mut billed = Numbers::default();
             while next_stem(&rows) == Some(stem) {
                 billed.extend(rows.next().transpose()?.map(Key::number));
             }
-            let (document_id, mut records) = (SourceState::document(leased.id, stem), None);
-            let mut known = Numbers::default();
-            if let Some(stored) = document_id.get::<SourceState>(self.ledger()).await? {
-                (records, known) = (stored.data.records, folder.load(&stored.data.billed).await?);
-            }
-            adoption.known += billed.intersection_len(&known);
-            adoption.adopted += billed.difference_len(&known);
-            if billed.is_subset(&known) {
+            let mut known = BilledRows::read(self, leased.id, stem).await?;
+            adoption.known += billed.intersection_len(&known.ordinals);
+            adoption.adopted += billed.difference_len(&known.ordinals);
+            if billed.is_subset(&known.ordinals) {
                 continue;
             }
-            *billed |= known.0;
-            let name = format!("sources/{:016x}", self.random());
-            let stored = folder.store(name, to_work_file(&billed), SourceState::INLINE_BYTES_MAX);
-            let state = SourceState {
-                records,
-                billed: stored.await?,
-            };
-            let change = document_id.put(Expect::Anything, self.random(), &state);
+            *known.ordinals |= billed.0;
+            let change = known.store(self).await?;
             leased.state().commit_together(vec![change]);
             leased.save().await?;
         }

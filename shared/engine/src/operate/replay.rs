@@ -12,6 +12,7 @@ use super::fixes::{Applied, Fix, Fixed};
 use super::history::replay_document;
 use super::spool::InOrder;
 use crate::keys::Kind;
+use crate::logs::parts::{PART_BYTES, Parts};
 use crate::ports::Expect;
 use crate::setup::Route;
 use crate::stage::{Replayed, StageError, Stager};
@@ -19,10 +20,9 @@ use crate::stored::DocumentId;
 use crate::stored::row::Carried;
 use crate::stored::run::{Origin, Plan, Run};
 use crate::stored::tenant::Tenant;
-use crate::stored::work::{Folder, RunFolder};
+use crate::stored::work::RunFolder;
 use crate::{Engine, Error, Key, LOG_VERSION, Receipt, Result, RunId};
 
-const PART_BYTES: usize = 6 << 20;
 const KEYS_PER_LOOK_UP: usize = 10_000;
 
 #[derive(Debug, Default)]
@@ -55,9 +55,7 @@ struct Replayer<'a> {
     stager: Stager<'a>,
     route: &'a Route,
     parser: JsonRecords,
-    changes: Folder,
-    unwritten: Vec<u8>,
-    parts: u32,
+    changes: Parts,
     replay: Replay,
     /// The keys that are still to be checked for later corrections, with their lines.
     keys: BTreeMap<Key, u64>,
@@ -92,9 +90,7 @@ impl Engine {
             stager,
             route,
             parser: JsonRecords::new(route.mapping.wanted()),
-            changes: self.folder(&changes),
-            unwritten: Vec::new(),
-            parts: 0,
+            changes: Parts::new(self.folder(&changes), "00000".into()),
             replay: Replay::default(),
             keys: BTreeMap::new(),
         };
@@ -204,7 +200,7 @@ impl Engine {
         }
         let keys = std::mem::take(&mut replayer.keys);
         self.check_for_corrections(parent, replays, keys).await?;
-        replayer.write_changes(1).await?;
+        replayer.changes.write(1).await?;
         let run = match replayer.stager.records() {
             0 => None,
             _ => Some(replayer.stager.finish().await?),
@@ -314,20 +310,10 @@ impl Replayer<'_> {
                 before,
                 after,
             };
-            serde_json::to_writer(&mut self.unwritten, &change).expect("a change is JSON");
-            self.unwritten.push(b'\n');
+            serde_json::to_writer(&mut self.changes.buffer, &change).expect("a change is JSON");
+            self.changes.buffer.push(b'\n');
         }
-        self.write_changes(PART_BYTES).await?;
+        self.changes.write(PART_BYTES).await?;
         self.stager.store_segments().await
-    }
-
-    async fn write_changes(&mut self, at_least: usize) -> Result<()> {
-        if self.unwritten.len() < at_least {
-            return Ok(());
-        }
-        let name = format!("{:05}.jsonl", self.parts);
-        self.parts += 1;
-        let part = std::mem::take(&mut self.unwritten);
-        self.changes.put(&name, part.into()).await
     }
 }

@@ -1,5 +1,6 @@
 //! What belongs to a tenant and to no one run: its lease, its connections and its limits.
 
+pub mod billed_rows;
 mod breaker;
 pub mod connections;
 pub mod lease;

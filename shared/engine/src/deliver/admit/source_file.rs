@@ -4,9 +4,9 @@ use meterpost_core::KeyKind;
 
 use super::{Admission, Ruling};
 use crate::safeguard::Safeguard;
-use crate::stored::Numbers;
 use crate::stored::run::Origin;
 use crate::stored::tenant::SourceState;
+use crate::tenant::billed_rows::BilledRows;
 use crate::{Key, Result};
 
 pub async fn check(admission: &mut Admission<'_>) -> Result<Ruling> {
@@ -20,12 +20,9 @@ pub async fn check(admission: &mut Admission<'_>) -> Result<Ruling> {
         return Ok(Ruling::Pass);
     }
     let ledger = tenant.engine.ledger();
-    let known = SourceState::document(tenant.lease.id, staged.stem)
-        .get::<SourceState>(ledger)
-        .await?;
-    if let Some(known) = known.filter(|_| Safeguard::KeyIndex.is_on()) {
-        if let Some(records) = known
-            .data
+    if Safeguard::KeyIndex.is_on() {
+        let billed = BilledRows::read(tenant.engine, tenant.lease.id, staged.stem).await?;
+        if let Some(records) = billed
             .records
             .filter(|records| *records != run.source.records)
         {
@@ -35,11 +32,9 @@ pub async fn check(admission: &mut Admission<'_>) -> Result<Ruling> {
                 run.source.records
             )));
         }
-        let keys = tenant.engine.key_store(tenant.lease.id).folder;
-        let billed: Numbers = keys.load(&known.data.billed).await?;
         let manifest = &staged.manifest;
         if run.plan.keeps_rows() {
-            let repeated = (&*manifest.sendable | &*manifest.rejected) & billed.0;
+            let repeated = (&*manifest.sendable | &*manifest.rejected) & billed.ordinals.0;
             // Rows that were adopted, or billed by version 1, have no keys that could differ.
             *admission.verdicts.duplicate |= repeated - &*admission.verdicts.conflict;
         }

@@ -12,8 +12,9 @@ use crate::run::{RunKind, StagedRun};
 use crate::stored::run::Phase;
 use crate::stored::tenant::SourceState;
 use crate::stored::work::Blob;
-use crate::stored::{Numbers, missing_files, to_work_file};
+use crate::stored::{Numbers, missing_files};
 use crate::tenant::LeasedTenant;
+use crate::tenant::billed_rows::BilledRows;
 use crate::{Result, RunId};
 
 struct Closing {
@@ -97,32 +98,14 @@ async fn source_changes(
 ) -> Result<Vec<Change>> {
     let run = &staged.run;
     let engine = tenant.engine;
-    let document_id = SourceState::document(tenant.lease.id, staged.stem);
-    let keys = engine.key_store(tenant.lease.id).folder;
-    let mut billed = match document_id.get::<SourceState>(engine.ledger()).await? {
-        Some(known) => keys.load(&known.data.billed).await?,
-        None => Numbers::default(),
-    };
+    let mut billed = BilledRows::read(engine, tenant.lease.id, staged.stem).await?;
     match run.kind {
         _ if !run.plan.keeps_rows() => {}
-        RunKind::Resolution(_) => *billed -= &**unbilled,
-        _ => *billed |= &*staged.manifest.sendable - &*staged.withheld - &**unbilled,
+        RunKind::Resolution(_) => *billed.ordinals -= &**unbilled,
+        _ => *billed.ordinals |= &*staged.manifest.sendable - &*staged.withheld - &**unbilled,
     }
-    let billed = keys
-        .store(
-            format!("sources/{:016x}", engine.random()),
-            to_work_file(&billed),
-            SourceState::INLINE_BYTES_MAX,
-        )
-        .await?;
-    let mut changes = vec![document_id.put(
-        Expect::Anything,
-        engine.random(),
-        &SourceState {
-            records: Some(run.source.records),
-            billed,
-        },
-    )];
+    billed.records = Some(run.source.records);
+    let mut changes = vec![billed.store(engine).await?];
     let document_id =
         SourceState::name_document(tenant.lease.id, &run.plan.first_name, run.source.place);
     changes.push(document_id.put(Expect::Anything, engine.random(), &run.source.hash));

@@ -2,6 +2,7 @@
 //! it is made from the journal and the rows alone, so doing it again writes the same bytes.
 
 use crate::logs::Log;
+use crate::logs::parts::{PART_BYTES, Parts};
 use crate::logs::write::{Lines, Settled};
 use crate::run::Window;
 use crate::run::files::{RESPONSE_FILES, doubt_file, handover_folder, unbilled_files};
@@ -11,37 +12,8 @@ use crate::stored::work::Folder;
 use crate::stored::{Numbers, to_work_file};
 use crate::{Engine, Outcome, Result};
 
-const PART_BYTES: usize = 6 << 20;
 /// Rows that were never sent are logged in groups of this size.
 const UNSENT_AT_ONCE: usize = 100;
-
-/// JSON Lines, written in parts of a bounded size.
-struct Parts {
-    folder: Folder,
-    stem: String,
-    /// Only the engine reads them, so they have checksums.
-    are_work_files: bool,
-    buffer: Vec<u8>,
-    written: u32,
-}
-
-impl Parts {
-    async fn write(&mut self, at_least: usize) -> Result<()> {
-        if self.buffer.len() < at_least {
-            return Ok(());
-        }
-        let name = match self.written {
-            0 => format!("{}.jsonl", self.stem),
-            more => format!("{}_{more:05}.jsonl", self.stem),
-        };
-        self.written += 1;
-        let lines = std::mem::take(&mut self.buffer);
-        if self.are_work_files {
-            return self.folder.put_lines(&name, &lines).await;
-        }
-        self.folder.put(&name, lines.into()).await
-    }
-}
 
 struct Publisher<'a> {
     lines: Lines<'a>,
@@ -66,37 +38,26 @@ pub async fn publish(
         String::new()
     };
     let part = format!("{reopened}{:05}-{pass:03}", window.number);
-    let parts = |folder: Folder, stem: String| Parts {
-        folder,
-        stem,
-        are_work_files: false,
-        buffer: Vec::new(),
-        written: 0,
-    };
-    let work_parts = |folder, stem| Parts {
-        are_work_files: true,
-        ..parts(folder, stem)
-    };
     let dated = format!("{}/{}-{part}", run.id.date(), run.id);
     let logs = engine.log_folder(&run.stream, &run.plan).await?;
     let mut publisher = Publisher {
         lines: Lines::new(window),
         window,
-        logs: Log::ALL.map(|log| parts(logs.clone(), format!("{}/{dated}", log.folder()))),
-        enriched: parts(
+        logs: Log::ALL.map(|log| Parts::new(logs.clone(), format!("{}/{dated}", log.folder()))),
+        enriched: Parts::new(
             engine.folder(format!("enriched/{}/", run.stream)),
             dated.clone(),
         ),
-        then: work_parts(
+        then: Parts::of_work(
             engine.folder(&handover_folder(run.id, run.reopenings, "then")),
             part.clone(),
         ),
         responses: match run.plan.responses_stream {
-            Some(_) => work_parts(
+            Some(_) => Parts::of_work(
                 engine.folder(&handover_folder(run.id, run.reopenings, "responses")),
                 part.clone(),
             ),
-            None => work_parts(work.clone(), format!("{RESPONSE_FILES}{part}")),
+            None => Parts::of_work(work.clone(), format!("{RESPONSE_FILES}{part}")),
         },
         unbilled: Numbers::default(),
     };

@@ -14,7 +14,7 @@ use crate::keys::{KeyEntry, Kind};
 use crate::operate::books::Books;
 use crate::operate::spool::{InOrder, SortedSpool};
 use crate::stored::Numbers;
-use crate::stored::tenant::SourceState;
+use crate::tenant::billed_rows::BilledRows;
 use crate::vendor::{Finding, Item, Usage};
 use crate::{Engine, Key, Markers, Result};
 
@@ -204,19 +204,8 @@ impl<'a> Comparer<'a> {
         }
         let (stem, tenant) = (key.numbered(0), self.books.tenant);
         if !files.contains_key(&stem) {
-            let state = SourceState::document(tenant, stem);
-            let billed = match state.get::<SourceState>(self.engine.ledger()).await? {
-                Some(state) => {
-                    (self
-                        .engine
-                        .key_store(tenant)
-                        .folder
-                        .load(&state.data.billed))
-                    .await?
-                }
-                None => Numbers::default(),
-            };
-            *files = BTreeMap::from([(stem, billed)]);
+            let billed = BilledRows::read(self.engine, tenant, stem).await?;
+            *files = BTreeMap::from([(stem, billed.ordinals)]);
         }
         Ok(files[&stem].contains(key.number()))
     }
