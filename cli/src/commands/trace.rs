@@ -64,11 +64,18 @@ fn print(out: &Output, trace: &Trace) -> Result<()> {
         out.lines((index > 0).then(String::new));
         let member = record.member.as_ref().map(|member| format!(", {member}"));
         let line = record.line.map(|line| format!(", line {line}"));
+        let charge = record
+            .charge
+            .as_ref()
+            .map(|name| format!(", charge {name}"));
+        let piece = (record.piece.as_ref()).map(|start| format!(", in the period from {start}"));
         out.line(format_args!(
-            "{}{}{}",
+            "{}{}{}{}{}",
             record.source,
             member.unwrap_or_default(),
-            line.unwrap_or_default()
+            line.unwrap_or_default(),
+            charge.unwrap_or_default(),
+            piece.unwrap_or_default()
         ));
         for step in &record.steps {
             print_step(out, step)?;

@@ -1,6 +1,6 @@
 //! `fields`, `charges` and `split`, from a file to the vendor's books.
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::bench::{Bench, outcomes};
 use crate::destination::{Destination, for_each_destination};
@@ -296,4 +296,121 @@ fn lost_keys_are_adopted_under_any_key() {
             "{key:?}"
         );
     }
+}
+
+/// Each traced record as its charge or piece, and the outcomes of its steps.
+#[track_caller]
+fn traced(bench: &Bench, words: &str, exit: i32) -> Vec<String> {
+    let trace = bench
+        .run(&format!("trace {words} --json"))
+        .exits(exit)
+        .json();
+    let story = |record: &Value| {
+        let steps = record["steps"].as_array().unwrap().iter();
+        let outcomes: Vec<_> = steps.map(|step| text(&step["outcome"])).collect();
+        let part = record.get("charge").unwrap_or(&record["piece"]);
+        format!("{}: {}", text(part), outcomes.join(", "))
+    };
+    trace[0]["records"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(story)
+        .collect()
+}
+
+#[test]
+fn a_key_is_traced_to_each_of_its_records_and_is_settled_when_all_are() {
+    let bench = metering(Destination::Usage, &[&LLM]);
+    let run = bench.run_file(TOKENS, 1);
+    assert_eq!(
+        traced(&bench, "r2", 0),
+        ["input: delivered", "output: filtered"]
+    );
+    assert_eq!(
+        traced(&bench, "r3", 1),
+        ["input: rejected", "output: delivered"]
+    );
+    bench.replay(&run, bench.errors_csv(&run).replace("n/a,", "0,"), 0);
+    assert_eq!(
+        traced(&bench, "r3", 0),
+        ["input: rejected, delivered", "output: delivered"]
+    );
+
+    let bench = metering(Destination::Usage, &[&VM]);
+    let run = bench.run_file(OPEN, 1);
+    let fixed = bench
+        .errors_csv(&run)
+        .replacen("never", "2026-03-04T23:20:00Z", 1);
+    bench.replay(&run, fixed, 1);
+    assert_eq!(
+        traced(&bench, "s1", 0),
+        [
+            "2026-03-04T00:00:00+01:00: rejected, delivered",
+            "2026-03-05T00:00:00+01:00: delivered"
+        ]
+    );
+}
+
+#[test]
+fn enriched_rows_give_their_charges_once_under_any_key() {
+    for key in KEYS {
+        let bench = Bench::new();
+        let biller = Destination::Usage.metered("usage", &[&LLM[..], key].concat());
+        let account = "AccountNumber: 'SAPSBQueryResponse.externalObjectReferences[0].externalId'";
+        bench.streams(&format!(
+            "  enrich: {{ connection: sap, key: [id], query: customer, id: customer, fields: {{ customer: '4000000000 + account' }}, then: usage }}\n{}",
+            biller.replace("AccountNumber: account", account)
+        ));
+        let rows = TOKENS
+            .replace("n/a", "0")
+            .replace("r1,A-1", "r1,999999")
+            .replace("A-", "");
+        bench.write("usage.csv", rows);
+        let receipts = bench.run("run enrich usage.csv --json").exits(1).receipts();
+        assert_eq!(outcomes(&receipts[1]), "3 delivered, 1 filtered");
+
+        // The late row is the first of its hand-over, as another was of the earlier one.
+        let run = text(&receipts[0]["run"]);
+        let fixed = bench.errors_csv(&run).replacen("r1,999999", "r1,1", 1);
+        assert_eq!(
+            bench.replay(&run, fixed, 0),
+            "1 delivered; 2 delivered",
+            "{key:?}"
+        );
+        bench.run("run enrich usage.csv").exits(1);
+        assert_eq!(bench.billed(), ["0.5", "1.25", "2", "7", "9"], "{key:?}");
+
+        let both = [
+            "input: delivered, delivered",
+            "output: delivered, delivered",
+        ];
+        assert_eq!(traced(&bench, &bench.vendor_id("1.25"), 0), both, "{key:?}");
+    }
+}
+
+#[test]
+fn a_response_names_its_charge_and_is_a_row_of_its_own_further_on() {
+    let bench = Bench::new();
+    let audit = [
+        "key: content",
+        "map: { AccountNumber: { value: AUDIT }, UOM: charge, Quantity: { value: 1 }, StartDateTime: record.time }",
+        "where: { status: delivered }",
+    ];
+    let usage = Destination::Usage.metered(
+        "usage",
+        &[&LLM[..], &["responses: { stream: audit }"]].concat(),
+    );
+    bench.streams(&(usage + &Destination::Usage.stream("audit", &audit)));
+    bench.write("usage.csv", TOKENS);
+    let run = text(&bench.run("run usage usage.csv --json").exits(1).receipts()[0]["run"]);
+    let fixed = bench.errors_csv(&run).replace("n/a,", "0,");
+    assert_eq!(bench.replay(&run, fixed, 0), "1 delivered; 1 delivered");
+    let books = bench.simulator.books().into_iter();
+    let mut audited: Vec<_> = books
+        .filter(|it| it.account == "AUDIT")
+        .map(|it| it.unit)
+        .collect();
+    audited.sort();
+    assert_eq!(audited, ["input", "input", "input", "output", "output"]);
 }

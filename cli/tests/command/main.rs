@@ -21,6 +21,7 @@ mod read_only;
 mod receipts;
 mod repeats;
 mod retries;
+mod source_fields;
 mod start;
 mod status;
 mod sums;

@@ -17,6 +17,10 @@ pub struct Charge {
     pub scaling: Scaling,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub aggregate: Option<Aggregate>,
+    /// With `aggregate`: a hash of the forms that decide which aggregate a record joins, and what
+    /// it counts there. Periods and the contents of tables play no part.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub grouping: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -26,6 +26,7 @@ pub use config::{
 };
 pub use mapping::{
     Mapping,
+    expected::{FieldWatch, LackedField, SourceFields},
     mapped::Mapped,
     mapper::{Mapper, Verdict},
     schema::{CustomRule, FieldSpec, Kind, Role, Schema, TextCheck},

@@ -40,6 +40,8 @@ pub struct Route {
     pub stream: Stream,
     pub mapping: Mapping,
     pub encoder: Arc<dyn Encode>,
+    /// The first names of all its vendor's streams.
+    vendors_streams: Arc<[String]>,
     plan: Plan,
 }
 
@@ -97,10 +99,12 @@ impl Setup {
             }
         }
         let mut routes = BTreeMap::new();
+        let first_names = first_names_by_vendor(&config);
         for stream in &config.streams {
-            let route = endpoints
-                .get(&stream.connection)
-                .and_then(|endpoint| Route::compile(&config, stream, endpoint, &mut mistakes));
+            let route = endpoints.get(&stream.connection).and_then(|endpoint| {
+                let names = first_names[&*endpoint.connection.vendor].clone();
+                Route::compile(&config, stream, endpoint, names, &mut mistakes)
+            });
             routes.extend(route.map(|route| (stream.name.clone(), route)));
         }
         if !mistakes.is_empty() {
@@ -132,11 +136,30 @@ impl Setup {
     }
 }
 
+fn first_name(stream: &Stream) -> &str {
+    stream.was.as_ref().unwrap_or(&stream.name)
+}
+
+fn first_names_by_vendor(config: &Config) -> BTreeMap<&str, Arc<[String]>> {
+    let mut names = BTreeMap::<&str, Vec<String>>::new();
+    for stream in &config.streams {
+        if let Some(connection) = config.connection(&stream.connection) {
+            let names = names.entry(&connection.vendor).or_default();
+            names.push(first_name(stream).into());
+        }
+    }
+    let shared = names
+        .into_iter()
+        .map(|(vendor, names)| (vendor, names.into()));
+    shared.collect()
+}
+
 impl Route {
     fn compile(
         config: &Config,
         stream: &Stream,
         endpoint: &Endpoint,
+        vendors_streams: Arc<[String]>,
         mistakes: &mut Mistakes,
     ) -> Option<Self> {
         let Endpoint {
@@ -188,20 +211,13 @@ impl Route {
             Some(Responses::Stream(name)) => (None, target(name)),
             None => (None, None),
         };
-        let first_name = |stream: &Stream| stream.was.as_ref().unwrap_or(&stream.name).clone();
-        let siblings = config.streams.iter().filter(|other| {
-            let vendor = config
-                .connection(&other.connection)
-                .map(|other| &other.vendor);
-            other.name != stream.name && vendor == Some(&connection.vendor)
-        });
         let plan = Plan {
             vendor: connection.vendor.clone(),
             connection: connection.name.clone(),
             address: destination.address().into(),
             dialect: contract.dialect,
-            first_name: first_name(stream),
-            siblings: siblings.map(first_name).collect(),
+            first_name: first_name(stream).into(),
+            siblings: Vec::new(),
             key: stream.key.clone(),
             retry: stream.retry,
             on_error: stream.on_error,
@@ -225,6 +241,7 @@ impl Route {
             stream: stream.clone(),
             mapping,
             encoder,
+            vendors_streams,
             plan,
         })
     }
@@ -247,7 +264,12 @@ impl Route {
     }
 
     pub(crate) fn plan(&self, now: Timestamp) -> Plan {
+        let names = self.vendors_streams.iter();
         Plan {
+            siblings: names
+                .filter(|name| *name != self.first_name())
+                .cloned()
+                .collect(),
             not_before: self.stream.not_before.map(|limit| limit.at(now)),
             ..self.plan.clone()
         }

@@ -19,6 +19,8 @@ pub(crate) const INPUT_SETTINGS: &[&str] = &[
     "decimal",
     "date_format",
     "nulls",
+    // A mapping reads this one.
+    "optional",
 ];
 
 /// A stream's or a table's `input`.

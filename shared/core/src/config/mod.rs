@@ -12,6 +12,7 @@ pub mod stream;
 mod yaml;
 
 use std::{
+    collections::HashMap,
     fs, io,
     path::{Path, PathBuf},
 };
@@ -26,6 +27,8 @@ use self::{
 use crate::value::quoted;
 
 pub(crate) const FILE_SETTINGS: &[&str] = &["stack", "state", "include", "connections", "streams"];
+/// Each run's document names its vendor's other streams, and the ledger holds 400 KB of it.
+const DECLARED_MAX: usize = 4_000;
 
 /// Where a configuration's one ledger is.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -69,6 +72,18 @@ impl Config {
                 &Place::new(path, 1),
                 "`streams` is missing; a configuration needs at least one",
             );
+        }
+        for (what, declared) in [
+            ("connections", &mut found.connections),
+            ("streams", &mut found.streams),
+        ] {
+            if let Some(excess) = declared.get(DECLARED_MAX) {
+                mistakes.add(
+                    excess,
+                    format!("a configuration has at most {DECLARED_MAX} {what}"),
+                );
+                declared.truncate(DECLARED_MAX);
+            }
         }
         let connections: Vec<_> = found
             .connections
@@ -134,6 +149,8 @@ struct Declarations {
     files: Vec<PathBuf>,
     connections: Vec<Entry>,
     streams: Vec<Entry>,
+    /// By block and folded name, each one's place in its list.
+    names: HashMap<(&'static str, String), usize>,
 }
 
 impl Declarations {
@@ -156,7 +173,7 @@ impl Declarations {
                 .and_then(|node| node.entries(mistakes))
                 .unwrap_or_default()
             {
-                declare(entry, declared, mistakes);
+                declare(name, entry, declared, &mut self.names, mistakes);
             }
         }
         for node in settings.get("include").map(Node::items).unwrap_or_default() {
@@ -201,10 +218,17 @@ fn read(path: &Path) -> Result<String, String> {
 }
 
 /// Names become folders, markers and environment variables, where case and `-` can be lost.
-fn declare(entry: &Entry, declared: &mut Vec<Entry>, mistakes: &mut Mistakes) {
+fn declare(
+    block: &'static str,
+    entry: &Entry,
+    declared: &mut Vec<Entry>,
+    names: &mut HashMap<(&'static str, String), usize>,
+    mistakes: &mut Mistakes,
+) {
     check_name(&entry.name, entry, mistakes);
-    let fold = |entry: &Entry| entry.name.to_lowercase().replace('-', "_");
-    if let Some(first) = declared.iter().find(|other| fold(other) == fold(entry)) {
+    let folded = entry.name.to_lowercase().replace('-', "_");
+    let index = *names.entry((block, folded)).or_insert(declared.len());
+    if let Some(first) = declared.get(index) {
         mistakes.add(
             entry,
             format!(

@@ -1,5 +1,7 @@
 //! What must hold between streams and connections.
 
+use std::collections::{HashMap, HashSet};
+
 use super::{
     mistakes::{Mistakes, suggestion},
     node::Node,
@@ -13,6 +15,8 @@ pub(super) fn check(
     connection_names: &[&str],
     mistakes: &mut Mistakes,
 ) {
+    // A stream leaves it after its turn, so a cycle is reported once, at its first stream.
+    let mut later: HashMap<_, _> = streams.iter().map(|it| (it.name.as_str(), it)).collect();
     for (index, stream) in streams.iter().enumerate() {
         if let Some(node) = stream.settings.get("connection") {
             check_exists("connection", node, connection_names, mistakes);
@@ -20,8 +24,7 @@ pub(super) fn check(
         for node in hand_overs(stream) {
             check_exists("stream", node, stream_names, mistakes);
             let mut path = vec![stream.name.as_str()];
-            // One report for a cycle, at its first stream.
-            if leads_back(node, &streams[index..], &mut path, &mut Vec::new()) {
+            if leads_back(node, &later, &mut path, &mut HashSet::new()) {
                 mistakes.add(
                     node,
                     format!(
@@ -30,6 +33,11 @@ pub(super) fn check(
                     ),
                 );
             }
+        }
+        later.remove(stream.name.as_str());
+        let can_clash = stream.was.is_some() || stream.files.is_some() || stream.logs.is_some();
+        if !can_clash && stream.then.is_none() {
+            continue;
         }
         for (other_index, other) in streams.iter().enumerate() {
             check_pair(stream, other, other_index < index, mistakes);
@@ -67,17 +75,14 @@ fn hand_overs(stream: &Stream) -> impl Iterator<Item = &Node> {
 /// Whether `target` leads to the start of `path`, which then holds the whole cycle.
 fn leads_back<'a>(
     target: &Node,
-    streams: &'a [Stream],
+    streams: &HashMap<&str, &'a Stream>,
     path: &mut Vec<&'a str>,
-    seen: &mut Vec<&'a str>,
+    seen: &mut HashSet<&'a str>,
 ) -> bool {
-    let found = streams
-        .iter()
-        .find(|stream| target.as_text() == Some(&stream.name));
-    let Some(stream) = found.filter(|stream| !seen.contains(&stream.name.as_str())) else {
+    let found = target.as_text().and_then(|name| streams.get(name).copied());
+    let Some(stream) = found.filter(|stream| seen.insert(&stream.name)) else {
         return false;
     };
-    seen.push(&stream.name);
     path.push(&stream.name);
     let found = path[0] == stream.name
         || hand_overs(stream).any(|next| leads_back(next, streams, path, seen));

@@ -1,18 +1,24 @@
 //! Each charge's fields: its own laid over the stream's, and the rules that they must meet together.
 
-use std::sync::Arc;
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use xxhash_rust::xxh3::xxh3_64;
 
 use super::{
     Compiler,
     blocks::{Blocks, add},
+    computed::Definition,
     field::Field,
     filter::Filter,
     mapped::Outline,
-    schema::{FieldSpec, Kind, Role, Schema},
+    schema::{FieldSpec, Role, Schema},
     source::Slot,
     split::ENDS,
 };
-use crate::{Aggregate, Charge, Mistakes, Node, Scaling, Settings, Take};
+use crate::{Aggregate, Charge, Mistakes, Node, Settings, Take};
 
 /// Fields are named by their places in [`Layout::fields`].
 pub struct ChargeFields {
@@ -23,6 +29,30 @@ pub struct ChargeFields {
     pub end: Option<usize>,
     pub of: Option<Slot>,
     pub outline: Arc<Outline>,
+}
+
+impl ChargeFields {
+    /// With no filter, and nothing shared. The vendor's fields come first among `members`.
+    pub fn new(fields: &[Field], members: &[usize], outline: Outline, schema: &Schema) -> Self {
+        let spec = |index: usize| &fields[index].spec;
+        let vendors = &members[..members.len() - outline.custom_fields().count()];
+        let named = |name: &String| vendors.iter().copied().find(|&it| spec(it).name == *name);
+        let mut own = members.to_vec();
+        own.sort_by_key(|&index| spec(index).role != Role::Start);
+        ChargeFields {
+            filter: Filter::default(),
+            own,
+            one_of: (schema.one_of.iter())
+                .map(|group| group.iter().filter_map(named).collect())
+                .collect(),
+            end: vendors
+                .iter()
+                .copied()
+                .find(|&it| spec(it).role == Role::End),
+            of: None,
+            outline: outline.into(),
+        }
+    }
 }
 
 pub struct Layout {
@@ -42,7 +72,11 @@ struct Written<'a> {
 }
 
 impl Layout {
-    pub(super) fn compile(compiler: &mut Compiler, schema: &Schema) -> Layout {
+    pub(super) fn compile(
+        compiler: &mut Compiler,
+        schema: &Schema,
+        computed: &[Definition],
+    ) -> Layout {
         let written = Written::all(compiler);
         let mut layout = Layout {
             fields: Vec::new(),
@@ -52,9 +86,10 @@ impl Layout {
         };
         let common = layout.stream_blocks(&written, schema, compiler);
         for charge in &written {
-            layout.add_charge(charge, &common, schema, compiler);
+            layout.add_charge(charge, &common, schema, computed, compiler);
         }
         layout.check_markers(&written, compiler.mistakes);
+        layout.check_custom_kinds(compiler.mistakes);
         layout.share();
         layout
     }
@@ -94,6 +129,7 @@ impl Layout {
         charge: &Written,
         common: &Blocks,
         schema: &Schema,
+        computed: &[Definition],
         compiler: &mut Compiler,
     ) {
         let (own, filter) = match charge.name {
@@ -132,30 +168,43 @@ impl Layout {
         if compiler.stream.split.is_some() {
             charge.check_split(quantity, start, compiler.mistakes);
         }
-        let position = |wanted: &String| {
-            let vendors = members[..custom_start].iter();
-            vendors.copied().find(|&index| name(index) == wanted)
-        };
-        let mut order = members.clone();
-        order.sort_by_key(|&index| fields[index].spec.role != Role::Start);
         let specs = members.iter().map(|&index| (index, &fields[index].spec));
         let nest_under = schema.custom.as_ref().and_then(|rule| rule.nest_under);
-        self.charge_fields.push(ChargeFields {
-            filter,
-            own: order,
-            one_of: (schema.one_of.iter())
-                .map(|group| group.iter().filter_map(position).collect())
-                .collect(),
-            end: with_role(Role::End),
-            of: (charge.aggregate_node.and_then(|node| node.get("of")))
-                .and_then(|node| compiler.slots.at(node, true, compiler.mistakes)),
-            outline: Outline::new(specs, custom_start, nest_under).into(),
-        });
+        let outline = Outline::new(specs, custom_start, nest_under);
+        compiler.slots.take_used();
+        let of = (charge.aggregate_node.and_then(|node| node.get("of")))
+            .and_then(|node| compiler.slots.at(node, true, compiler.mistakes));
+        let counted = (of.as_ref()).map(|slot| (&*slot.name, compiler.slots.take_used()));
+        let members_fields = members.iter().map(|&index| &fields[index]);
         self.charges.push(Charge {
             name: charge.name.map(String::from),
-            scaling: quantity.map_or_else(|| unscaled(schema), |field| field.scaling.clone()),
+            scaling: quantity.map_or_else(|| schema.count_scaling(), |field| field.scaling.clone()),
             aggregate: charge.aggregate.cloned(),
+            grouping: match charge.aggregate {
+                Some(_) => grouping(members_fields, counted, computed),
+                None => String::new(),
+            },
         });
+        self.charge_fields.push(ChargeFields {
+            filter,
+            of,
+            ..ChargeFields::new(fields, &members, outline, schema)
+        });
+    }
+
+    /// The vendor has one field of each name, whichever charge sends it.
+    fn check_custom_kinds(&self, mistakes: &mut Mistakes) {
+        let mut kinds = BTreeMap::new();
+        let custom = (self.charge_fields.iter()).flat_map(|charge| charge.outline.custom_fields());
+        for Field { spec, place, .. } in custom.map(|index| &self.fields[index]) {
+            if *kinds.entry(&spec.name).or_insert(spec.kind) != spec.kind {
+                let name = &spec.name;
+                mistakes.add(
+                    place,
+                    format!("{name} has another `type` in an earlier charge"),
+                );
+            }
+        }
     }
 
     /// A marker names one record, and a run's markers are all the user's or all ours.
@@ -322,6 +371,28 @@ impl<'a> Written<'a> {
     }
 }
 
+/// For [`Charge::grouping`]. `counted` is the field in `of`, with the computed ones behind it.
+fn grouping<'a>(
+    members: impl Iterator<Item = &'a Field>,
+    counted: Option<(&str, BTreeSet<usize>)>,
+    computed: &[Definition],
+) -> String {
+    let (counted, mut uses) = counted.unwrap_or_default();
+    let mut lines = BTreeSet::from([format!("of {}", counted.to_lowercase())]);
+    for field in members {
+        if !matches!(field.spec.role, Role::Quantity | Role::Start | Role::End) {
+            lines.insert(format!("form {} {}", field.spec.name, field.written));
+            uses.extend(&field.uses);
+        }
+    }
+    lines.extend(
+        uses.iter()
+            .filter_map(|&index| computed[index].written.clone()),
+    );
+    let text = Vec::from_iter(lines).join("\n");
+    format!("{:016x}", xxh3_64(text.as_bytes()))
+}
+
 /// Groups of the vendor's fields, of each of which a record needs one.
 fn needed(schema: &Schema) -> impl Iterator<Item = &[String]> {
     let required = schema.fields.iter().filter(|spec| spec.required);
@@ -336,13 +407,5 @@ fn refuse_quantity(settings: &Settings, schema: &Schema, mistakes: &mut Mistakes
         let name = &spec.name;
         let message = format!("under `take: distinct` the count is the quantity; remove {name}");
         mistakes.add(node, message);
-    }
-}
-
-/// Just the vendor's limits, for a count.
-fn unscaled(schema: &Schema) -> Scaling {
-    match schema.with_role(Role::Quantity).map(|spec| spec.kind) {
-        Some(Kind::Decimal(digits)) => Scaling::within(digits),
-        _ => Scaling::default(),
     }
 }

@@ -1,6 +1,6 @@
 //! A vendor's field, with its form and the rules of its kind.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 
@@ -11,7 +11,7 @@ use super::{
     source::Value,
 };
 use crate::{
-    Decimal, Fault, Input, Mistakes, Node, Place, Scaling,
+    Decimal, Fault, Input, Mistakes, Node, Place, Scaling, Shape,
     value::{number::is_rounded_id, quoted, ratio::Ratio, trim},
 };
 
@@ -22,6 +22,8 @@ pub struct Field {
     /// The computed fields that its value depends on.
     pub uses: BTreeSet<usize>,
     pub place: Place,
+    /// Its form, the same however it is laid out.
+    pub written: String,
 }
 
 /// A value of a field's kind. A number is not yet scaled.
@@ -45,6 +47,7 @@ impl Field {
             scaling: scaling?,
             uses: compiler.slots.take_used(),
             place: node.place.clone(),
+            written: written(node),
         };
         field.check_constants(node, &compiler.stream.input, compiler.mistakes);
         Some(field)
@@ -52,14 +55,18 @@ impl Field {
 
     pub(super) fn passing_through(spec: FieldSpec, compiler: &mut Compiler) -> Option<Field> {
         compiler.slots.take_used();
-        let slot = compiler.slots.named(&spec.name, spec.required);
-        let form = Form::field(compiler.mistakes.check(&compiler.stream.place, slot)?);
+        let slot = compiler.slots.passing_through(&spec.name, spec.required);
+        let form = Form::field(
+            compiler.mistakes.check(&compiler.stream.place, slot)?,
+            false,
+        );
         Some(Field {
             scaling: scaling(&spec, None, compiler.mistakes)?,
             spec,
             form,
             uses: compiler.slots.take_used(),
             place: compiler.stream.place.clone(),
+            written: String::new(),
         })
     }
 
@@ -173,6 +180,26 @@ pub fn boolean(text: &str) -> Result<bool, Fault> {
             "{} is neither true nor false",
             quoted(text)
         )))
+    }
+}
+
+/// Ledgers keep a hash of it, so it must not change.
+fn written(form: &Node) -> String {
+    fn json(node: &Node) -> serde_json::Value {
+        match &node.shape {
+            Shape::Text(text) => (**text).into(),
+            Shape::List(items) => items.iter().map(json).collect(),
+            Shape::Map(entries) => {
+                let sorted: BTreeMap<_, _> = (entries.iter())
+                    .map(|entry| (&*entry.name, json(&entry.value)))
+                    .collect();
+                sorted.into_iter().collect()
+            }
+        }
+    }
+    match form.as_map() {
+        Some(_) => json(form).to_string(),
+        None => serde_json::json!({ "from": json(form) }).to_string(),
     }
 }
 

@@ -58,8 +58,15 @@ struct StepScratch {
 }
 
 impl Form {
-    pub fn field(slot: Slot) -> Form {
-        Form::plain(Origin::Fields(vec![slot]))
+    pub fn field(slot: Slot, keep_spaces: bool) -> Form {
+        Form {
+            keep_spaces,
+            ..Form::plain(Origin::Fields(vec![slot]))
+        }
+    }
+
+    pub fn keeps_spaces(&self) -> bool {
+        self.keep_spaces
     }
 
     fn plain(origin: Origin) -> Form {

@@ -59,6 +59,12 @@ impl Outline {
             custom_start,
         }
     }
+
+    /// Their places among the mapping's fields.
+    pub fn custom_fields(&self) -> impl Iterator<Item = usize> {
+        let custom = self.members[self.custom_start..].iter();
+        custom.map(|member| member.field)
+    }
 }
 
 /// The last record that a [`Mapper`](crate::Mapper) gave. Of a filtered or rejected one it

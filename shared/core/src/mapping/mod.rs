@@ -4,6 +4,7 @@
 mod blocks;
 mod charges;
 mod computed;
+pub mod expected;
 mod expression;
 mod field;
 pub(crate) mod filter;
@@ -12,6 +13,7 @@ pub mod mapped;
 pub mod mapper;
 mod mark_signs;
 pub mod schema;
+mod sent;
 mod source;
 pub mod split;
 mod store;
@@ -37,6 +39,8 @@ use crate::{Charge, Connection, Input, KeyKind, Mistakes, Node, NotBefore, Strea
 pub struct Mapping {
     input: Input,
     wanted: Vec<Wanted>,
+    /// The places in `wanted` of those that some source must have had.
+    expected: Vec<usize>,
     splitter: Option<Splitter>,
     /// With `split`, its two ends come first.
     computed: Vec<Definition>,
@@ -81,13 +85,14 @@ impl Mapping {
             shared,
             charges,
             charge_fields,
-        } = Layout::compile(&mut compiler, schema);
+        } = Layout::compile(&mut compiler, schema, &computed);
         let filter = Filter::compile(&stream.settings, &mut compiler);
         let version = stream
             .settings
             .get("version")
             .and_then(|node| compiler.slots.at(node, true, compiler.mistakes));
         compiler.check_needs(schema);
+        let expected = compiler.expected();
         let wanted = compiler.slots.wanted;
         if mistakes.additions() > before {
             return None;
@@ -95,6 +100,7 @@ impl Mapping {
         Some(Mapping {
             input: stream.input.clone(),
             wanted,
+            expected,
             splitter,
             key_definitions: (key_uses.iter())
                 .filter_map(|&index| computed[index].written.clone())

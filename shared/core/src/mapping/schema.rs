@@ -1,6 +1,6 @@
 //! A vendor's fields, as data.
 
-use crate::{Digits, Node};
+use crate::{Digits, Node, Scaling};
 
 /// A vendor's own rule for a text. The error ends the sentence "FIELD: `value` …".
 pub type TextCheck = fn(&str) -> Result<(), String>;
@@ -120,6 +120,12 @@ pub struct Schema {
 impl Schema {
     pub(crate) fn with_role(&self, role: Role) -> Option<&FieldSpec> {
         self.fields.iter().find(|spec| spec.role == role)
+    }
+
+    /// For a quantity that has no form.
+    pub(crate) fn count_scaling(&self) -> Scaling {
+        let quantity = self.with_role(Role::Quantity);
+        quantity.map_or_else(Scaling::default, |spec| Scaling::of_kind(spec.kind))
     }
 
     pub(crate) fn has(&self, role: Role) -> bool {

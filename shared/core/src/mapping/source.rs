@@ -34,6 +34,8 @@ impl Slot {
 #[derive(Default)]
 pub struct Slots {
     pub wanted: Vec<Wanted>,
+    /// The places of those that the stream does not name, as they only pass through.
+    pub implied: BTreeSet<usize>,
     /// Each computed field's name, and those that it depends on, itself included.
     computed: Vec<(String, BTreeSet<usize>)>,
     used: BTreeSet<usize>,
@@ -71,11 +73,19 @@ impl Slots {
                 self.wanted.len() - 1
             });
         self.wanted[index].required |= required;
+        self.implied.remove(&index);
         Ok(Slot {
             index,
             is_computed: false,
             name: name.into(),
         })
+    }
+
+    pub fn passing_through(&mut self, name: &str, required: bool) -> Result<Slot, String> {
+        let known = self.wanted.len();
+        let slot = self.named(name, required)?;
+        self.implied.extend(known..self.wanted.len());
+        Ok(slot)
     }
 
     pub fn at(&mut self, node: &Node, required: bool, mistakes: &mut Mistakes) -> Option<Slot> {

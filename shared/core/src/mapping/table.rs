@@ -39,6 +39,9 @@ struct TableRow {
     until: Timestamp,
     /// The start of the last day, where `until` is a date.
     last_day: Option<Timestamp>,
+    /// Of the rows with its key up to this one, the two that end last; a first row names itself
+    /// twice. If any of them holds at a time after this one's start, these do.
+    longest: [u32; 2],
     line: u64,
     value: Box<str>,
 }
@@ -122,6 +125,12 @@ impl Table {
                 "`decimal` does not apply to a table; write its numbers with a point",
             );
         }
+        if let Some(optional) = form.get("input").and_then(|input| input.get("optional")) {
+            mistakes.add(
+                optional,
+                "`optional` belongs to the stream's `input`, not a table's",
+            );
+        }
         let mut input = Input::parse(form.get("input"), mistakes);
         input.timezone = input
             .timezone
@@ -162,13 +171,21 @@ impl Table {
             return Ok(None);
         };
         let time = self.time(row, start)?;
-        let first = self.rows.partition_point(|candidate| candidate.key < key);
-        let mut matches = (self.rows[first..]
-            .iter()
-            .take_while(|candidate| candidate.key == key))
-        .filter(|candidate| {
-            time.is_none_or(|time| (candidate.from..candidate.until).contains(&time))
-        });
+        let begun = (key, time.unwrap_or(Timestamp::MAX));
+        let begun = &self.rows[..self
+            .rows
+            .partition_point(|row| (row.key, row.from) <= begun)];
+        let Some(last) = begun.last().filter(|last| last.key == key) else {
+            return Ok(None);
+        };
+        let [one, other] = last.longest;
+        let candidates = [
+            Some(one.min(other)),
+            (one != other).then_some(one.max(other)),
+        ];
+        let mut matches = (candidates.into_iter().flatten())
+            .map(|index| &self.rows[index as usize])
+            .filter(|candidate| time.is_none_or(|time| time < candidate.until));
         match (matches.next(), matches.next()) {
             (Some(one), Some(other)) => Err(Fault::Record(format!(
                 "lines {} and {} of the table {} both match {}",
@@ -255,7 +272,25 @@ fn read_rows(path: &Path, input: &Input, columns: &Columns) -> Result<Vec<TableR
             earlier.until = from;
         }
     }
+    mark_longest(&mut rows);
     Ok(rows)
+}
+
+fn mark_longest(rows: &mut [TableRow]) {
+    let mut longest = [0; 2];
+    for index in 0..rows.len() {
+        let [first, second] = longest;
+        let outlasts = |other: u32| rows[index].until > rows[other as usize].until;
+        let own = index as u32;
+        if index == 0 || rows[index - 1].key != rows[index].key {
+            longest = [own; 2];
+        } else if outlasts(first) {
+            longest = [own, first];
+        } else if first == second || outlasts(second) {
+            longest = [first, own];
+        }
+        rows[index].longest = longest;
+    }
 }
 
 fn read_row(row: Row, columns: &Columns, key: &mut Vec<u8>) -> Result<Option<TableRow>, Fault> {
@@ -274,6 +309,7 @@ fn read_row(row: Row, columns: &Columns, key: &mut Vec<u8>) -> Result<Option<Tab
         from: Timestamp::MIN,
         until: Timestamp::MAX,
         last_day: None,
+        longest: [0; 2],
         line: row.record.line(),
         value,
     };

@@ -7,6 +7,7 @@ use super::{
     decimal::{Decimal, wide_power_of_ten},
     ratio::Ratio,
 };
+use crate::Kind;
 
 /// The places that a receipt shows of a division that does not end.
 const ENDLESS_PLACES: u8 = 18;
@@ -90,10 +91,12 @@ impl Scaling {
         .try_into()
     }
 
-    /// It changes no number.
-    pub(crate) fn within(digits: Digits) -> Scaling {
+    /// It changes no number, and holds each to the limits of its kind.
+    pub(crate) fn of_kind(kind: Kind) -> Scaling {
         let mut scaling = Scaling::default();
-        scaling.written.digits = digits;
+        if let Kind::Decimal(digits) = kind {
+            scaling.written.digits = digits;
+        }
         scaling
     }
 

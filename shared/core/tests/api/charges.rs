@@ -3,8 +3,9 @@
 use std::time::Duration;
 
 use meterpost_core::{Charge, Take, Verdict};
+use meterpost_formats::JsonRecords;
 
-use crate::support::{Case, assert_like, map};
+use crate::support::{Case, assert_like, map, time};
 
 fn with_charges(case: Case, charges: &[&str]) -> Case {
     case.with(&format!("charges:\n      {}", charges.join("\n      ")))
@@ -157,5 +158,69 @@ fn mistakes_in_charges_and_aggregates() {
         ),
     ] {
         assert_like(&[case.mistakes()], &[&format!("…: {expected}")]);
+    }
+}
+
+#[test]
+fn grouping_changes_with_the_forms_that_part_aggregates_and_with_no_others() {
+    let grouping = |forms: &str, fields: &str| {
+        let case = map(forms).with(fields).with("aggregate: {every: 1d}");
+        case.compile().unwrap().1.charges()[0].grouping.clone()
+    };
+    let first = grouping("Account: a\nQuantity: n", "fields: {a: upper(x), n: 1}");
+    assert_eq!(
+        first,
+        grouping(
+            "Quantity: m\nAccount: {from: a}",
+            "fields: {m: 2, a: upper( x )}"
+        )
+    );
+    assert_ne!(
+        first,
+        grouping("Account: a\nQuantity: n", "fields: {a: lower(x), n: 1}")
+    );
+    assert_ne!(
+        first,
+        grouping(
+            "Account: a\nQuantity: n\nNote: a",
+            "fields: {a: upper(x), n: 1}"
+        )
+    );
+}
+
+#[test]
+fn what_was_sent_maps_to_the_same_members_again() {
+    for nest_under in [None, Some("more")] {
+        let case =
+            map("Note: {value: ' a '}\nQuantity: {from: n, divide: 4}").with("input: {nulls: [A]}");
+        let mut case = with_charges(
+            case,
+            &[
+                "a: {custom: {Z: {from: n, type: number, multiply: 2}}}",
+                "b: {custom: {Y: {from: t, type: time}}}",
+            ],
+        );
+        case.schema.custom.as_mut().unwrap().nest_under = nest_under;
+        let (config, mapping) = case.compile().unwrap();
+        let again = mapping.of_sent_fields(&case.schema, &config.streams[0].place);
+        let mut parser = JsonRecords::new(again.wanted());
+        let mut mapper = again.mapper(time("2026-12-01T00:00:00Z"));
+        let checked = case.each("n,t\n5,2026-03-04T10:00:00.5+01:00\n", |_, first| {
+            let [mut members, mut members_again] = [Vec::new(), Vec::new()];
+            first.write_members(&mut members);
+            let sent = [
+                b"{",
+                &members[..],
+                br#","Quantity":1.25,"Start":"2026-03-04T10:00:00+00:00"}"#,
+            ]
+            .concat();
+            let record = parser.parse(&sent, 1);
+            mapper.begin(record);
+            assert_eq!(mapper.next(record), Some(Verdict::Mapped));
+            mapper.mapped().write_members(&mut members_again);
+            assert_eq!(String::from_utf8(members_again), String::from_utf8(members));
+            assert_eq!(mapper.mapped().quantity(), first.quantity());
+        });
+        assert_eq!(checked.unwrap().len(), 2);
     }
 }

@@ -2,7 +2,7 @@
 
 use crate::support::{Case, assert_like, map};
 
-fn dated(table: &'static str) -> Case {
+fn dated(table: &str) -> Case {
     map("Start: v\nPlan: {table: plans.csv, match: {customer: n}, take: plan, valid: [from, until]}").table("plans.csv", table)
 }
 
@@ -100,5 +100,40 @@ fn a_table_past_its_limits_is_a_mistake() {
         let case = map("Plan: {table: p.csv, match: {c: n}, take: plan}");
         let mistakes = case.table("p.csv", &format!("c,plan\n{rows}")).mistakes();
         assert_like(&[mistakes], &[message]);
+    }
+}
+
+#[test]
+fn overlapping_rows_are_found_as_a_scan_finds_them() {
+    let mut random = fastrand::Rng::with_seed(28);
+    let second = |second: u32| 1_772_000_000 + second;
+    for _ in 0..40 {
+        let draw = |_| {
+            let from = random.u32(0..60);
+            (random.u8(0..3), from, from + random.u32(0..20))
+        };
+        let rows: Vec<_> = (0..12).map(draw).collect();
+        let lines = (rows.iter().enumerate()).map(|(plan, (customer, from, until))| {
+            format!("{customer},{plan},{},{}\n", second(*from), second(*until))
+        });
+        let table = format!("customer,plan,from,until\n{}", lines.collect::<String>());
+        let source: String = (0..80)
+            .map(|time| format!("1,{}\n", second(time)))
+            .collect();
+        let scan = |time: u32| {
+            let holds =
+                |(_, row): &(usize, &(u8, u32, u32))| row.0 == 1 && (row.1..row.2).contains(&time);
+            match rows.iter().enumerate().filter(holds).collect::<Vec<_>>()[..] {
+                [] => "rejected: Plan: no row…".into(),
+                [(plan, _)] => plan.to_string(),
+                _ => "rejected: …both match…".into(),
+            }
+        };
+        let expected: Vec<String> = (0..80).map(scan).collect();
+        let expected: Vec<_> = expected.iter().map(String::as_str).collect();
+        assert_like(
+            &dated(&table).run("Plan", &format!("n,v\n{source}")),
+            &expected,
+        );
     }
 }

@@ -62,9 +62,11 @@ impl Engine {
         let verdicts = Judge::new(&run.plan, forgotten)
             .judge(&staged.work, &staged.manifest.claims, &staged.work, &[])
             .await?;
+        let lacked = run.work.source_fields.refusal(&[]);
         let refusal = staged
             .too_many_rejected(&verdicts)
             .filter(|_| !staged.run.kind.is_query());
+        let refusal = lacked.or(refusal);
         let staged = staged.with_verdicts(verdicts);
         let marker_field = self.setup.endpoints[&run.plan.connection]
             .destination

@@ -33,7 +33,7 @@ impl Engine {
     }
 
     /// The run that first read these records, and its every replay, and replay of a replay.
-    pub(super) async fn related_replays(&self, run: &Run) -> Result<(RunId, Vec<Run>)> {
+    pub(crate) async fn related_replays(&self, run: &Run) -> Result<(RunId, Vec<Run>)> {
         let (mut first, mut origin) = (run.id, run.origin);
         while let Origin::Replay(earlier) = origin {
             (first, origin) = (earlier, self.named_run(earlier).await?.origin);

@@ -51,6 +51,9 @@ pub struct RunFacts {
     pub plan: Plan,
     pub refusal: Option<String>,
     pub reopenings: u32,
+    /// `where` may have looked at a misspelt field, and the source cannot come again. So a refusal
+    /// makes errors of its filtered records too.
+    pub may_be_misfiltered: bool,
 }
 
 pub struct StagedRun {
@@ -100,6 +103,8 @@ impl StagedRun {
             run: RunFacts {
                 id: run.id,
                 kind: RunKind::of(&run, rules),
+                may_be_misfiltered: !run.work.source_fields.lacked.is_empty()
+                    && run.cannot_come_again(),
                 stream: run.stream,
                 source: run.source,
                 plan: run.plan,
@@ -173,7 +178,10 @@ impl StagedRun {
     ) -> Result<&'row WireForm<'a>, (Outcome, &'a str)> {
         let is_withheld = self.withheld.contains(row.ordinal);
         match &row.treatment {
-            Treatment::Filtered => Err((Outcome::Filtered, "")),
+            Treatment::Filtered => match &self.run.refusal {
+                Some(refusal) if self.run.may_be_misfiltered => Err((Outcome::Rejected, refusal)),
+                _ => Err((Outcome::Filtered, "")),
+            },
             _ if is_withheld && self.verdicts.duplicate.contains(row.ordinal) => {
                 Err((Outcome::Duplicate, ""))
             }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
-use meterpost_core::{KeyKind, Mapper, Piece, Verdict};
+use meterpost_core::{FieldWatch, KeyKind, Mapper, Piece, Verdict};
 use meterpost_formats::{JsonRecords, Layout, Record};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
@@ -40,6 +40,7 @@ pub struct Stager<'a> {
     manifest: Manifest,
     shape: Shape,
     mapper: Mapper<'a>,
+    field_watch: FieldWatch<'a>,
     claims: Claims,
     /// Brings each lane, sum or query together. Without it rows keep their order.
     sorter: Option<Sorter>,
@@ -76,6 +77,8 @@ struct SourceRow<'a> {
     content: Option<Key>,
     key: Option<Key>,
     is_fixed: bool,
+    /// Its source cannot come again, and a misspelt field may yet make an error of it.
+    may_be_misfiltered: bool,
 }
 
 impl<'a> Stager<'a> {
@@ -88,6 +91,7 @@ impl<'a> Stager<'a> {
             manifest: Manifest::default(),
             shape,
             mapper: route.mapping.mapper(engine.now()),
+            field_watch: FieldWatch::new(&route.mapping),
             claims: Claims::new(&run, shape),
             sorter: sorts.then(|| Sorter::new(SORT_MEMORY_BYTES)),
             to_send: WindowSplitter::to_send(shape, run.plan.sums),
@@ -171,6 +175,7 @@ impl<'a> Stager<'a> {
     }
 
     fn push(&mut self, record: &Record, provenance: Provenance<'_>) -> Result<(), StageError> {
+        self.field_watch.note(record);
         self.mapper.begin(record);
         self.packed.clear();
         let row = self.source_row(record, &provenance);
@@ -235,6 +240,7 @@ impl<'a> Stager<'a> {
             content,
             key: self.claims.row_key(plan, number, values, keyed_content),
             is_fixed: (provenance.replayed).is_some_and(|replayed| replayed.is_fixed),
+            may_be_misfiltered: provenance.stands_alone && !self.field_watch.has_seen_all(),
         }
     }
 
@@ -298,7 +304,9 @@ impl<'a> Stager<'a> {
             }
         };
         let plan = &self.run.plan;
-        let needs_source = !matches!(treatment, Treatment::Filtered) || plan.responds();
+        let needs_source = !matches!(treatment, Treatment::Filtered)
+            || plan.responds()
+            || source.may_be_misfiltered;
         if needs_source && self.packed.is_empty() {
             source.record.pack(&mut self.packed);
         }
@@ -373,12 +381,14 @@ impl<'a> Stager<'a> {
             work,
             mut run,
             mut manifest,
+            field_watch,
             claims,
             sorter,
             mut to_send,
             set_aside,
             ..
         } = self;
+        run.work.source_fields = field_watch.finish();
         (manifest.claims, manifest.occurrences) = claims.finish(&work).await?;
         if let Some(sorter) = sorter {
             let mut sorted = sorter.finish()?;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use meterpost_core::{Charge, KeyKind, LogPlace, OnError, Periods, Retry, Scaling};
+use meterpost_core::{Charge, KeyKind, LogPlace, OnError, Periods, Retry, Scaling, SourceFields};
 use serde::{Deserialize, Serialize};
 
 use super::journal::Failures;
@@ -255,6 +255,8 @@ pub struct Work {
     pub manifest: Option<Blob>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub verdicts: Option<Blob>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub source_fields: SourceFields,
     /// The hand-over that it was staged from, to be deleted with its own files.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub handover: Option<RunFolder>,
@@ -403,7 +405,11 @@ impl Run {
 
     /// A refused file is dropped again. Messages and replays cannot be, so their rows are logged.
     pub fn logs_every_row(&self) -> bool {
-        self.refusal.is_none() || self.source.messages || matches!(self.origin, Origin::Replay(_))
+        self.refusal.is_none() || self.cannot_come_again()
+    }
+
+    pub fn cannot_come_again(&self) -> bool {
+        self.source.messages || matches!(self.origin, Origin::Replay(_))
     }
 
     /// When it next has something to do, if that is not at once.

@@ -57,6 +57,9 @@ pub struct StreamState {
     /// Sessions that began up to here may have been billed whole, before it had `split`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub unsplit_until: Option<Timestamp>,
+    /// The fields that it has named and that its sources have had.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub source_fields: Vec<String>,
     /// The latest start among the usage that it may have billed.
     pub latest: Option<Timestamp>,
     /// Usage up to here may have been billed under other keys.
@@ -80,6 +83,7 @@ impl StreamState {
             split: None,
             charges: Vec::new(),
             unsplit_until: None,
+            source_fields: Vec::new(),
             latest: None,
             floor: None,
             succeeds: Vec::new(),

@@ -4,6 +4,7 @@
 mod active_claims;
 mod keys;
 mod prior_usage;
+mod source_fields;
 mod source_file;
 
 use std::sync::Arc;
@@ -51,11 +52,13 @@ fn checks(kind: &RunKind) -> &'static [Check] {
             |admission| active_claims::check(admission).boxed(),
             |admission| keys::check_kind(admission).boxed(),
             |admission| stream_change(admission).boxed(),
+            |admission| source_fields::check(admission).boxed(),
             |admission| prior_usage::check(admission).boxed(),
             |admission| keys::check(admission).boxed(),
             |admission| source_file::check(admission).boxed(),
         ],
-        RunKind::Query | RunKind::Resolution(_) => &[],
+        RunKind::Query => &[|admission| source_fields::check(admission).boxed()],
+        RunKind::Resolution(_) => &[],
     }
 }
 
@@ -108,8 +111,7 @@ async fn admit(tenant: &LeasedTenant<'_>, run: &Run) -> Result<Ruling> {
     } = admission;
     match &ruling {
         Ruling::Pass => {
-            let stream = Some(stream).filter(|_| !staged.run.kind.is_query());
-            activate(tenant, staged.with_verdicts(verdicts), stream).await?;
+            activate(tenant, staged.with_verdicts(verdicts), Some(stream)).await?;
         }
         Ruling::Refuse(reason) => {
             staged.run.refusal = Some(shortened(reason.clone()));
@@ -170,6 +172,7 @@ async fn activate(
     run.hindrance = None;
     run.work.verdicts = blob;
     run.work.prior_usage = None;
+    run.work.source_fields.had.clear();
     if !run.logs_every_row() {
         let set_aside = (0..)
             .zip(&manifest.windows)

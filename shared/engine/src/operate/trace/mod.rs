@@ -1,8 +1,10 @@
 //! Follows a record through every run that it has been in.
 //!
 //! A record keeps its ordinal along `then` and through replays. So once [`search`] has found it in
-//! one run, the rest is in the logs of that run's relatives, under the same ordinal.
+//! one run, the rest is in the logs of that run's relatives, under the same ordinal. The
+//! exception is in [`parts`].
 
+mod parts;
 mod search;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
@@ -52,16 +54,21 @@ pub struct Trace {
     pub searched_back_to: Option<Timestamp>,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Clone, Serialize)]
 pub struct Traced {
     pub source: String,
     pub member: Option<String>,
     /// Not known while the record is pending.
     pub line: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub charge: Option<String>,
+    /// The start of its period.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub piece: Option<String>,
     pub steps: Vec<Step>,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Clone, Serialize)]
 pub struct Step {
     pub run: RunId,
     pub stream: String,
@@ -83,7 +90,7 @@ pub struct Fixing {
     pub after: Box<RawValue>,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Clone, Serialize)]
 pub struct LoggedStep {
     pub kind: EventKind,
     pub key: String,
@@ -105,7 +112,7 @@ pub struct LoggedStep {
 type Hits = BTreeSet<(RunId, u32)>;
 
 impl Trace {
-    /// Some run has it, and it is billed or needs no billing.
+    /// For each of its charges and pieces, some run has it, and it is billed or needs no billing.
     pub fn is_settled(&self) -> bool {
         let is_settled = |record: &Traced| {
             let last_in_its_run = |(index, step): &(usize, &Step)| {
@@ -120,7 +127,34 @@ impl Trace {
                 outcome => matches!(outcome, Some(Outcome::Duplicate | Outcome::Filtered)),
             })
         };
-        self.is_adopted || self.records.iter().any(is_settled)
+        // A row that could not be split is settled by the pieces that it has had since.
+        let covers = |one: &Traced, other: &Traced| {
+            (other.charge.is_none() || one.charge == other.charge)
+                && (other.piece.is_none() || one.piece == other.piece)
+        };
+        let is_covered =
+            |record| (self.records.iter()).any(|one| covers(one, record) && is_settled(one));
+        let is_found = !self.records.is_empty();
+        self.is_adopted || is_found && self.records.iter().all(is_covered)
+    }
+}
+
+impl Step {
+    fn pending(run: &Run, is_query: bool) -> Self {
+        Self {
+            run: run.id,
+            stream: run.stream.clone(),
+            time: run.id.time(),
+            outcome: None,
+            is_query,
+            replays: match run.origin {
+                Origin::Replay(parent) => Some(parent),
+                _ => None,
+            },
+            fix: None,
+            logged: None,
+            reason: None,
+        }
     }
 }
 
@@ -148,10 +182,8 @@ impl Engine {
                 is_cut_short = true;
                 break;
             }
-            let mut first = self.named_run(id).await?;
-            while let Some(parent) = first.origin.parent() {
-                first = self.named_run(parent).await?;
-            }
+            let run = self.named_run(id).await?;
+            let (first, ordinal) = self.first_run_of(run, ordinal).await?;
             let (_, ordinals) = families.entry(first.id).or_insert((first, BTreeSet::new()));
             count += usize::from(ordinals.insert(ordinal));
         }
@@ -178,20 +210,35 @@ impl Engine {
             source: first.source.name.clone(),
             member: None,
             line: None,
+            charge: None,
+            piece: None,
             steps: Vec::new(),
         };
-        let mut records: BTreeMap<u32, Traced> = ordinals
+        let records: BTreeMap<u32, Traced> = ordinals
             .iter()
             .map(|ordinal| (*ordinal, untraced()))
             .collect();
-        let mut runs = VecDeque::from([first]);
-        while let Some(run) = runs.pop_front() {
-            self.add_steps(&run, &mut records, found).await?;
-            for id in run.children.iter().chain(&self.replays_of(run.id).await?) {
-                runs.extend(self.find_run(*id).await?.map(|(_, run)| run.data));
+        let mut all = Vec::new();
+        let mut families = VecDeque::from([(first, records)]);
+        while let Some((first, mut records)) = families.pop_front() {
+            let mut runs = VecDeque::from([first]);
+            let mut with_own_ordinals = Vec::new();
+            while let Some(run) = runs.pop_front() {
+                self.add_steps(&run, &mut records, found).await?;
+                for id in run.children.iter().chain(&self.replays_of(run.id).await?) {
+                    match self.find_run(*id).await?.map(|(_, run)| run.data) {
+                        Some(run) if parts::has_own_ordinals(&run) => with_own_ordinals.push(run),
+                        run => runs.extend(run),
+                    }
+                }
             }
+            for child in with_own_ordinals {
+                let crossed = self.cross_to(&child, &mut records).await?;
+                families.extend((!crossed.is_empty()).then_some((child, crossed)));
+            }
+            all.extend(records.into_values());
         }
-        Ok(records.into_values().collect())
+        Ok(all)
     }
 
     async fn add_steps(
@@ -207,18 +254,8 @@ impl Engine {
             .collect();
         let fixes = self.fixings(run, records).await?;
         let step = |ordinal: u32| Step {
-            run: run.id,
-            stream: run.stream.clone(),
-            time: run.id.time(),
-            outcome: None,
-            is_query,
-            replays: match run.origin {
-                Origin::Replay(parent) => Some(parent),
-                _ => None,
-            },
             fix: fixes.get(&ordinal).cloned(),
-            logged: None,
-            reason: None,
+            ..Step::pending(run, is_query)
         };
 
         let (mut steps, mut unlogged) = (Vec::new(), BTreeSet::from_iter(records.keys().copied()));
@@ -232,6 +269,11 @@ impl Engine {
                     };
                     unlogged.remove(&logged.ordinal);
                     (traced.line, traced.member) = (Some(logged.line), logged.member.clone());
+                    let piece = logged
+                        .piece()
+                        .map(|piece| piece.name(run.plan.split.as_ref()));
+                    traced.piece = piece.or(traced.piece.take());
+                    traced.charge = logged.charge.clone().or(traced.charge.take());
                     let step = Step {
                         time: line.time,
                         outcome: Some(logged.outcome),
@@ -261,7 +303,8 @@ impl Engine {
             let mut names = self.log_parts(&[run], log).await?;
             // Rows mostly keep their order, so a large log is searched from where they should be.
             let ordinal = unlogged.first().copied().unwrap_or_default();
-            let likeliest = names.len() as u64 * u64::from(ordinal) / run.source.records.max(1);
+            let likeliest = names.len() as u64 * u64::from(ordinal)
+                / run.source.records.max(run.tally.records.read).max(1);
             let skipped = (likeliest as usize).saturating_sub(2).min(names.len());
             names.rotate_left(skipped);
             let mut parts = fetch(names);

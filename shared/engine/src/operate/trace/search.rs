@@ -15,6 +15,7 @@ use crate::operate::history::History;
 use crate::run::StagedRun;
 use crate::setup::Route;
 use crate::stored::open::Open;
+use crate::stored::part::part_bytes;
 use crate::stored::run::{Phase, Run};
 use crate::{Engine, Error, Key, Markers, Result};
 
@@ -74,7 +75,15 @@ impl Name {
                 1 => typed.splitn(fields.len(), ',').collect(),
                 _ => self.parts.iter().map(String::as_str).collect(),
             };
-            keys.push(Key::of("key", &[first_name.as_bytes(), &key_bytes(&parts)]));
+            let row = Key::of("key", &[first_name.as_bytes(), &key_bytes(&parts)]);
+            keys.push(row);
+            // A piece's key needs its period, so only the logs lead to those.
+            let charges = route
+                .mapping
+                .charges()
+                .iter()
+                .filter_map(|charge| charge.name.as_deref());
+            keys.extend(charges.map(|name| row.of_part(&part_bytes(Some(name), None))));
         }
         keys.sort();
         keys
@@ -197,7 +206,8 @@ impl Engine {
             runs: limit(RUNS_PER_LOG_MAX),
             bytes: limit(BYTES_PER_LOG_MAX),
         });
-        // The index has named the one success, but for the earlier versions of an overwritten record.
+        // The index has named the one success, but for an overwritten record's earlier versions and a
+        // session's pieces.
         let has_success = !found.indexed.is_empty();
         let needles: Vec<String> = (name.texts.iter())
             .map(|text| serde_json::to_string(text).expect("text is JSON"))
@@ -212,7 +222,7 @@ impl Engine {
             page.retain(|run| only.is_none_or(|route| route.first_name() == run.plan.first_name));
             for run in page
                 .iter()
-                .filter(|run| run.plan.key == KeyKind::Source && run.origin.parent().is_none())
+                .filter(|run| run.plan.keeps_rows() && run.origin.parent().is_none())
             {
                 // Such a marker names its file and its row, and the index has no entry for it.
                 let stem = source_stem(&run.plan.first_name, run.source.hash);
@@ -223,7 +233,12 @@ impl Engine {
             for Budget { log, runs, bytes } in &mut budgets {
                 let mut chosen: Vec<&Run> = (page.iter())
                     .filter(|run| run.has_lines_in(*log))
-                    .filter(|run| *log != Log::Success || !has_success || run.plan.overwrite)
+                    .filter(|run| {
+                        *log != Log::Success
+                            || !has_success
+                            || run.plan.overwrite
+                            || run.plan.split.is_some()
+                    })
                     .collect();
                 if let Some(left_out) = chosen.get(*runs) {
                     found.stop_at(left_out.id.time());

@@ -1,0 +1,98 @@
+//! Crosses a hand-over to a stream with `charges` or `split`, whose records have ordinals of their
+//! own. Each one's `row` is the ordinal that was handed over.
+
+use std::collections::BTreeMap;
+
+use futures::TryStreamExt;
+
+use super::{Step, Traced};
+use crate::logs::Log;
+use crate::stored::run::{Origin, Phase, Run};
+use crate::{Engine, Outcome, Result};
+
+pub fn has_own_ordinals(run: &Run) -> bool {
+    matches!(run.origin, Origin::Handover(_)) && run.plan.has_parts()
+}
+
+impl Engine {
+    /// The run that first read a record, and its ordinal there. Only a log can tell a record's
+    /// row, so one that is still pending leads no further than its hand-over.
+    pub(super) async fn first_run_of(&self, run: Run, mut ordinal: u32) -> Result<(Run, u32)> {
+        let mut first = run;
+        while let Some(parent) = first.origin.parent() {
+            if has_own_ordinals(&first) {
+                let rows = self.logged_rows(&first, "ordinal", &[ordinal]).await?;
+                match rows.get(&ordinal) {
+                    Some(row) => ordinal = *row,
+                    None => break,
+                }
+            }
+            first = self.named_run(parent).await?;
+        }
+        Ok((first, ordinal))
+    }
+
+    /// Takes out of `records` those that `child` has made records of, and gives these by their
+    /// ordinals, each with the steps that led there.
+    pub(super) async fn cross_to(
+        &self,
+        child: &Run,
+        records: &mut BTreeMap<u32, Traced>,
+    ) -> Result<BTreeMap<u32, Traced>> {
+        let was_handed_over = |traced: &Traced| {
+            let mut steps = traced.steps.iter();
+            steps.any(|step| {
+                Some(step.run) == child.origin.parent()
+                    && (!step.is_query || step.outcome == Some(Outcome::Delivered))
+            })
+        };
+        let sought = records.iter().filter(|(_, traced)| was_handed_over(traced));
+        let sought: Vec<u32> = sought.map(|(row, _)| *row).collect();
+        let mut rows = self.logged_rows(child, "row", &sought).await?;
+        rows.retain(|_, row| sought.contains(row));
+        let crossed = rows
+            .iter()
+            .map(|(ordinal, row)| (*ordinal, records[row].clone()));
+        let crossed = crossed.collect();
+        for row in sought {
+            let is_logged = rows.values().any(|logged| *logged == row);
+            if child.phase == Phase::Closed && is_logged {
+                records.remove(&row);
+            } else if child.phase != Phase::Closed || child.refusal.is_some() {
+                let step = Step {
+                    outcome: child.refusal.as_ref().map(|_| Outcome::Rejected),
+                    reason: child.refusal.clone(),
+                    ..Step::pending(child, false)
+                };
+                records
+                    .entry(row)
+                    .and_modify(|traced| traced.steps.push(step));
+            }
+        }
+        Ok(crossed)
+    }
+
+    /// By ordinal, the rows in those log lines of a run and its replays where `member` may be one of `values`.
+    async fn logged_rows(
+        &self,
+        run: &Run,
+        member: &str,
+        values: &[u32],
+    ) -> Result<BTreeMap<u32, u32>> {
+        let needle = |value| format!(r#""{member}":{value}"#);
+        let needles: Vec<_> = values.iter().map(needle).collect();
+        let (_, replays) = self.related_replays(run).await?;
+        let runs: Vec<_> = replays.iter().chain([run]).collect();
+        let mut rows = BTreeMap::new();
+        for log in Log::ALL.into_iter().filter(|_| !values.is_empty()) {
+            let mut parts = self.read_log(&runs, log).await?;
+            while let Some(part) = parts.try_next().await? {
+                for line in part.lines_with(&needles) {
+                    let records = line?.records.into_iter();
+                    rows.extend(records.filter_map(|record| Some((record.ordinal, record.row?))));
+                }
+            }
+        }
+        Ok(rows)
+    }
+}
