@@ -58,7 +58,7 @@ Resources:
             - {Name: latency_ms, Type: bigint}
             - {Name: idempotency_key, Type: string}
             - Name: records
-              Type: array<struct<line:bigint,member:string,key:string,item:int,marker:string,vendor_id:string,quantity:string,outcome:string,reason:string,record:string>>
+              Type: array<struct<line:bigint,member:string,key:string,charge:string,piece:string,item:int,marker:string,vendor_id:string,quantity:string,outcome:string,reason:string,record:string>>
             - Name: pending
               Type: array<struct<item:int,marker:string,reason:string>>
 
