@@ -4,16 +4,20 @@ use std::collections::BTreeSet;
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use meterpost_engine::vendor::{Attempt, Call, Finding, Listing, Page, Parcel, ReadBack, Trouble};
+use meterpost_engine::vendor::{
+    Attempt, Call, Catalog, Finding, Listing, Page, Parcel, ReadBack, Trouble,
+};
 use meterpost_http::{Session, unanswered};
 
-use crate::{dialect::Dialect, rating::RatingApi, usage::UsageApi, zoql::Actions};
+use crate::{catalog::Cache, dialect::Dialect, rating::RatingApi, usage::UsageApi, zoql::Actions};
 
 pub struct Client {
     pub session: Session,
     pub base: String,
     /// As configured now. A parcel names its own.
     pub marker_field: String,
+    pub checks_catalog: bool,
+    pub catalog: Cache,
 }
 
 enum Api<'a> {
@@ -30,6 +34,7 @@ impl Client {
                     session,
                     base,
                     wsdl,
+                    for_catalog: false,
                 },
                 marker_field,
             }),
@@ -41,7 +46,9 @@ impl Client {
 #[async_trait]
 impl Call for Client {
     async fn identify(&self) -> Result<String, Trouble> {
-        self.session.identify().await
+        let tenant = self.session.identify().await?;
+        self.catalog.keep_only(&tenant);
+        Ok(tenant)
     }
 
     async fn probe(&self, dialect: Option<&str>) -> Result<(), Trouble> {
@@ -68,6 +75,10 @@ impl Call for Client {
 
     fn read_back(&self) -> Option<&dyn ReadBack> {
         Some(self)
+    }
+
+    fn catalog(&self) -> Option<&dyn Catalog> {
+        self.checks_catalog.then_some(self)
     }
 }
 

@@ -131,6 +131,13 @@ impl Fault {
         messages.any(|message| message.starts_with(ADDRESS_REFUSED))
     }
 
+    /// This user or tenant may not make this call, though it may make others.
+    pub fn denies_permission(&self, reply: &Reply) -> bool {
+        (matches!(reply.status, 403 | 404) || self.meaning() == Some(Meaning::Forbidden))
+            && !self.blames_entity()
+            && !self.blames_address()
+    }
+
     fn blockage(&self, reply: &Reply) -> Option<String> {
         let cause = match self.meaning()? {
             _ if self.blames_address() => {

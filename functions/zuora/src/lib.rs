@@ -1,5 +1,6 @@
 //! Posts usage to Zuora, through its Usage API or through Active Rating.
 
+mod catalog;
 mod client;
 mod dialect;
 mod fault;

@@ -7,6 +7,7 @@ use meterpost_engine::vendor::{Call, Contract, Destination, Encode, Wire};
 use meterpost_http::{Session, authority};
 
 use crate::{
+    catalog::Cache,
     client::Client,
     dialect::Dialect,
     login::{ZuoraLogin, plain_id},
@@ -38,12 +39,16 @@ pub struct Tenant {
     login: ZuoraLogin,
     address: String,
     marker_field: String,
+    checks_catalog: bool,
 }
 
 impl Tenant {
     pub fn compile(connection: &Connection, mistakes: &mut Mistakes) -> Self {
         let settings = &connection.settings;
-        settings.allow_only(&["environment", "url", "entity", "marker"], mistakes);
+        settings.allow_only(
+            &["environment", "url", "entity", "marker", "catalog"],
+            mistakes,
+        );
         if connection.concurrency > Some(CONCURRENCY_MAX) {
             settings.refuse(
                 "concurrency",
@@ -67,6 +72,10 @@ impl Tenant {
             ),
             login: ZuoraLogin { base, host, entity },
             marker_field: marker_field.unwrap_or_else(|| usage::UNIQUE_KEY.into()),
+            checks_catalog: settings
+                .get("catalog")
+                .and_then(|node| node.boolean(mistakes))
+                != Some(false),
         }
     }
 }
@@ -168,6 +177,8 @@ impl Destination for Tenant {
             session: Session::new(&self.connection, wire, self.login.clone()),
             base: self.login.base.clone(),
             marker_field: self.marker_field.clone(),
+            checks_catalog: self.checks_catalog,
+            catalog: Cache::new(self.connection.timezone.clone()),
         })
     }
 }

@@ -8,12 +8,18 @@ use meterpost_http::{Request, Session};
 use serde::Deserialize;
 use serde_json::{json, value::RawValue};
 
-use crate::{fault::read, record::Record};
+use crate::{
+    fault::{Fault, read},
+    record::Record,
+};
 
 const CONDITIONS_MAX: usize = 200;
 const CHARS_MAX: usize = 10_000;
 /// For a query whose rows should be few.
 const PAGES_MAX: usize = 1000;
+
+/// The id of nothing.
+pub const NO_ID: &str = "00000000000000000000000000000000";
 
 /// Conditions that must all hold.
 pub type Alternative = Vec<String>;
@@ -25,6 +31,8 @@ pub struct Actions<'a> {
     pub base: &'a str,
     /// It decides which objects and fields exist.
     pub wsdl: u16,
+    /// The catalog takes many queries in a row, and usage can be sent without leave to make them.
+    pub for_catalog: bool,
 }
 
 /// One page.
@@ -142,8 +150,19 @@ impl Actions<'_> {
 
     async fn page(&self, action: &str, body: serde_json::Value) -> Result<Rows, Trouble> {
         let request = self.request(action, body.to_string());
-        let reply = self.session.read(&request).await?;
-        let mut rows: Rows = read(&reply)?;
+        let reply = match self.for_catalog {
+            true => self.session.read_in_series(&request).await?,
+            false => self.session.read(&request).await?,
+        };
+        let mut rows: Rows = read(&reply).map_err(|trouble| {
+            if self.for_catalog && Fault::read(&reply).denies_permission(&reply) {
+                return Trouble::Impossible(format!(
+                    "Zuora refused the read ({})",
+                    reply.describe()
+                ));
+            }
+            trouble
+        })?;
         // Taking a part for the whole would call stored usage absent.
         if !rows.done && (rows.next.is_none() || rows.records.is_empty()) {
             return Err(reply.passing(reply.unreadable()));

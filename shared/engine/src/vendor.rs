@@ -159,6 +159,10 @@ pub trait Call: Send + Sync {
     async fn send(&self, parcel: Parcel<'_>, body: Bytes, idempotency_key: &str) -> Attempt;
     /// Only billers read back.
     fn read_back(&self) -> Option<&dyn ReadBack>;
+    /// Only a vendor that can take usage and never invoice it needs one.
+    fn catalog(&self) -> Option<&dyn Catalog> {
+        None
+    }
 }
 
 #[derive(Debug)]
@@ -282,4 +286,47 @@ pub struct Usage {
     pub start: Timestamp,
     /// Whether it is on an invoice, where the record says. See [`ReadBack::invoiced`].
     pub billed: Option<bool>,
+}
+
+/// What a biller's accounts have subscribed to, as far as it has been read.
+#[async_trait]
+pub trait Catalog: Send + Sync {
+    /// [`Trouble::Impossible`] if the tenant refuses the reads.
+    async fn probe(&self) -> Result<(), Trouble>;
+    /// One for each item, in order. It makes no request.
+    fn prospects(&self, dialect: &str, items: &[Item<'_>], when: Occasion) -> Vec<Prospect>;
+    /// After it, none of these accounts is [`Prospect::Unread`] on this occasion.
+    async fn read(&self, accounts: &[AccountName], when: Occasion) -> Result<(), Trouble>;
+}
+
+/// It decides which earlier reads are recent enough.
+#[derive(Debug, Clone, Copy)]
+pub struct Occasion {
+    /// When the records came. Only a later read can count against them.
+    pub arrived: Timestamp,
+    /// When their check began.
+    pub now: Timestamp,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub enum AccountName {
+    Number(String),
+    Id(String),
+}
+
+/// Whether the vendor would invoice a record.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Prospect {
+    Billable,
+    /// The catalog cannot tell.
+    Unknown,
+    Unread(AccountName),
+    /// With what the account has instead.
+    Unbillable(String),
+    /// Its period is invoiced.
+    Late {
+        reason: String,
+        /// The first later time at which it would be billable.
+        open_from: Option<Timestamp>,
+    },
 }

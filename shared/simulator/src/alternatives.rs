@@ -69,6 +69,10 @@ switches! {
         unique_key: UniqueKeyFeature [Enabled, Missing],
         /// Object Query filters only on indexed custom fields.
         custom_fields: CustomFields [Indexed, Unindexed, Missing],
+        /// With it, late usage is billed in the next cycle, and a unit that is on no charge is refused.
+        unbilled_usage: UnbilledUsage [Off, On],
+        /// Whether the user may query subscriptions.
+        catalog: CatalogAccess [Allowed, Denied],
     }
 }
 
@@ -132,6 +136,8 @@ switches! {
         shut_out: ShutOut [NoConnection, AddressFault500, AddressFault400],
         /// Active Rating's reply to a bulk call with one record.
         lone_reply: LoneReply [InData, Bare],
+        /// `ChargedThroughDate` on a segment that the invoices have passed.
+        earlier_segments: EarlierSegments [OwnEnd, Null, Latest],
     }
 }
 

@@ -40,6 +40,7 @@ pub use crate::report::{
 use crate::routes::Kind;
 pub use crate::server::Server;
 use crate::world::World;
+pub use crate::zuora::catalog::{Account, Charge, Subscription};
 
 /// An exchange that got no reply.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -218,13 +219,23 @@ impl Simulator {
         .map(drop)
     }
 
+    /// Adds to Zuora's catalog. An account replaces the one that has its number.
+    pub fn set_accounts(&self, accounts: impl IntoIterator<Item = Account>) {
+        self.world().catalog.set(accounts.into_iter().collect());
+    }
+
+    /// Invoices Zuora's usage before a day in the tenant's zone, and closes those days.
+    pub fn bill_run(&self, until: jiff::civil::Date) {
+        zuora::catalog::bill_run(&mut self.world(), until);
+    }
+
     /// Replaces the accounts, SRIDs and units that the tenants do not know.
     pub fn set_unknown(&self, names: impl IntoIterator<Item = impl Into<String>>) {
         let names = names.into_iter().map(Into::into).collect();
         self.world().unknown = names;
     }
 
-    /// Empties the books, counts, scripts and idempotency keys. Options and tokens stay.
+    /// Empties the books, catalog, counts, scripts and idempotency keys. Options and tokens stay.
     pub fn reset(&self) {
         let options = self.options();
         self.world().reset(options);

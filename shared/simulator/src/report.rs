@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::Vendor;
+use crate::{Account, Vendor};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -56,7 +56,8 @@ pub struct Booked {
     pub voided: bool,
     /// Billed, or in Zuora's word processed.
     pub billed: bool,
-    /// False for a record that was sent to an API that the tenant does not bill from.
+    /// False for a record that no invoice will hold: the tenant bills from its other API, or no
+    /// charge of the account is open for its unit and day.
     pub billable: bool,
 }
 
@@ -141,6 +142,14 @@ pub enum Edit {
     /// Without an id, marks every record.
     MarkBilled {
         id: Option<String>,
+    },
+    /// Adds to Zuora's catalog. An account replaces the one that has its number.
+    SetAccounts {
+        accounts: Vec<Account>,
+    },
+    /// Invoices Zuora's usage before a day.
+    BillRun {
+        until: jiff::civil::Date,
     },
     /// Replaces the accounts, SRIDs and units that the tenants do not know.
     SetUnknown {

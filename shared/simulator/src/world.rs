@@ -69,6 +69,7 @@ pub(crate) struct World {
     /// When each throttled write, by fingerprint, may come again.
     pub retry_times: BTreeMap<u64, Timestamp>,
     pub zuora: zuora::Memory,
+    pub catalog: zuora::catalog::Catalog,
 }
 
 impl World {
@@ -90,6 +91,7 @@ impl World {
             quota_spent_until: BTreeMap::new(),
             retry_times: BTreeMap::new(),
             zuora: zuora::Memory::default(),
+            catalog: zuora::catalog::Catalog::default(),
         }
     }
 
@@ -228,10 +230,10 @@ impl World {
         }
     }
 
-    pub(crate) fn origin(&mut self, call: &Call, api: Api) -> Origin {
+    pub(crate) fn origin(&mut self, call: &Call, draft: &Draft) -> Origin {
         let now = self.now();
         Origin {
-            entity: if api.vendor() == Vendor::Zuora {
+            entity: if draft.api.vendor() == Vendor::Zuora {
                 call.lane.clone()
             } else {
                 String::new()
@@ -240,7 +242,8 @@ impl World {
             stored_at: now,
             visible_at: now
                 + Duration::from_millis(self.rng.u64(..=self.options.alternatives.lag_ms)),
-            billable: zuora::bills_from(self, api),
+            billable: zuora::bills_from(self, draft.api)
+                && zuora::catalog::would_invoice(self, draft),
         }
     }
 
@@ -249,7 +252,7 @@ impl World {
         if !self.options.keep_books {
             return self.books.count(draft);
         }
-        let origin = self.origin(call, draft.api);
+        let origin = self.origin(call, draft);
         self.books.add(draft, origin)
     }
 
@@ -278,6 +281,8 @@ impl World {
                 }
             }
             Edit::SetUnknown { names } => self.unknown = names.into_iter().collect(),
+            Edit::SetAccounts { accounts } => self.catalog.set(accounts),
+            Edit::BillRun { until } => zuora::catalog::bill_run(self, until),
             Edit::Add(record) => return self.add(record).map(Some),
         }
         Ok(None)

@@ -9,11 +9,10 @@ use meterpost_http::books::{ceiling, floor};
 use super::{UNIQUE_KEY, UsageApi};
 use crate::{
     fault::refuses_every_read,
-    zoql::{Alternative, Rows, equal, queries},
+    zoql::{Alternative, NO_ID, Rows, equal, queries},
 };
 
 const FIELDS: &str = "Id, AccountId, AccountNumber, UOM, Quantity, StartDateTime, RbeStatus";
-const NO_RECORD: &str = "Id = '00000000000000000000000000000000'";
 
 /// Whole seconds that take in both ends, whatever the tenant did with their fractions.
 pub fn starting_within(first: Timestamp, last: Timestamp) -> Alternative {
@@ -44,7 +43,8 @@ impl UsageApi<'_> {
 
     /// Blocked if the tenant has no such field, or answers no query at all.
     pub async fn check_marker_field(&self) -> Result<(), Trouble> {
-        let query = |with_marker| format!("{} where {NO_RECORD}", self.select(with_marker));
+        let query =
+            |with_marker| format!("{} where {}", self.select(with_marker), equal("Id", NO_ID));
         match self.actions.query(&query(true)).await {
             Err(Trouble::Impossible(why)) => {
                 // The same query without the field shows whether the field was the cause.

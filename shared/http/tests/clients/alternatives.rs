@@ -168,6 +168,7 @@ async fn zuoras_answers_are_true_under_each() {
             // These need another tenant or stream, and have tests of their own.
             "bad_entity",
             "custom_names",
+            "earlier_segments",
             "entity_ids",
             "shut_out",
             "unavailable_key",

@@ -199,7 +199,7 @@ pub struct Row {
     pub update: bool,
 }
 
-fn items(rows: &[Row]) -> Vec<Item<'_>> {
+pub fn items(rows: &[Row]) -> Vec<Item<'_>> {
     rows.iter()
         .map(|row| Item {
             members: &row.members,

@@ -1,5 +1,7 @@
 //! Zuora's front door: tokens, entities, quotas and concurrency.
 
+pub(crate) mod catalog;
+mod catalog_rows;
 pub(crate) mod idempotency;
 mod objects;
 pub(crate) mod rating;

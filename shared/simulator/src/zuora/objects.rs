@@ -1,40 +1,80 @@
 //! ZOQL on the objects other than Usage, which are plain tables.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Value, json};
 
 use super::zoql::{invalid_field, is_case_blind};
-use super::{fault, wsdl_version};
+use super::{catalog_rows, fault, reasons, wsdl_version};
 use crate::Api;
+use crate::alternatives::CatalogAccess;
 use crate::books::State;
+use crate::search::Operator;
 use crate::syntax::{Comparison, Filter};
 use crate::wire::{Answer, Call, Fields};
 use crate::world::World;
 
 pub(super) type Row = Value;
 
+/// One alternative of a query, so that a table need build only the rows that can match.
+pub(super) struct Scope<'a> {
+    pub world: &'a World,
+    pub conditions: &'a [Comparison],
+    entity: &'a str,
+}
+
+impl Scope<'_> {
+    /// The value that a field must equal.
+    pub(super) fn required(&self, field: &str) -> Option<&str> {
+        let mut conditions = self.conditions.iter();
+        let equality =
+            conditions.find(|one| one.operator == Operator::Equal && among(field, &one.field))?;
+        equality.values.first().map(String::as_str)
+    }
+}
+
 struct Table {
     name: &'static str,
-    wsdl_min: u32,
     fields: &'static str,
-    rows: fn(&World, &Call) -> Vec<Row>,
+    rows: fn(&Scope) -> Vec<Row>,
 }
 
 const TABLES: &[Table] = &[
     Table {
         name: "ProcessedUsage",
-        wsdl_min: 114,
         fields: "Id UsageID",
         rows: processed_usage,
     },
     Table {
         name: "UnitOfMeasure",
-        wsdl_min: 0,
         fields: "Id UomName DecimalPlaces",
         rows: units,
     },
+    Table {
+        name: "Account",
+        fields: "Id AccountNumber ParentId BillCycleDay CreatedDate",
+        rows: catalog_rows::accounts,
+    },
+    Table {
+        name: "Subscription",
+        fields: "Id OriginalId AccountId Name Version IsLatestVersion Status",
+        rows: catalog_rows::subscriptions,
+    },
+    Table {
+        name: "RatePlan",
+        fields: "Id SubscriptionId AmendmentType",
+        rows: catalog_rows::plans,
+    },
+    Table {
+        name: "RatePlanCharge",
+        fields: "Id OriginalId RatePlanId ChargeNumber ChargeType UOM Segment EffectiveStartDate \
+            EffectiveEndDate ChargedThroughDate BillingPeriod BillCycleDay UsageRecordRatingOption",
+        rows: catalog_rows::charges,
+    },
 ];
+/// Objects and fields, each with the WSDL version that brought it.
+const NEWER: [(&str, u32); 2] = [("ProcessedUsage", 114), ("IsLatestVersion", 124)];
+const UNFILTERABLE: &str = "UsageRecordRatingOption";
 
 fn among(names: &str, name: &str) -> bool {
     (names.split(' ')).any(|known| known.eq_ignore_ascii_case(name))
@@ -47,9 +87,12 @@ pub(super) fn select(
     fields: &[String],
     filter: &Filter,
 ) -> Answer<Vec<Row>> {
+    let is_too_new = |name: &str| {
+        (NEWER.iter()).any(|(newer, wsdl)| among(newer, name) && wsdl_version(call) < *wsdl)
+    };
     let table = TABLES
         .iter()
-        .find(|table| among(table.name, object) && table.wsdl_min <= wsdl_version(call))
+        .find(|table| among(table.name, object) && !is_too_new(object))
         .ok_or_else(|| {
             fault(
                 400,
@@ -57,13 +100,29 @@ pub(super) fn select(
                 &format!("invalid type specified: {object}"),
             )
         })?;
-    let filtered = filter.iter().flatten().map(|comparison| &comparison.field);
-    if let Some(field) = (fields.iter().chain(filtered)).find(|field| !among(table.fields, field)) {
+    if world.options.alternatives.tenant.catalog == CatalogAccess::Denied
+        && table.name == "Subscription"
+    {
+        return Err(reasons(403, 50_000_010, "The user may not view subscriptions").into());
+    }
+    let filtered = || filter.iter().flatten().map(|comparison| &comparison.field);
+    let unknown = (fields.iter().chain(filtered()))
+        .find(|field| !among(table.fields, field) || is_too_new(field));
+    if let Some(field) = unknown.or_else(|| filtered().find(|field| among(UNFILTERABLE, field))) {
         return Err(invalid_field(table.name, field).into());
     }
-    let mut rows = (table.rows)(world, call);
-    rows.retain(|row| (filter.iter()).any(|all| all.iter().all(|one| holds(world, row, one))));
-    Ok(rows)
+    let mut by_id = BTreeMap::new();
+    for conditions in filter {
+        let scope = Scope {
+            world,
+            conditions,
+            entity: &call.lane,
+        };
+        let matches = |row: &Row| conditions.iter().all(|one| holds(world, row, one));
+        let rows = (table.rows)(&scope).into_iter().filter(matches);
+        by_id.extend(rows.map(|row| (row["Id"].to_string(), row)));
+    }
+    Ok(by_id.into_values().collect())
 }
 
 fn holds(world: &World, row: &Row, comparison: &Comparison) -> bool {
@@ -88,17 +147,23 @@ pub(super) fn record(row: &Row) -> Fields {
         .without_nulls()
 }
 
-fn processed_usage(world: &World, call: &Call) -> Vec<Row> {
-    let entries = world.books.entries.iter();
+fn processed_usage(scope: &Scope) -> Vec<Row> {
+    let books = &scope.world.books;
+    let entries = match scope.required("UsageID") {
+        Some(id) => Vec::from_iter(books.with_id(id)),
+        None => Vec::from_iter(&books.entries),
+    };
     entries
-        .filter(|entry| entry.api == Api::Usage && entry.origin.entity == call.lane)
+        .into_iter()
+        .filter(|entry| entry.api == Api::Usage && entry.origin.entity == scope.entity)
         .filter(|entry| entry.billed && entry.state == State::Posted)
         .map(|entry| json!({"Id": format!("8a91{:028x}", entry.number), "UsageID": entry.id()}))
         .collect()
 }
 
 /// Those that the options list, and those that usage has come in.
-fn units(world: &World, _: &Call) -> Vec<Row> {
+fn units(scope: &Scope) -> Vec<Row> {
+    let world = scope.world;
     let used = world.books.entries.iter().map(|entry| &entry.unit);
     let names: BTreeSet<_> = world.options.units.iter().flatten().chain(used).collect();
     let describe = |(number, name): (usize, _)| json!({"Id": format!("8a92{number:028x}"), "UomName": name, "DecimalPlaces": world.options.unit_places});

@@ -4,7 +4,7 @@ use serde::Serialize;
 use serde_json::json;
 use serde_json::value::RawValue;
 
-use super::{fault, values, wsdl_version};
+use super::{catalog, fault, values, wsdl_version};
 use crate::alternatives::{
     DuplicateKey, OverFifty, UnavailableKey, UniqueKeyFeature, UnitCase, Unparsable,
 };
@@ -271,7 +271,7 @@ fn check<'a>(
         return Err(invalid("StartDateTime is in a closed accounting period"));
     }
     let quantity = values::quantity(world, sent).map_err(invalid)?;
-    Ok(Draft {
+    let draft = Draft {
         api: Api::Usage,
         account,
         unit,
@@ -281,7 +281,11 @@ fn check<'a>(
         marker: row.text("UniqueKey"),
         sequence: None,
         json,
-    })
+    };
+    if catalog::refuses_unit(world, &draft) {
+        return Err(invalid(format!("No charge has the UOM {}", draft.unit)));
+    }
+    Ok(draft)
 }
 
 fn write(world: &mut World, call: &Call, row: usize, draft: &Draft) -> Result<usize, RowError> {
@@ -330,7 +334,7 @@ fn store(world: &mut World, call: &Call, draft: &Draft) -> Result<usize, RowErro
             Err(invalid(message))
         }
         DuplicateKey::Overwrite => {
-            let origin = world.origin(call, Api::Usage);
+            let origin = world.origin(call, draft);
             world.books.overwrite(number, draft, origin);
             Ok(number)
         }
