@@ -4,9 +4,10 @@ use std::str::FromStr;
 
 use meterpost_core::{Digits, FieldSpec, Mapped, Mistakes, Role, Schema, Stream, write_json_text};
 use meterpost_engine::vendor::{Encode, Item, Prepared, Replies, Rules, Shape, Usage};
+use meterpost_formats::ObjectWriter;
 use meterpost_http::{
     books::floor,
-    json::{Object, read_logged},
+    json::{add_time, read_logged},
 };
 use serde::Deserialize;
 
@@ -149,17 +150,17 @@ impl Encode for Mode {
 
     fn write_record(&self, item: &Item<'_>, _: &str, out: &mut Vec<u8>) {
         let (reference, sequence) = key::split(item.marker);
-        let mut event = Object::begin(item.members, out);
-        event
-            .number("usage_amount", item.quantity)
-            .time("start_time", Some(floor(item.start)))
-            // Gotransverse would fill in its own clock.
-            .time("end_time", Some(floor(item.end.unwrap_or(item.start))))
-            .text(REFERENCE, reference);
+        let mut event = ObjectWriter::after(item.members, out);
+        item.quantity.write(event.member("usage_amount"));
+        add_time(&mut event, "start_time", Some(floor(item.start)));
+        // Gotransverse would fill in its own clock.
+        let end = item.end.unwrap_or(item.start);
+        add_time(&mut event, "end_time", Some(floor(end)));
+        event.text(REFERENCE, reference);
         if !item.members.starts_with(SEQUENCE_LABEL) {
             event.text(SEQUENCE, &sequence);
         }
-        event.end();
+        event.finish();
     }
 
     fn frame(&self) -> (&str, &str) {

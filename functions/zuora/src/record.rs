@@ -1,29 +1,23 @@
 //! A row of a query or a request. A marker's field is not fixed, so members are read by name.
 
-use std::{borrow::Cow, fmt};
+use std::borrow::Cow;
 
 use meterpost_engine::vendor::Usage;
+use meterpost_formats::members_of;
 use meterpost_http::json::filled;
-use serde::{
-    Deserialize, Deserializer,
-    de::{MapAccess, Visitor},
-};
 use serde_json::value::RawValue;
 
 /// The members, in their order.
-pub struct Record<'a>(Vec<(Name<'a>, &'a RawValue)>);
-
-#[derive(Deserialize)]
-struct Name<'a>(#[serde(borrow)] Cow<'a, str>);
+pub struct Record<'a>(Vec<(Cow<'a, str>, &'a str)>);
 
 impl<'a> Record<'a> {
     /// Anything but an object has no members.
     pub fn of(json: &'a RawValue) -> Self {
-        serde_json::from_str(json.get()).unwrap_or(Self(Vec::new()))
+        Self(members_of(json.get()).unwrap_or_default())
     }
 
     pub fn last_name(&self) -> &str {
-        self.0.last().map_or("", |(name, _)| &name.0)
+        self.0.last().map_or("", |(name, _)| name)
     }
 
     /// Case-blind, since ZOQL selects a custom field in any case and answers in the tenant's.
@@ -31,8 +25,8 @@ impl<'a> Record<'a> {
         let (_, value) = self
             .0
             .iter()
-            .rfind(|(name, _)| name.0.eq_ignore_ascii_case(wanted))?;
-        filled(serde_json::from_str(value.get()).ok()?)
+            .rfind(|(name, _)| name.eq_ignore_ascii_case(wanted))?;
+        filled(serde_json::from_str(value).ok()?)
     }
 
     pub fn usage(&self, marker_field: &str) -> Result<Usage, String> {
@@ -61,27 +55,5 @@ impl<'a> Record<'a> {
                 .filter(|status| !status.starts_with("Processed"))
                 .map(|_| false),
         })
-    }
-}
-
-impl<'de: 'a, 'a> Deserialize<'de> for Record<'a> {
-    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
-        struct Members;
-
-        impl<'de> Visitor<'de> for Members {
-            type Value = Record<'de>;
-
-            fn expecting(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-                out.write_str("a usage record")
-            }
-
-            fn visit_map<M: MapAccess<'de>>(self, mut map: M) -> Result<Record<'de>, M::Error> {
-                std::iter::from_fn(|| map.next_entry().transpose())
-                    .collect::<Result<_, _>>()
-                    .map(Record)
-            }
-        }
-
-        input.deserialize_map(Members)
     }
 }

@@ -1,8 +1,9 @@
 //! JSON as vendors write it, read and written without floats.
 
 use jiff::Timestamp;
-use meterpost_core::{Decimal, write_json_text, write_time};
+use meterpost_core::{Decimal, write_time};
 use meterpost_engine::vendor::{Item, Trouble};
+use meterpost_formats::ObjectWriter;
 use serde::{
     Deserialize, Deserializer,
     de::{DeserializeOwned, Error},
@@ -48,51 +49,13 @@ pub fn read_logged<'a, T: Deserialize<'a>>(body: &'a str) -> Result<T, String> {
     serde_json::from_str(body).map_err(|error| format!("a logged request cannot be read: {error}"))
 }
 
-/// Writes a record: its stored members, of which it has at least one, and then the others.
-pub struct Object<'a>(&'a mut Vec<u8>);
-
-impl<'a> Object<'a> {
-    #[inline]
-    pub fn begin(members: &[u8], out: &'a mut Vec<u8>) -> Self {
-        out.push(b'{');
-        out.extend_from_slice(members);
-        Self(out)
-    }
-
-    #[inline]
-    pub fn text(&mut self, name: &str, text: &str) -> &mut Self {
-        write_json_text(text, self.label(name));
-        self
-    }
-
-    #[inline]
-    pub fn number(&mut self, name: &str, number: Decimal) -> &mut Self {
-        number.write(self.label(name));
-        self
-    }
-
-    #[inline]
-    pub fn time(&mut self, name: &str, time: Option<Timestamp>) -> &mut Self {
-        if let Some(time) = time {
-            let out = self.label(name);
-            out.push(b'"');
-            write_time(time, out);
-            out.push(b'"');
-        }
-        self
-    }
-
-    #[inline]
-    pub fn end(&mut self) {
-        self.0.push(b'}');
-    }
-
-    /// Field names are letters, digits and `_`, so they need no escapes.
-    #[inline]
-    fn label(&mut self, name: &str) -> &mut Vec<u8> {
-        self.0.extend_from_slice(b",\"");
-        self.0.extend_from_slice(name.as_bytes());
-        self.0.extend_from_slice(b"\":");
-        self.0
+/// Writes nothing for no time.
+#[inline]
+pub fn add_time(record: &mut ObjectWriter<'_>, name: &str, time: Option<Timestamp>) {
+    if let Some(time) = time {
+        let out = record.member(name);
+        out.push(b'"');
+        write_time(time, out);
+        out.push(b'"');
     }
 }

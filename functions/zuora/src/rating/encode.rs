@@ -2,7 +2,8 @@
 
 use meterpost_core::{CustomRule, Digits, FieldSpec, Mapped, Role, Schema, quoted};
 use meterpost_engine::vendor::{Encode, Item, Prepared, Replies, Rules, Shape, Usage};
-use meterpost_http::json::{Object, read_logged};
+use meterpost_formats::ObjectWriter;
+use meterpost_http::json::{add_time, read_logged};
 
 use super::{Data, read::Record};
 
@@ -96,11 +97,11 @@ impl Encode for Encoder {
     }
 
     fn write_record(&self, item: &Item<'_>, _: &str, out: &mut Vec<u8>) {
-        Object::begin(item.members, out)
-            .number("quantity", item.quantity)
-            .time("startDateTime", Some(item.start))
-            .text("uniqueKey", item.marker)
-            .end();
+        let mut record = ObjectWriter::after(item.members, out);
+        item.quantity.write(record.member("quantity"));
+        add_time(&mut record, "startDateTime", Some(item.start));
+        record.text("uniqueKey", item.marker);
+        record.finish();
     }
 
     fn frame(&self) -> (&str, &str) {

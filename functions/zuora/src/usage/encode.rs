@@ -4,8 +4,10 @@ use std::time::Duration;
 
 use meterpost_core::{CustomRule, Digits, FieldSpec, Mapped, Mistakes, Role, Schema, Stream};
 use meterpost_engine::vendor::{Encode, Item, Prepared, Replies, Rules, Shape, Usage};
-use meterpost_http::json::{Object, read_logged};
+use meterpost_formats::ObjectWriter;
+use meterpost_http::json::{add_time, read_logged};
 use serde::Deserialize;
+use serde_json::value::RawValue;
 
 use super::{CUSTOM_SUFFIX, UNIQUE_KEY};
 use crate::record::Record;
@@ -112,13 +114,13 @@ impl Encode for Encoder {
     }
 
     fn write_record(&self, item: &Item<'_>, marker_field: &str, out: &mut Vec<u8>) {
-        Object::begin(item.members, out)
-            .number("Quantity", item.quantity)
-            .time("StartDateTime", Some(item.start))
-            .time("EndDateTime", item.end)
-            // Last, which is how `read_request` knows it whatever its field was.
-            .text(marker_field, item.marker)
-            .end();
+        let mut record = ObjectWriter::after(item.members, out);
+        item.quantity.write(record.member("Quantity"));
+        add_time(&mut record, "StartDateTime", Some(item.start));
+        add_time(&mut record, "EndDateTime", item.end);
+        // Last, which is how `read_request` knows it whatever its field was.
+        record.text(marker_field, item.marker);
+        record.finish();
     }
 
     fn frame(&self) -> (&str, &str) {
@@ -134,12 +136,13 @@ impl Encode for Encoder {
         #[derive(Deserialize)]
         struct Create<'a> {
             #[serde(borrow)]
-            objects: Vec<Record<'a>>,
+            objects: Vec<&'a RawValue>,
         }
         let create: Create = read_logged(body)?;
         create
             .objects
             .iter()
+            .map(|json| Record::of(json))
             .map(|record| record.usage(record.last_name()))
             .collect()
     }

@@ -1,10 +1,6 @@
 //! A source record's members in their order, as cells to show and to change.
 
-use std::fmt;
-
-use meterpost_core::write_json_text;
-use serde::de::{MapAccess, Visitor};
-use serde::{Deserialize, Deserializer};
+use meterpost_formats::{ObjectWriter, members_of};
 use serde_json::value::RawValue;
 
 use crate::{Error, Result};
@@ -18,8 +14,12 @@ pub struct Members(Vec<(String, String)>);
 
 impl Members {
     pub fn parse(object: &str) -> Result<Self> {
-        serde_json::from_str(object)
-            .map_err(|cause| Error::Unreadable(format!("a logged record is damaged: {cause}")))
+        let members = members_of(object)
+            .map_err(|cause| Error::Unreadable(format!("a logged record is damaged: {cause}")))?;
+        let owned = members
+            .into_iter()
+            .map(|(name, json)| (name.into(), json.into()));
+        Ok(Self(owned.collect()))
     }
 
     pub fn names(&self) -> impl Iterator<Item = &str> {
@@ -79,14 +79,12 @@ impl Members {
     }
 
     pub fn to_json(&self) -> String {
-        let mut out = vec![b'{'];
-        for (index, (name, json)) in self.0.iter().enumerate() {
-            out.extend((index > 0).then_some(b','));
-            write_json_text(name, &mut out);
-            out.push(b':');
-            out.extend_from_slice(json.as_bytes());
+        let mut out = Vec::new();
+        let mut object = ObjectWriter::new(&mut out);
+        for (name, json) in &self.0 {
+            object.member(name).extend_from_slice(json.as_bytes());
         }
-        out.push(b'}');
+        object.finish();
         String::from_utf8(out).expect("it is made of text")
     }
 }
@@ -94,28 +92,4 @@ impl Members {
 fn text_of(json: &str) -> String {
     serde_json::from_str::<Option<String>>(json)
         .map_or_else(|_| json.into(), Option::unwrap_or_default)
-}
-
-impl<'de> Deserialize<'de> for Members {
-    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
-        struct InOrder;
-
-        impl<'de> Visitor<'de> for InOrder {
-            type Value = Members;
-
-            fn expecting(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-                out.write_str("an object")
-            }
-
-            fn visit_map<M: MapAccess<'de>>(self, mut map: M) -> Result<Members, M::Error> {
-                let mut members = Vec::new();
-                while let Some((name, value)) = map.next_entry::<String, &RawValue>()? {
-                    members.push((name, value.get().into()));
-                }
-                Ok(Members(members))
-            }
-        }
-
-        input.deserialize_map(InOrder)
-    }
 }

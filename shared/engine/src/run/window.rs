@@ -220,24 +220,7 @@ impl<'a> Window<'a> {
     }
 
     pub fn request(&self, items: &[Item<'_>], marker_field: &str) -> Bytes {
-        let (head, tail) = self.staged.encoder.frame();
-        let mut body = Vec::with_capacity(
-            64 + items
-                .iter()
-                .map(|item| item.members.len() + 200)
-                .sum::<usize>(),
-        );
-        body.extend_from_slice(head.as_bytes());
-        for (index, item) in items.iter().enumerate() {
-            if index > 0 {
-                body.push(b',');
-            }
-            self.staged
-                .encoder
-                .write_record(item, marker_field, &mut body);
-        }
-        body.extend_from_slice(tail.as_bytes());
-        body.into()
+        self.staged.encoder.request(items, marker_field)
     }
 
     pub fn first_batches(&self) -> Vec<Batch> {

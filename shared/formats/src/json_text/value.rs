@@ -88,7 +88,7 @@ fn scan_plain_object(text: &str, members: &mut Vec<Member>) -> Option<usize> {
 
 /// The first byte that a JSON string cannot hold as it is.
 #[inline(always)]
-pub(super) fn first_unwritable(bytes: &[u8], start: usize) -> Option<usize> {
+fn first_unwritable(bytes: &[u8], start: usize) -> Option<usize> {
     let is_control = |lanes: u8x16| lanes.min(u8x16::splat(0x1f)).simd_eq(lanes);
     scan::first(bytes, start, |lanes| {
         any_of([b'"', b'\\'])(lanes) | is_control(lanes)
@@ -174,6 +174,13 @@ pub(crate) fn for_each_member<'a>(value: &'a str, each: impl FnMut(&'a str, &'a 
     if value.starts_with('{') {
         scan_object(value, each).ok();
     }
+}
+
+/// An object's members in their order, each with its value as JSON.
+pub fn members_of(object: &str) -> serde_json::Result<Vec<(Cow<'_, str>, &str)>> {
+    let mut members = Vec::new();
+    scan_object(object, |name, value| members.push((text_of(name), value)))?;
+    Ok(members)
 }
 
 /// The items of a valid value. Anything but an array has none.
