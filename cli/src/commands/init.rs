@@ -11,7 +11,7 @@ use crate::context::Context;
 use crate::exit::Exit;
 use crate::input::InputFile;
 use crate::print::count;
-use crate::proposal::{Proposal, Reading, Sample, Target};
+use crate::proposal::{Proposal, Reading, Target};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -38,9 +38,9 @@ pub struct Arguments {
 }
 
 pub fn execute(arguments: Arguments, context: &Context) -> Result<Exit> {
-    let (out, file) = (&context.out, InputFile::find(&arguments.file)?);
-    let sample = Sample::read(&file, &arguments.reading)?;
-    let proposal = Proposal::new(&sample, arguments.to, &arguments.stream, &arguments.reading)?;
+    let out = &context.out;
+    let file = InputFile::find(&arguments.file)?.with_folders(&context.config);
+    let proposal = Proposal::new(&file, arguments.to, &arguments.stream, &arguments.reading)?;
     let (text, config) = (proposal.text(), context.config.display());
     let saved = match File::create_new(&context.config) {
         Err(cause) if cause.kind() == ErrorKind::AlreadyExists => Ok(false),

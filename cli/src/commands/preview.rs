@@ -53,8 +53,7 @@ struct Group {
 
 pub async fn execute(Arguments { stream, file }: Arguments, context: &Context) -> Result<Exit> {
     let (out, setup) = (&context.out, context.setup()?);
-    setup.route(&stream)?;
-    let file = InputFile::find(&file)?;
+    let file = InputFile::for_stream(&file, &stream, &setup, context)?;
     let (ports, _scratch) = scratch_ports()?;
     let progress = Arc::new(Progress::default());
     let observer = progress.clone();

@@ -39,8 +39,7 @@ pub struct Arguments {
 pub async fn execute(arguments: Arguments, context: &Context) -> Result<Exit> {
     let (stream, setup) = (&arguments.stream, context.setup()?);
     setup.route(stream)?;
-    let files = arguments.files.iter().map(|path| InputFile::find(path));
-    let files = files.collect::<Result<Vec<_>>>()?;
+    let files = InputFile::all_for_stream(&arguments.files, stream, &setup, context)?;
     let home = Home::open_to_send(setup, stream).await?;
     let _attending = home.attend()?;
     let runs = match &home.place {

@@ -2,6 +2,8 @@
 
 use std::cmp::Reverse;
 
+use meterpost_formats::NAME_FIELD;
+
 use super::sample::{Field, Sample};
 
 /// Words in a field's name, and how strongly each speaks for or against a part.
@@ -23,7 +25,7 @@ const ACCOUNT: Hints = &[
     (5, "customer cust msisdn imsi iccid sim"),
     (
         4,
-        "client tenant subscriber org organization organisation device subject user",
+        "client tenant project workspace team subscriber org organization organisation device subject user",
     ),
     (1, "id number no num identifier"),
     (-3, "name type"),
@@ -37,6 +39,7 @@ const QUANTITY: Hints = &[
     (2, "consumed used"),
     (-8, "cost price rate id"),
 ];
+const TOTAL: Hints = &[(1, "total sum")];
 const UNIT: Hints = &[
     (6, "uom unit"),
     (4, "metric meter units"),
@@ -73,6 +76,8 @@ pub struct Guess<'a> {
     pub key: Vec<&'a Field>,
     pub account: Vec<&'a Field>,
     pub quantity: Vec<&'a Field>,
+    /// The likeliest that is only the first of a list, and so is no candidate.
+    pub listed_quantity: Option<&'a Field>,
     pub unit: Vec<&'a Field>,
     pub start: Vec<&'a Field>,
     pub end: Vec<&'a Field>,
@@ -103,19 +108,32 @@ impl<'a> Guess<'a> {
         };
         // An export may repeat a few rows, which is what a key is for.
         let is_key = |field: &Field| {
-            field.distinct() * 5 >= sample.records * 4 && (field.is_number() || !field.is_time())
+            !field.is_from_around()
+                && field.distinct() * 5 >= sample.records * 4
+                && (field.is_number() || !field.is_time())
         };
         let mut guess = Self {
             start: take(START, &Field::is_time),
             end: take(END, &Field::is_time),
             account: take(ACCOUNT, &|_| true),
             quantity: take(QUANTITY, &Field::is_number),
+            listed_quantity: None,
             unit: take(UNIT, &|field| !field.is_number()),
             description: take(DESCRIPTION, &|_| true),
             subscription: take(SUBSCRIPTION, &|_| true),
             charge: take(CHARGE, &|_| true),
             key: take(KEY, &is_key),
         };
+        let is_listed = |field: &&Field| field.path.contains("[0]");
+        guess.listed_quantity = guess.quantity.iter().copied().find(is_listed);
+        guess.quantity.retain(|field| !is_listed(field));
+        // A page's own count is not the usage of each of its records.
+        guess.quantity.sort_by_key(|field| field.is_from_around());
+        if guess.account.is_empty() {
+            guess
+                .account
+                .extend(free.iter().find(|field| field.path == NAME_FIELD));
+        }
         if guess.start.is_empty() {
             // A written date shows what it is, in whatever language its field is named.
             free.retain(|field| field.is_time() && !field.is_number());
@@ -124,15 +142,32 @@ impl<'a> Guess<'a> {
         guess
     }
 
-    /// The list that holds the quantity, of whose items a mapping would bill only the first.
-    pub fn list_of_records(&self) -> Option<&str> {
-        let (list, _) = self.quantity.first()?.path.split_once("[0]")?;
-        Some(list)
+    pub fn quantity_score(field: &Field) -> i32 {
+        score(field, QUANTITY)
+    }
+
+    /// Several equally likely quantities, where no field names a unit. A total would bill them twice.
+    pub fn separate_quantities(&self) -> Vec<&'a Field> {
+        let best = self
+            .quantity
+            .first()
+            .map(|field| Self::quantity_score(field));
+        let mut fields = self.quantity.clone();
+        fields.retain(|field| {
+            Some(Self::quantity_score(field)) == best
+                && !field.is_from_around()
+                && score(field, TOTAL) == 0
+        });
+        fields.sort_by_key(|field| &field.path);
+        if fields.len() < 2 || !self.unit.is_empty() {
+            fields.clear();
+        }
+        fields
     }
 }
 
 fn score(field: &Field, hints: Hints) -> i32 {
-    let words = words(&field.path);
+    let words = field.words();
     let applies = |known: &str| {
         known
             .split(' ')
@@ -140,18 +175,4 @@ fn score(field: &Field, hints: Hints) -> i32 {
     };
     let hints = hints.iter().filter(|(_, known)| applies(known));
     hints.map(|(weight, _)| weight).sum()
-}
-
-/// `SubAccountId`, `sub_account.id` and `Sub account ID` have the same words.
-fn words(name: &str) -> Vec<String> {
-    let (mut spaced, mut previous) = (String::new(), ' ');
-    for char in name.chars() {
-        if char.is_uppercase() && previous.is_lowercase() {
-            spaced.push(' ');
-        }
-        spaced.push(char);
-        previous = char;
-    }
-    let words = spaced.split(|char: char| !char.is_alphabetic());
-    words.map(str::to_lowercase).collect()
 }

@@ -2,7 +2,10 @@
 //! that are billed is set only where the sample proves it, and is otherwise left commented out.
 
 mod guess;
+mod nesting;
+mod reading;
 mod sample;
+mod yaml;
 
 use std::collections::BTreeSet;
 
@@ -11,11 +14,14 @@ use meterpost_core::{DecimalMark, quoted};
 use meterpost_local::secret_variable;
 
 use self::guess::Guess;
-use self::sample::{DATE_FORMATS, Field};
-pub use self::sample::{Reading, Sample};
-use crate::print::{count, harmless, harmless_json};
+pub use self::reading::Reading;
+use self::sample::{DATE_FORMATS, Field, Sample};
+use self::yaml::scalar;
+use crate::input::InputFile;
+use crate::print::{count, harmless};
 
 const ALTERNATIVES_SHOWN: usize = 3;
+const CHARGE_NAME_CHARS_MAX: usize = 40;
 const ZUORA_DECIMALS_MAX: usize = 9;
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
@@ -33,21 +39,16 @@ pub struct Proposal {
 }
 
 impl Proposal {
-    pub fn new(sample: &Sample, target: Target, stream: &str, reading: &Reading) -> Result<Self> {
-        let (mut proposal, guess) = (Self::default(), Guess::new(sample));
-        if let Some(list) = guess.list_of_records() {
-            let outer = reading.records.iter().map(|outer| format!("{outer}."));
-            let (name, outer) = (&sample.name, outer.collect::<String>());
-            bail!(
-                "the quantities in {name} are in a list; set `--records` to `{outer}{list}`, so that each item is a record"
-            );
-        }
+    pub fn new(file: &InputFile, target: Target, stream: &str, given: &Reading) -> Result<Self> {
+        let sample = &read_innermost(file, given)?;
+        let guess = Guess::new(sample);
+        let mut proposal = Self::default();
         proposal.line(
             0,
             format!(
                 "# Proposed from {} of {}.",
                 count(sample.records, "record"),
-                quoted(&sample.name)
+                quoted(&file.name)
             ),
         );
         proposal.line(0, "connections:");
@@ -59,7 +60,7 @@ impl Proposal {
             proposal.line(2, "api: active-rating");
         }
         proposal.key(&guess, sample);
-        proposal.input(&guess, reading, target);
+        proposal.input(&guess, &sample.reading, given, target);
         match target {
             Target::Sap => proposal.query(&guess),
             _ => proposal.map(&guess, target),
@@ -136,11 +137,11 @@ impl Proposal {
         );
         self.line(2, format!("# secret: meterpost/{vendor}"));
         if target != Target::Sap {
-            self.line(
+            self.ask(
                 2,
-                "# The tenant's time zone, which sums and `reconcile` need:",
+                "Name the tenant's time zone, which sums and `reconcile` need.",
+                "# timezone: Europe/Berlin",
             );
-            self.line(2, "# timezone: Europe/Berlin");
         }
         vendor
     }
@@ -162,16 +163,19 @@ impl Proposal {
         self.ask(2, question, format!("key: [{}]", scalar(&field.path)));
     }
 
-    fn input(&mut self, guess: &Guess<'_>, reading: &Reading, target: Target) {
+    fn input(&mut self, guess: &Guess<'_>, reading: &Reading, given: &Reading, target: Target) {
         let mut block = Self::default();
-        let given = [
-            ("encoding", &reading.encoding),
-            ("sheet", &reading.sheet),
-            ("records", &reading.records),
-        ];
-        for (name, value) in given {
-            if let Some(value) = value {
-                block.line(3, format!("{name}: {}", scalar(value)));
+        for (name, value) in reading.settings() {
+            let Some(value) = value else { continue };
+            let setting = format!("{name}: {value}");
+            if name == "records" && reading.records != given.records {
+                block.ask(
+                    3,
+                    "The quantities lie here. Confirm that each item is a record.",
+                    setting,
+                );
+            } else {
+                block.line(3, setting);
             }
         }
         let parts = [
@@ -315,18 +319,21 @@ impl Proposal {
         } else {
             "{ value: Each }"
         };
-        self.required(
-            3,
-            unit,
-            &guess.unit,
-            "the unit, spelled as the tenant has it",
-            constant_unit,
-        );
-        self.required(3, quantity, &guess.quantity, "the quantity", "FIELD");
+        let charges = guess.separate_quantities();
+        if charges.is_empty() {
+            self.required(
+                3,
+                unit,
+                &guess.unit,
+                "the unit, spelled as the tenant has it",
+                constant_unit,
+            );
+            self.required(3, quantity, &guess.quantity, "the quantity", "FIELD");
+        }
         if let Some(field) = guess
             .quantity
             .first()
-            .filter(|field| !is_gotransverse && has_long_fractions(field))
+            .filter(|field| !is_gotransverse && charges.is_empty() && has_long_fractions(field))
         {
             let question = format!(
                 "Zuora holds {ZUORA_DECIMALS_MAX} decimal places, and longer quantities are rejected. To round them, use this instead:"
@@ -356,6 +363,37 @@ impl Proposal {
             }
             (None, true) => self.line(3, format!("{description}: {{ value: Usage }}")),
             (None, false) => {}
+        }
+        if !charges.is_empty() {
+            self.charges(&charges, [unit, quantity], is_gotransverse);
+        }
+    }
+
+    fn charges(&mut self, fields: &[&Field], [unit, quantity]: [&str; 2], has_fixed_units: bool) {
+        self.ask(
+            2,
+            "Each of these quantities is billed as a record of its own. Remove any that is not billed or is a part of another, and spell each unit as the tenant has it.",
+            "charges:",
+        );
+        let mut names = BTreeSet::new();
+        for field in fields {
+            let mut name = field.words().join("-");
+            name.retain(|char| char.is_ascii_alphabetic() || char == '-');
+            name.truncate(CHARGE_NAME_CHARS_MAX);
+            if name.is_empty() || names.contains(&name) {
+                name += &names.len().to_string();
+            }
+            let value = if has_fixed_units { "EVENT" } else { &name };
+            self.line(3, format!("{}:", scalar(&name)));
+            self.line(
+                4,
+                format!(
+                    "map: {{ {unit}: {{ value: {} }}, {quantity}: {} }}",
+                    scalar(value),
+                    scalar(&field.path)
+                ),
+            );
+            names.insert(name);
         }
     }
 
@@ -409,22 +447,38 @@ impl Proposal {
     }
 }
 
+/// Goes deeper into a document for as long as the quantities lie there.
+fn read_innermost(file: &InputFile, given: &Reading) -> Result<Sample> {
+    let mut sample = Sample::read(file, given)?;
+    while !sample.is_table {
+        let within = |inner: String| match &sample.reading.records {
+            Some(outer) => format!("{outer}.{inner}"),
+            None => inner,
+        };
+        if let Some(rows) = nesting::list_of_rows(&sample) {
+            bail!(
+                "the rows in {} are lists; set `--records` to `{}`, and name their values with `--columns`",
+                file.name,
+                within(rows)
+            );
+        }
+        let Some(inner) = nesting::inner_records(&sample) else {
+            break;
+        };
+        let mut reading = given.clone();
+        reading.records = Some(within(inner));
+        match Sample::read(file, &reading) {
+            Ok(deeper) => sample = deeper,
+            Err(_) => break,
+        }
+    }
+    Ok(sample)
+}
+
 fn has_long_fractions(field: &Field) -> bool {
     let mut fractions = field
         .values
         .iter()
         .filter_map(|value| value.rsplit_once(['.', ',']));
     fractions.any(|(_, digits)| digits.trim_end_matches('0').len() > ZUORA_DECIMALS_MAX)
-}
-
-/// Text as YAML. A JSON string is a YAML one.
-fn scalar(text: &str) -> String {
-    let is_plain = text.starts_with(|first: char| first.is_ascii_alphabetic())
-        && text
-            .chars()
-            .all(|char| char.is_ascii_alphanumeric() || "_-.".contains(char));
-    match is_plain {
-        true => text.into(),
-        false => harmless_json(&serde_json::Value::from(text).to_string()).into(),
-    }
 }

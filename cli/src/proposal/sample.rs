@@ -4,10 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Result, anyhow, bail};
 use meterpost_core::{DecimalMark, Fault, Moment, TimeReader, read_number};
-use meterpost_formats::{Encoding, InputOptions, Reader};
+use meterpost_formats::{
+    FieldPath, NAME_FIELD, PARENT_FIELD, PATH_FIELD, Reader, Refusal, Wanted, partitions,
+};
 use serde_json::value::RawValue;
 
-use crate::exit::wrong_call;
+use super::reading::Reading;
 use crate::input::InputFile;
 
 const RECORDS_MAX: usize = 2000;
@@ -15,6 +17,8 @@ const BYTES_MAX: usize = 16 << 20;
 const FIELDS_MAX: usize = 1000;
 /// What exports write for no value.
 const NULL_MARKERS: [&str; 6] = ["NULL", "null", "\\N", "n/a", "N/A", "#N/A"];
+/// What names a value in a list of pairs.
+const LABELS: [&str; 2] = ["key", "name"];
 pub const DATE_FORMATS: [&str; 6] = [
     "DD/MM/YYYY",
     "MM/DD/YYYY",
@@ -24,22 +28,10 @@ pub const DATE_FORMATS: [&str; 6] = [
     "MM-DD-YYYY",
 ];
 
-/// The `input` settings that a file may need before it can be read at all.
-#[derive(clap::Args)]
-pub struct Reading {
-    /// The file's encoding, if it is not UTF-8, such as windows-1252
-    #[arg(long)]
-    pub encoding: Option<String>,
-    /// A workbook's sheet
-    #[arg(long)]
-    pub sheet: Option<String>,
-    /// The path to the records in a JSON document, or the name of their XML element
-    #[arg(long, value_name = "PATH")]
-    pub records: Option<String>,
-}
-
 pub struct Sample {
-    pub name: String,
+    pub reading: Reading,
+    /// `records` does not apply to it.
+    pub is_table: bool,
     pub records: usize,
     pub fields: Vec<Field>,
 }
@@ -54,30 +46,31 @@ pub struct Field {
 
 impl Sample {
     pub fn read(file: &InputFile, reading: &Reading) -> Result<Self> {
-        let encoding = reading.encoding.as_ref().map(|label| {
-            Encoding::named(label).ok_or_else(|| {
-                wrong_call(format!(
-                    "`{label}` is not an encoding; try windows-1252 or utf-16"
-                ))
-            })
-        });
-        let options = InputOptions {
-            encoding: encoding.transpose()?,
-            sheet: reading.sheet.clone(),
-            records: reading.records.clone(),
-            ..InputOptions::default()
+        let grandparent = format!("{PARENT_FIELD}.{PARENT_FIELD}");
+        let around = [PATH_FIELD, NAME_FIELD, PARENT_FIELD, &grandparent];
+        // All that lies around the records may be more than a reader keeps.
+        Self::read_with(
+            file,
+            reading,
+            &around[..if reading.records.is_some() { 4 } else { 1 }],
+        )
+        .or_else(|_| Self::read_with(file, reading, &around[..1]))
+    }
+
+    fn read_with(file: &InputFile, reading: &Reading, around: &[&str]) -> Result<Self> {
+        let unreadable =
+            |reason: &str| anyhow!("cannot read {}: {}", file.name, reading.as_options(reason));
+        let refused = |refusal: Refusal| unreadable(&refusal.reason);
+        let optional = |name: &&str| Wanted {
+            path: FieldPath::parse(name).expect("it is not blank"),
+            required: false,
         };
-        // There is no configuration yet, so the settings that a refusal names are options here.
-        let refused = |refusal: meterpost_formats::Refusal| {
-            let options = ["encoding", "sheet", "records"].iter();
-            let reason = options.fold(refusal.reason, |reason, name| {
-                reason.replace(&format!("`input.{name}"), &format!("`--{name}"))
-            });
-            anyhow!("cannot read {}: {reason}", file.name)
-        };
-        let mut reader = Reader::open(file.open()?, &file.name, &options, &[]).map_err(refused)?;
+        let wanted: Vec<_> = around.iter().map(optional).collect();
+        let mut reader = Reader::open(file.open()?, &file.name, &reading.options()?, &wanted)
+            .map_err(refused)?;
         let mut sample = Self {
-            name: file.name.clone(),
+            reading: reading.clone(),
+            is_table: !reader.layout().columns.is_empty(),
             records: 0,
             fields: Vec::new(),
         };
@@ -89,7 +82,12 @@ impl Sample {
             && bytes < BYTES_MAX
             && let Some(record) = reader.next_record().map_err(refused)?
         {
-            if record.fault().is_none() {
+            if let Some(fault) = record.fault() {
+                // Without that setting, other records may be misread.
+                if fault.contains("`input.") {
+                    return Err(unreadable(&format!("line {}: {fault}", record.line())));
+                }
+            } else {
                 let (mut packed, mut json) = (Vec::new(), Vec::new());
                 record.pack(&mut packed);
                 record.layout().write_json(&packed, &mut json);
@@ -100,6 +98,15 @@ impl Sample {
         if sample.records == 0 {
             bail!("{} has no usable records to learn from", file.name);
         }
+        if !reading
+            .records
+            .as_ref()
+            .is_some_and(|path| path.contains('*'))
+        {
+            sample
+                .fields
+                .retain(|field| !field.is_from_around() || !field.path.ends_with(NAME_FIELD));
+        }
         let is_value = |name: &str| read_number(name, None).is_ok() || moment(name, None).is_ok();
         if sample
             .fields
@@ -109,7 +116,7 @@ impl Sample {
             > 1
         {
             bail!(
-                "the first row of {} holds values; give the sample a header, and then list its names in `input.columns`",
+                "the first row of {} holds values; name its columns with `--columns`",
                 file.name
             );
         }
@@ -128,7 +135,7 @@ impl Sample {
         Some(&mut self.fields[known?])
     }
 
-    /// Of a list it takes the first item.
+    /// Of a list it takes each labelled value, or else the first item.
     fn add(&mut self, path: &str, value: &RawValue) -> Result<()> {
         let json = value.get();
         let text = match json.as_bytes()[0] {
@@ -141,6 +148,11 @@ impl Sample {
             }
             b'[' => {
                 let items: Vec<&RawValue> = serde_json::from_str(json)?;
+                if let Some(labelled) = labelled_values(&items) {
+                    let mut labelled = labelled.iter();
+                    return labelled
+                        .try_for_each(|(step, value)| self.add(&format!("{path}{step}"), value));
+                }
                 return items
                     .first()
                     .map_or(Ok(()), |item| self.add(&format!("{path}[0]"), item));
@@ -149,6 +161,19 @@ impl Sample {
             b'n' => String::new(),
             _ => json.to_owned(),
         };
+        if path == PATH_FIELD {
+            return partitions(&text).try_for_each(|(name, value)| {
+                self.add(
+                    &format!("{path}.{name}"),
+                    &serde_json::value::to_raw_value(&value)?,
+                )
+            });
+        }
+        if text.starts_with(['{', '['])
+            && let Ok(embedded) = serde_json::from_str::<serde_json::Value>(&text)
+        {
+            return self.add(path, &serde_json::value::to_raw_value(&embedded)?);
+        }
         let (text, Some(field)) = (text.trim(), self.field(path)) else {
             return Ok(());
         };
@@ -161,7 +186,48 @@ impl Sample {
     }
 }
 
+/// For items like `{"key": "team", "value": "web"}`, each step `[key=team].value` with its value.
+fn labelled_values<'a>(items: &[&'a RawValue]) -> Option<BTreeMap<String, &'a RawValue>> {
+    let labelled = items.iter().map(|item| {
+        let members: BTreeMap<String, &RawValue> = serde_json::from_str(item.get()).ok()?;
+        let [(label, text), (name, value)] = Vec::from_iter(members).try_into().ok()?;
+        let text: String = serde_json::from_str(text.get()).ok()?;
+        let is_pair =
+            LABELS.contains(&label.to_lowercase().as_str()) && name.eq_ignore_ascii_case("value");
+        (is_pair && !text.contains(']')).then(|| (format!("[{label}={text}].{name}"), value))
+    });
+    let labelled: BTreeMap<_, _> = labelled.collect::<Option<_>>()?;
+    (labelled.len() == items.len()).then_some(labelled)
+}
+
 impl Field {
+    /// Whether it is not the record's own, but its parent's or its file's.
+    pub fn is_from_around(&self) -> bool {
+        let first = self.path.split('.').next().unwrap_or_default();
+        [PARENT_FIELD, NAME_FIELD, PATH_FIELD].contains(&first)
+    }
+
+    /// `SubAccountId`, `sub_account.id` and `tags[key=Sub account ID].value` have the same words.
+    pub fn words(&self) -> Vec<String> {
+        let label = self
+            .path
+            .rsplit_once(']')
+            .and_then(|(start, _)| start.rsplit_once('='));
+        let (mut spaced, mut previous) = (String::new(), ' ');
+        for char in label.map_or(self.path.as_str(), |(_, label)| label).chars() {
+            if char.is_uppercase() && previous.is_lowercase() {
+                spaced.push(' ');
+            }
+            spaced.push(char);
+            previous = char;
+        }
+        let words = spaced.split(|char: char| !char.is_alphabetic());
+        words
+            .filter(|word| !word.is_empty())
+            .map(str::to_lowercase)
+            .collect()
+    }
+
     pub fn distinct(&self) -> usize {
         self.values.iter().collect::<BTreeSet<_>>().len()
     }

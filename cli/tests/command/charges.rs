@@ -246,7 +246,7 @@ fn a_change_that_gives_old_usage_new_keys_is_refused() {
     let other_key = "fields: { id: upper(id), uncached: input - cached }";
     refuses(
         &[&[other_key], &LLM[1..]],
-        "what `key` takes from `fields` has changed",
+        "what `key` is made from has changed",
     );
 
     bench.meter(Destination::Usage, &[&LLM[..4]]);

@@ -8,6 +8,7 @@ mod crashes;
 mod damage;
 mod delivery;
 mod destination;
+mod exports;
 mod operate;
 mod operate_books;
 mod operate_replay;

@@ -192,17 +192,11 @@ fn a_proposal_takes_no_charge_for_a_key() {
 #[test]
 fn a_sample_whose_records_would_be_missed_gets_no_proposal() {
     let bench = Bench::new();
-    bench.write("page.json", r#"{"data":[{"account":"A-1","quantity":2}]}"#);
     bench.write("bare.csv", "A-1,5,2026-03-04\nA-2,6,2026-03-05\n");
-    for (file, advice) in [
-        ("page.json", "`--records` to `data`"),
-        ("bare.csv", "`input.columns`"),
-    ] {
-        bench
-            .run(&format!("init {file} --to zuora"))
-            .exits(1)
-            .says(advice);
-    }
+    bench
+        .run("init bare.csv --to zuora")
+        .exits(1)
+        .says("`--columns`");
     assert!(!bench.path("meterpost.yaml").exists());
 }
 

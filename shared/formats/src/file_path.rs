@@ -13,7 +13,7 @@ const NULL_PARTITION: &str = "__HIVE_DEFAULT_PARTITION__";
 
 /// Whether any of the fields is taken from the file's name.
 pub fn reads_path(wanted: &[Wanted]) -> bool {
-    (wanted.iter()).any(|field| path::after_name(field.path.as_str(), PATH_FIELD).is_some())
+    (wanted.iter()).any(|field| field.path.starts_with(PATH_FIELD))
 }
 
 /// The names and values of the folders like `account=A1` in a file's name, outermost first.

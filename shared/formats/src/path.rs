@@ -20,6 +20,11 @@ impl FieldPath {
     pub fn as_str(&self) -> &str {
         &self.0
     }
+
+    /// Whether its first name is exactly this one.
+    pub fn starts_with(&self, name: &str) -> bool {
+        after_name(&self.0, name).is_some()
+    }
 }
 
 /// A field to read. Its index among the wanted fields is its slot in every record.

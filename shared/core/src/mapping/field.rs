@@ -12,7 +12,12 @@ use super::{
 };
 use crate::{
     Decimal, Fault, Input, Mistakes, Node, Place, Scaling, Shape,
-    value::{number::is_rounded_id, quoted, ratio::Ratio, trim},
+    value::{
+        number::{is_rounded_id, without_float_ending},
+        quoted,
+        ratio::Ratio,
+        trim,
+    },
 };
 
 pub struct Field {
@@ -143,6 +148,12 @@ impl Field {
             Role::Account | Role::Identity | Role::Marker
         ) {
             check_id(text)?;
+            if without_float_ending(text) != text {
+                return Err(Fault::Record(format!(
+                    "{} is an id that was read as a number, and may have lost digits; export the column again as text",
+                    quoted(text)
+                )));
+            }
         }
         let checked = self.spec.check.map_or(Ok(()), |check| check(text));
         checked.map_err(|why| Fault::Record(format!("{} {why}", quoted(text))))

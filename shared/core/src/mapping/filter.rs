@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     Decimal, Entry, Fault, Input, Mistakes, Moment, Node, Settings,
-    value::{quoted, time::iso},
+    value::{number::without_float_ending, quoted, time::iso},
 };
 
 pub(crate) const CONDITION_SETTINGS: &[&str] = &[
@@ -98,17 +98,16 @@ impl Test {
             Test::Matches(pattern) => row
                 .get(slot)?
                 .is_some_and(|value| pattern.is_match(&composed(value.text(buffer)))),
-            Test::Present(wanted) if slot.is_computed() => row.get(slot)?.is_some() == *wanted,
-            // A list or an object is there, though it has no one value.
-            Test::Present(wanted) => !matches!(row.get(slot), Ok(None)) == *wanted,
+            Test::Present(wanted) => row.has(slot)? == *wanted,
         })
     }
 }
 
-/// Spreadsheets write TRUE, and Python writes True.
+/// Spreadsheets write TRUE, and Python writes True, or 17.0 for 17.
 pub fn same_text(one: &str, other: &str) -> bool {
     let is_truth = || one.eq_ignore_ascii_case("true") || one.eq_ignore_ascii_case("false");
-    one == other || is_truth() && one.eq_ignore_ascii_case(other)
+    without_float_ending(one) == without_float_ending(other)
+        || is_truth() && one.eq_ignore_ascii_case(other)
 }
 
 fn conditions(entry: &Entry, compiler: &mut Compiler) -> Option<Vec<(Slot, Test)>> {

@@ -12,7 +12,10 @@ use super::{
     table::Table,
     template::Template,
 };
-use crate::{Fault, Mistakes, Node, Settings, value::quoted};
+use crate::{
+    Fault, Mistakes, Node, Settings,
+    value::{number::without_float_ending, quoted},
+};
 
 pub(crate) const FORM_SETTINGS: &[&str] = &[
     "from", "value", "template", "table", "match", "take", "valid", "at", "input", "trim",
@@ -144,10 +147,7 @@ impl Form {
             Origin::Fields(slots) if slots.len() == 1 => {
                 row.get_spaced(&slots[0], self.keep_spaces)?
             }
-            Origin::Fields(slots) => slots
-                .iter()
-                .find_map(|slot| row.get_spaced(slot, self.keep_spaces).transpose())
-                .transpose()?,
+            Origin::Fields(slots) => row.first_of(slots, self.keep_spaces)?,
             Origin::Constant(text) => Value::literal(text),
             Origin::Template(template) => {
                 template.fill(row, self.keep_spaces, &mut scratch.filled)?
@@ -207,7 +207,7 @@ impl Form {
                 Value::Plain(text)
             }));
         };
-        match lookup.get(&*composed(text)) {
+        match (lookup.get(&*composed(text))).or_else(|| lookup.get(without_float_ending(text))) {
             Some(found) => Ok(Value::literal(found)),
             None => self
                 .default_or(|| Fault::Record(format!("{} is not in its `lookup`", quoted(text)))),

@@ -114,9 +114,13 @@ impl<'a> Mapper<'a> {
         };
         self.compute(0..needed, record);
         let row = self.mapping.row(record, &self.computed);
+        let keyed = Row {
+            record: record.as_keyed(),
+            ..row
+        };
         let key = &mut self.store.mapped.key;
-        let read =
-            (mapping.key.iter()).try_for_each(|slot| push_id(slot, "the key field", row, key));
+        let read = (mapping.key.iter())
+            .try_for_each(|slot| read_id(slot, "the key field", keyed).map(|id| id.push_key(key)));
         self.key_fault = read.inspect_err(|_| key.clear()).err();
         if let Some(splitter) = &mapping.splitter
             && let Err(fault) =
@@ -248,7 +252,10 @@ impl<'a> Mapper<'a> {
             &mut mapped.part,
         );
         if let Some(fault) = record.fault() {
-            return Verdict::Rejected(fault.into());
+            return match record.is_framing() {
+                true => Verdict::Filtered,
+                false => Verdict::Rejected(fault.into()),
+            };
         }
         let row = mapping.row(record, &self.computed);
         if common.is_filtered || self.is_left_out {
@@ -267,7 +274,8 @@ impl<'a> Mapper<'a> {
         }
         let mapped = &mut store.mapped;
         if let Some(slot) = &charge.of
-            && let Err(fault) = push_id(slot, "the `of` field", row, &mut mapped.of)
+            && let Err(fault) = read_id(slot, "the `of` field", row)
+                .map(|id| id.without_float_ending().push_key(&mut mapped.of))
         {
             faults.note(fault);
         }
@@ -314,9 +322,9 @@ fn filtered(mapping: &Mapping, charge: &ChargeFields, row: Row, store: &mut Fiel
     verdict
 }
 
-/// Appends a value by which records are told apart.
+/// A value by which records are told apart.
 #[inline]
-fn push_id(slot: &Slot, what: &str, row: Row, out: &mut Vec<u8>) -> Result<(), Fault> {
+fn read_id<'a>(slot: &Slot, what: &str, row: Row<'a>) -> Result<Value<'a>, Fault> {
     let value = row
         .require(slot)
         .map_err(|fault| fault.reword(|why| format!("{what} {why}")))?;
@@ -325,8 +333,7 @@ fn push_id(slot: &Slot, what: &str, row: Row, out: &mut Vec<u8>) -> Result<(), F
         other => other.exact().map(drop),
     };
     checked.map_err(|fault| fault.reword(|why| format!("{what} `{}`: {why}", slot.name)))?;
-    value.push_key(out);
-    Ok(())
+    Ok(value)
 }
 
 /// The rules that span fields.

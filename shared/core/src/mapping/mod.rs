@@ -21,8 +21,10 @@ mod table;
 mod template;
 mod version;
 
+use std::collections::BTreeSet;
+
 use jiff::Timestamp;
-use meterpost_formats::Wanted;
+use meterpost_formats::{NAME_FIELD, PARENT_FIELD, PATH_FIELD, Wanted};
 
 use self::{
     charges::{ChargeFields, Layout},
@@ -99,12 +101,13 @@ impl Mapping {
         }
         Some(Mapping {
             input: stream.input.clone(),
+            key_definitions: (key_uses.iter())
+                .filter_map(|&index| computed[index].written.clone())
+                .chain(keyed_surroundings(&stream.key, &wanted))
+                .collect(),
             wanted,
             expected,
             splitter,
-            key_definitions: (key_uses.iter())
-                .filter_map(|&index| computed[index].written.clone())
-                .collect(),
             computed,
             filter,
             key,
@@ -127,7 +130,7 @@ impl Mapping {
         &self.charges
     }
 
-    /// Those of `fields` that the key is computed from. If one changes, keys change.
+    /// The `fields`, and those from around a record, that the key is made from. If one changes, keys change.
     pub fn key_definitions(&self) -> &[String] {
         &self.key_definitions
     }
@@ -142,6 +145,18 @@ impl Mapping {
     pub fn mapper(&self, now: Timestamp) -> Mapper<'_> {
         Mapper::new(self, now)
     }
+}
+
+/// The fields from around a record that count in its key because the stream names them.
+fn keyed_surroundings(key: &KeyKind, wanted: &[Wanted]) -> BTreeSet<String> {
+    let counted: &[&str] = match key {
+        KeyKind::Content => &[PATH_FIELD, PARENT_FIELD, NAME_FIELD],
+        KeyKind::Source => &[PATH_FIELD],
+        KeyKind::Fields(_) => &[],
+    };
+    let paths = wanted.iter().map(|field| &field.path);
+    let paths = paths.filter(|path| counted.iter().any(|name| path.starts_with(name)));
+    paths.map(|path| path.as_str().to_owned()).collect()
 }
 
 impl std::fmt::Debug for Mapping {

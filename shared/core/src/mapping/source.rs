@@ -10,7 +10,7 @@ use crate::{
     Decimal, Fault, Input, Mistakes, Moment, Node, read_number,
     value::{
         key::{push_key_text, push_key_time},
-        number::read_plain,
+        number::{read_plain, without_float_ending},
         quoted,
         ratio::Ratio,
         trim,
@@ -23,12 +23,6 @@ pub struct Slot {
     index: usize,
     is_computed: bool,
     pub name: String,
-}
-
-impl Slot {
-    pub fn is_computed(&self) -> bool {
-        self.is_computed
-    }
 }
 
 #[derive(Default)]
@@ -192,6 +186,16 @@ impl<'a> Value<'a> {
         }
     }
 
+    /// One spelling for `17` and `17.0`, where values are only compared.
+    #[inline]
+    pub fn without_float_ending(self) -> Value<'a> {
+        match self {
+            Value::Text(text) => Value::Text(without_float_ending(text)),
+            Value::Plain(text) => Value::Plain(without_float_ending(text)),
+            other => other,
+        }
+    }
+
     /// Appends the value as a part of a key.
     #[inline]
     pub fn push_key(self, out: &mut Vec<u8>) {
@@ -268,6 +272,28 @@ impl<'a> Row<'a> {
     pub fn require(self, slot: &Slot) -> Result<Value<'a>, Fault> {
         self.get(slot)?
             .ok_or_else(|| Fault::Record(self.why_absent(slot)))
+    }
+
+    /// A list or an object is there, though it has no one value.
+    pub fn has(self, slot: &Slot) -> Result<bool, Fault> {
+        let is_nested = !slot.is_computed && matches!(self.record.get(slot.index), Cell::Nested(_));
+        Ok(is_nested || self.get(slot)?.is_some())
+    }
+
+    /// The first of these that has a value. `[customer.id, customer]` allows for a plain `customer`.
+    pub fn first_of(self, slots: &[Slot], keep_spaces: bool) -> Result<Option<Value<'a>>, Fault> {
+        for (index, slot) in slots.iter().enumerate() {
+            let is_its_cell = |later: &Slot| {
+                let rest = slot.name.strip_prefix(&later.name);
+                rest.is_some_and(|rest| rest.starts_with(['.', '[']))
+            };
+            match self.get_spaced(slot, keep_spaces) {
+                Ok(None) => {}
+                Err(_) if slots[index + 1..].iter().any(is_its_cell) => {}
+                found => return found,
+            }
+        }
+        Ok(None)
     }
 
     /// Why `get` gives nothing.

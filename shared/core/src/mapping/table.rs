@@ -238,7 +238,7 @@ fn hash(row: Row, fields: &[Slot], key: &mut Vec<u8>) -> Result<Option<u128>, Fa
         let Some(value) = row.get(slot)? else {
             return Ok(None);
         };
-        value.push_key(key);
+        value.without_float_ending().push_key(key);
     }
     Ok(Some(xxh3_128(key)))
 }

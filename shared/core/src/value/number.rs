@@ -139,3 +139,20 @@ pub fn is_rounded_id(text: &str) -> bool {
         _ => false,
     }
 }
+
+/// `17` for `17.0`, as pandas writes each whole number of a column that has a gap. Other text stays.
+#[inline]
+pub fn without_float_ending(text: &str) -> &str {
+    let whole = text.strip_suffix(".0");
+    whole.filter(|whole| is_whole_number(whole)).unwrap_or(text)
+}
+
+/// Whether the text is a number's own digits, and not an id with leading zeros.
+#[inline]
+pub fn is_whole_number(text: &str) -> bool {
+    match text.as_bytes() {
+        [b'0'] => true,
+        [b'1'..=b'9', rest @ ..] => rest.iter().all(u8::is_ascii_digit),
+        _ => false,
+    }
+}

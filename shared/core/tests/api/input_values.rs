@@ -357,3 +357,51 @@ fn a_time_that_cannot_be_usage_is_rejected() {
         ],
     );
 }
+
+#[test]
+fn a_minus_may_come_last() {
+    let comma = map("Quantity: v").with("input: {decimal: ','}");
+    comma.check(
+        "Quantity",
+        &[
+            ("234,500-", "-234.5"),
+            ("1.234-", "-1234"),
+            ("−2,5", "-2.5"),
+            ("-5-", "rejected: …"),
+            ("5--", "rejected: …"),
+        ],
+    );
+    map("Quantity: v").check(
+        "Quantity",
+        &[("2.5-", "-2.5"), ("234,500-", "refused: …`input.decimal`…")],
+    );
+}
+
+#[test]
+fn an_abbreviation_is_read_only_in_its_own_zone() {
+    let zoned = |zone: &str| map("Start: v").with(&format!("input: {{timezone: {zone}}}"));
+    zoned("America/Los_Angeles").check(
+        "Start",
+        &[
+            ("2026-03-04 10:00:00 PST", "2026-03-04T18:00:00+00:00"),
+            ("Mar 4, 2026 10:00 AM PST", "2026-03-04T18:00:00+00:00"),
+            ("2025-11-02 01:30 PDT", "2025-11-02T08:30:00+00:00"),
+            ("2025-11-02 01:30 PST", "2025-11-02T09:30:00+00:00"),
+            (
+                "2025-07-04 10:00 PST",
+                "rejected: …is in `PST`, but…is then in `PDT`…",
+            ),
+        ],
+    );
+    zoned("Europe/Berlin").check(
+        "Start",
+        &[(
+            "2026-03-04 10:00:00 PST",
+            "rejected: …is in `PST`, but `input.timezone` (Europe/Berlin)…",
+        )],
+    );
+    map("Start: v").check(
+        "Start",
+        &[("2026-03-04 10:00:00 PST", "refused: …PST…`input.timezone`…")],
+    );
+}

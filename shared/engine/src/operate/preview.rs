@@ -33,10 +33,10 @@ impl Engine {
         show: Preview<'_>,
     ) -> Result<Receipt> {
         let route = self.setup.route(stream)?;
-        let (hash, file) = hash_content(&route.plan(self.now()), file)?;
+        let hashed = hash_content(route, &route.plan(self.now()), name, file);
         let source = Source {
             name: name.into(),
-            hash,
+            hash: hashed.as_ref().map(|(hash, _)| *hash).unwrap_or_default(),
             ..Source::default()
         };
         let run = self.new_run(self.new_id(), route, source, Origin::Upload);
@@ -44,7 +44,8 @@ impl Engine {
             status: Status::Refused,
             ..run.receipt(self.now())
         };
-        let mut run = match self.read_file(route, run, file).await {
+        let read = async { self.read_file(route, run, hashed?.1).await };
+        let mut run = match read.await {
             Ok(run) => run,
             Err(StageError::Refused(reason)) => {
                 return Ok(Receipt {

@@ -7,10 +7,11 @@ mod splitter;
 mod stager;
 
 use std::collections::BTreeMap;
-use std::io::Seek;
+use std::io::{Seek, SeekFrom};
 
 use meterpost_core::KeyKind;
-use meterpost_formats::{JsonRecords, Reader, Refusal, file_hash};
+use meterpost_formats::limits::check_file_size;
+use meterpost_formats::{InputOptions, JsonRecords, Reader, Refusal, file_hash, path_hash};
 
 pub(crate) use self::replayed::Replayed;
 pub use self::stager::RECORDS_MAX;
@@ -110,7 +111,10 @@ impl Engine {
         unfinished: &Unfinished,
     ) -> Result<Receipt> {
         let route = self.setup.route(stream)?;
-        let (hash, file) = hash_content(&route.plan(self.now()), file)?;
+        let (hash, file) = match hash_content(route, &route.plan(self.now()), arrival.name, file) {
+            Ok(hashed) => hashed,
+            Err(halt) => return self.give_up(route, arrival, halt).await,
+        };
         let source = Source {
             hash,
             ..arrival.source()
@@ -125,14 +129,23 @@ impl Engine {
             Err(halt) => {
                 // Best effort: the daily sweep finds what this leaves.
                 let _ = self.clear(folder.as_ref()).await;
-                match halt {
-                    StageError::Refused(reason) => {
-                        self.refuse_file(route.vendor(), Some(stream), arrival, &reason)
-                            .await
-                    }
-                    StageError::Failed(error) => Err(error),
-                }
+                self.give_up(route, arrival, halt).await
             }
+        }
+    }
+
+    async fn give_up(
+        &self,
+        route: &Route,
+        arrival: Arrival<'_>,
+        halt: StageError,
+    ) -> Result<Receipt> {
+        match halt {
+            StageError::Refused(reason) => {
+                self.refuse_file(route.vendor(), Some(&route.stream.name), arrival, &reason)
+                    .await
+            }
+            StageError::Failed(error) => Err(error),
         }
     }
 
@@ -142,8 +155,12 @@ impl Engine {
         run: Run,
         file: Box<dyn meterpost_formats::Source>,
     ) -> Result<Run, StageError> {
-        let (name, options) = (run.source.name.clone(), &route.stream.input.options);
-        let mut reader = Reader::open(file, &name, options, route.mapping.wanted())
+        let name = run.source.name.clone();
+        let options = InputOptions {
+            counts_framing: numbers_rows(&run.plan),
+            ..route.stream.input.options.clone()
+        };
+        let mut reader = Reader::open(file, &name, &options, route.mapping.wanted())
             .map_err(StageError::unreadable)?;
         let mut stager = Stager::new(self, route, run);
         let mut unyielded = 0;
@@ -391,21 +408,36 @@ pub(crate) fn id_taken(run: &Run) -> Error {
     )
 }
 
+/// Whether a row's number in its file can be its key, here or further on.
+fn numbers_rows(plan: &Plan) -> bool {
+    plan.key == KeyKind::Source || plan.then.is_some() || plan.responses_stream.is_some()
+}
+
 /// Gives the file back, to be read.
 pub(crate) fn hash_content(
+    route: &Route,
     plan: &Plan,
+    name: &str,
     mut file: Box<dyn meterpost_formats::Source>,
-) -> Result<(Key, Box<dyn meterpost_formats::Source>)> {
-    let failed = |cause: &dyn std::fmt::Display| Error::store("read the file", cause);
-    // Unpacking it twice is worth it only where the hash can stand for its rows, here or further on.
-    if plan.key == KeyKind::Source || plan.then.is_some() || plan.responses_stream.is_some() {
-        let (hash, file) = file_hash(file).map_err(|cause| failed(&cause))?;
-        return Ok((Key::from_hash(hash), file));
+) -> Result<(Key, Box<dyn meterpost_formats::Source>), StageError> {
+    let failed = |cause| Error::store("read the file", cause);
+    let size = file.seek(SeekFrom::End(0)).map_err(failed)?;
+    check_file_size(size).map_err(StageError::unreadable)?;
+    let hash;
+    // Unpacking it twice is worth it only where the hash can stand for its rows.
+    if numbers_rows(plan) {
+        (hash, file) = file_hash(file).map_err(StageError::unreadable)?;
+    } else {
+        let mut hasher = blake3::Hasher::new();
+        file.rewind().map_err(failed)?;
+        hash = hasher.update_reader(&mut *file).map_err(failed)?.finalize();
     }
-    let mut hasher = blake3::Hasher::new();
-    hasher
-        .update_reader(&mut *file)
-        .and_then(|_| file.rewind())
-        .map_err(|cause| failed(&cause))?;
-    Ok((Key::from_hash(hasher.finalize()), file))
+    let options = &route.stream.input.options;
+    let (path, file) =
+        path_hash(file, name, options, route.mapping.wanted()).map_err(StageError::unreadable)?;
+    let key = match path {
+        Some(path) => Key::of("partition", &[hash.as_bytes(), path.as_bytes()]),
+        None => Key::from_hash(hash),
+    };
+    Ok((key, file))
 }

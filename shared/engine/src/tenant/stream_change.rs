@@ -113,7 +113,7 @@ fn new_keys(stream: &StreamState, plan: &Plan) -> Option<String> {
         changed("`key`", describe(&stream.key), describe(&plan.key))
     } else if stream.key_definitions != plan.key_definitions {
         let [from, to] = [&stream.key_definitions, &plan.key_definitions].map(|it| definitions(it));
-        changed("what `key` takes from `fields`", from, to)
+        changed("what `key` is made from", from, to)
     } else if stream.split != plan.split {
         changed("`split`", split(&stream.split), split(&plan.split))
     } else if let Some(name) = charge_names(plan).find(is_new) {
