@@ -261,6 +261,7 @@ Resources:
               - !If [HasSap, !Sub "${Bucket.Arn}/inbox/sap/*", !Ref AWS::NoValue]
               - !Sub ${Bucket.Arn}/work/*
               - !Sub ${Bucket.Arn}/keys/*
+              - !Sub ${Bucket.Arn}/accrued/*
               - !Sub ${Bucket.Arn}/logs/*
               - !Sub ${Bucket.Arn}/receipts/*
               - !Sub ${Bucket.Arn}/enriched/*
@@ -379,7 +380,7 @@ Resources:
             Resource: [!GetAtt Bucket.Arn, !Sub "${Bucket.Arn}/*"]
           - Effect: Allow
             Action: s3:DeleteObject
-            Resource: [!Sub "${Bucket.Arn}/work/*", !Sub "${Bucket.Arn}/keys/*"]
+            Resource: [!Sub "${Bucket.Arn}/work/*", !Sub "${Bucket.Arn}/keys/*", !Sub "${Bucket.Arn}/accrued/*"]
           - Effect: Allow
             Action: [lambda:GetFunctionConfiguration, lambda:InvokeFunction]
             Resource:

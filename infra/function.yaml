@@ -120,6 +120,7 @@ Resources:
                   - !Sub arn:${AWS::Partition}:s3:::${Bucket}/work/${Vendor}/*
                   - !Sub arn:${AWS::Partition}:s3:::${Bucket}/work/handover/*
                   - !Sub arn:${AWS::Partition}:s3:::${Bucket}/keys/*
+                  - !Sub arn:${AWS::Partition}:s3:::${Bucket}/accrued/*
               - Effect: Allow
                 Action: s3:PutObject
                 Resource:

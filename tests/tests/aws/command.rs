@@ -1,9 +1,13 @@
 //! The command on a configuration with `stack`.
 
+use std::time::Duration;
+
 use anyhow::Result;
 use meterpost_engine::Receipt;
 use meterpost_simulator::Options;
-use meterpost_tests::emulator::{Site, built_binaries};
+use meterpost_tests::emulator::{Site, built_binaries, eventually};
+use serde_json::json;
+use tokio::time::timeout;
 
 use crate::usage::{assert_billed_once, csv, customer, row, through_sap, totals, wide_csv, zuora};
 
@@ -127,6 +131,47 @@ async fn status_and_report_tell_of_dead_letters() -> Result<()> {
         assert!(text.contains("--source-arn arn:aws:sqs:"), "{text}");
         assert!(!text.contains("No loose ends"));
     }
+    Ok(())
+}
+
+#[tokio::test]
+async fn run_stops_waiting_for_a_file_that_the_stack_has_given_up_on() -> Result<()> {
+    let site = Site::start(Options::default()).await?;
+    let configuration = site.configuration(&zuora("calls", &[]));
+    let deployed = site.deploy(&configuration, &[]).await?;
+    // The test takes the notification where ten failures would have put it.
+    let listed = site
+        .aws
+        .call("lambda", "list_event_source_mappings", json!({}))
+        .await?;
+    let off = json!({"UUID": listed["EventSourceMappings"][0]["UUID"], "Enabled": false});
+    site.aws
+        .call("lambda", "update_event_source_mapping", off)
+        .await?;
+    let give_up = async {
+        let news = eventually("the notification", async || {
+            let bodies = site
+                .aws
+                .receive_all(deployed.output("zuora", "QueueUrl"))
+                .await?;
+            Ok(bodies.into_iter().find(|body| body.contains("a.csv")))
+        });
+        let queue = deployed.output("zuora", "DeadLetterQueueUrl");
+        site.aws.send(queue, None, &news.await?).await
+    };
+
+    std::fs::write(site.folder.path().join("a.csv"), csv(1..4))?;
+    let run = timeout(
+        Duration::from_secs(120),
+        deployed.run(&["run", "calls", "a.csv"]),
+    );
+    let (ended, given_up) = tokio::join!(run, give_up);
+    given_up?;
+    let (exit, printed) = ended??;
+    assert!(
+        exit == 1 && printed.contains("has not read a.csv"),
+        "{printed}"
+    );
     Ok(())
 }
 

@@ -162,6 +162,8 @@ async fn expire_leases(deployed: &Deployment<'_>, dead: &[u64]) -> Result<()> {
                 .is_some_and(|holder| dead.contains(&holder))
             {
                 body["data"]["lease"]["until"] = "2000-01-01T00:00:00Z".into();
+                // That version has no checksum for this edit to break.
+                body["version"] = 1.into();
                 let change = Change {
                     partition: format!("open/{vendor}"),
                     id: document.id,
