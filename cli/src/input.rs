@@ -1,11 +1,10 @@
 //! A file that the user names on the command line.
 
-use std::fs::File;
 use std::path::{Component, Path, PathBuf};
 
 use anyhow::Result;
 use meterpost_engine::Setup;
-use meterpost_formats::{is_skipped, reads_path};
+use meterpost_formats::{SteadyFile, is_skipped, reads_path};
 
 use crate::context::Context;
 use crate::exit::wrong_call;
@@ -108,8 +107,8 @@ impl InputFile {
         }
     }
 
-    pub fn open(&self) -> Result<Box<File>> {
-        let file = File::open(&self.path).map_err(|cause| unreadable(&self.path, cause))?;
+    pub fn open(&self) -> Result<Box<SteadyFile>> {
+        let file = SteadyFile::open(&self.path).map_err(|cause| unreadable(&self.path, cause))?;
         Ok(Box::new(file))
     }
 }

@@ -94,14 +94,21 @@ async fn stage_one(
     unfinished: &Unfinished,
 ) -> Result<RunId> {
     home.progress.busy(&format!("Reading {}", file.name));
+    let opened = file.open()?;
     let arrival = Arrival {
         name: &file.name,
         place: &file.place,
         upload: None,
+        written: opened.written().and_then(|time| time.try_into().ok()),
     };
-    let staged = (home.engine).stage_file(stream, arrival, file.open()?, unfinished);
+    let engine = &home.engine;
+    let mut staged = (engine.stage_file(stream, arrival, opened.clone(), unfinished)).await;
+    if let (Err(_), Err(change)) = (&staged, opened.check()) {
+        let vendor = engine.setup().route(stream)?.vendor();
+        staged = (engine.refuse_file(vendor, Some(stream), arrival, &change.to_string())).await;
+    }
     let failed = || format!("cannot stage {}", file.path.display());
-    Ok(staged.await.with_context(failed)?.run)
+    Ok(staged.with_context(failed)?.run)
 }
 
 /// Of the configuration, its includes and its tables.
@@ -140,6 +147,10 @@ async fn upload(
     };
     let mut runs = Vec::new();
     for files in files.chunks(together) {
+        // Without `version`, S3's time of writing orders corrections, and it counts whole seconds.
+        if !runs.is_empty() {
+            tokio::time::sleep(Duration::from_secs(1)).await;
+        }
         let mut uploads = Vec::new();
         for file in files {
             home.progress.busy(&format!("Uploading {}", file.name));

@@ -1,5 +1,8 @@
 //! Gotransverse's `on_existing: overwrite`.
 
+use std::fs::File;
+use std::time::{Duration, SystemTime};
+
 use meterpost_simulator::{Fault, Vendor};
 
 use crate::bench::outcomes;
@@ -61,4 +64,19 @@ fn version_orders_the_copies_whatever_their_arrival() {
         assert_eq!(bench.deliver("usage.csv", exit), outcomes);
         assert_eq!(bench.billed(), [billed]);
     }
+}
+
+#[test]
+fn an_original_that_arrives_after_its_correction_does_not_undo_it() {
+    let bench = Destination::Gotransverse.bench(&["on_existing: overwrite"]);
+    bench.write("original.csv", copies(&[(0, 10)]));
+    bench.write("correction.csv", copies(&[(0, 20)]));
+    let original = File::options().write(true).open(bench.path("original.csv"));
+    let earlier = SystemTime::now() - Duration::from_secs(60);
+    original.unwrap().set_modified(earlier).unwrap();
+    assert_eq!(bench.deliver("correction.csv", 0), "1 delivered");
+    assert_eq!(bench.deliver("original.csv", 1), "1 rejected");
+    let reason = bench.logged("usage/Error")[0]["reason"].to_string();
+    assert!(reason.contains("`20`, where this record has `10`, from a source that was written"));
+    assert_eq!(bench.billed(), ["20"]);
 }

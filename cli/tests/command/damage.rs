@@ -1,7 +1,9 @@
-//! A damaged state folder stops a run, and never changes a bill.
+//! A damaged state folder, or a file that changes under its reader, never changes a bill.
 
 use std::fs;
+use std::io::Write;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use crate::bench::Bench;
 use crate::destination::{Destination, once_each, usage};
@@ -58,4 +60,28 @@ fn a_changed_digit_in_a_work_file_is_not_billed() {
     assert_eq!(bench.billed(), ["1"]);
     fs::write(&rows, sound).unwrap();
     assert_eq!(bench.deliver("usage.csv", 0), "1999 delivered");
+}
+
+#[test]
+fn a_file_that_is_overwritten_while_it_is_read_is_refused() {
+    let bench = Destination::Usage.bench(&[]);
+    let content = usage(1..=400_000);
+    bench.write("usage.csv", &content);
+    let changed = content.replace("A-", "B-");
+    let file = fs::File::options()
+        .write(true)
+        .open(bench.path("usage.csv"));
+    let ran = std::thread::scope(|scope| {
+        let running = scope.spawn(|| bench.run("run usage usage.csv"));
+        // The first work file is stored after a fortieth of the rows.
+        while !bench.path(".meterpost/work").exists() && !running.is_finished() {
+            std::thread::sleep(Duration::from_millis(2));
+        }
+        file.unwrap().write_all(changed.as_bytes()).unwrap();
+        running.join().unwrap()
+    });
+    ran.exits(1)
+        .says("refused")
+        .says("changed while it was read");
+    assert_eq!(bench.writes(), 0);
 }

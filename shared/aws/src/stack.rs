@@ -144,11 +144,9 @@ impl Stack {
             bucket: &self.bucket,
             key: &key,
             path,
+            metadata,
         };
-        let version = upload
-            .send(metadata.len())
-            .await?
-            .filter(|version| version != "null");
+        let version = upload.send().await?.filter(|version| version != "null");
         version.map(|version| inbox::version_id(&self.bucket, &key, &version)).ok_or_else(|| {
             Error::WrongCall(format!(
                 "{} is uploaded, but its run cannot be followed: versioning is off on the bucket {}",

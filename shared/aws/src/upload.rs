@@ -1,5 +1,6 @@
 //! Copies a local file to S3, a few parts at a time.
 
+use std::fs::Metadata;
 use std::io::SeekFrom;
 use std::ops::Range;
 use std::path::Path;
@@ -9,6 +10,7 @@ use aws_sdk_s3::primitives::ByteStream;
 use aws_sdk_s3::types::{ChecksumAlgorithm, CompletedMultipartUpload, CompletedPart};
 use futures::{StreamExt, TryStreamExt};
 use meterpost_engine::{Error, Result};
+use meterpost_formats::ensure_unchanged;
 use tokio::io::{AsyncReadExt, AsyncSeekExt};
 
 use crate::account::timeouts;
@@ -25,11 +27,14 @@ pub(crate) struct Upload<'a> {
     pub bucket: &'a str,
     pub key: &'a str,
     pub path: &'a Path,
+    /// The file's, from before any of it was read.
+    pub metadata: Metadata,
 }
 
 impl Upload<'_> {
     /// Returns the new object's version. Nothing appears in the bucket until all of it is there.
-    pub async fn send(&self, size: u64) -> Result<Option<String>> {
+    pub async fn send(&self) -> Result<Option<String>> {
+        let size = self.metadata.len();
         if size > PART_BYTES {
             return self.send_in_parts(size).await;
         }
@@ -103,7 +108,8 @@ impl Upload<'_> {
         let read = async {
             let mut file = tokio::fs::File::open(self.path).await?;
             file.seek(SeekFrom::Start(range.start)).await?;
-            file.read_exact(&mut bytes).await
+            file.read_exact(&mut bytes).await?;
+            ensure_unchanged(&self.metadata, &file.metadata().await?)
         };
         read.await
             .map_err(|cause| Error::store(self.action(), cause))?;

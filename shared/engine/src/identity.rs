@@ -122,6 +122,11 @@ pub fn source_stem(first_name: &str, content: Key) -> Key {
     Key::of("source", &[first_name.as_bytes(), &content.0]).numbered(0)
 }
 
+/// Marks a content key as mended in the source. It keeps keys in order, as no count is this high.
+pub fn mended_key(key: Key) -> Key {
+    key.numbered(key.number() | 1 << 31)
+}
+
 impl fmt::Display for Key {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(out, "{:032x}", self.value())

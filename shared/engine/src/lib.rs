@@ -3,6 +3,7 @@
 //! A host loads a [`Setup`], gives it [`ports::Ports`], and then calls [`Engine::stage_file`] or
 //! [`Engine::stage_messages`] for what arrives and [`Engine::deliver`] for what is due.
 
+mod conflicts;
 mod deliver;
 mod engine;
 mod error;
@@ -17,6 +18,7 @@ mod run;
 pub mod safeguard;
 mod setup;
 mod sorter;
+mod spool;
 mod stage;
 mod stored;
 mod tenant;

@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use meterpost_core::{
-    Config, Connection, KeyKind, Mapping, Mistakes, Responses, Role, Scaling, Stream, Take,
-    suggestion,
+    Config, Connection, FieldSpec, KeyKind, Mapping, Mistakes, Responses, Role, Scaling, Stream,
+    Take, suggestion,
 };
 
 use crate::stored::run::{Plan, Target};
@@ -39,6 +39,8 @@ pub struct Endpoint {
 pub struct Route {
     pub stream: Stream,
     pub mapping: Mapping,
+    /// Those that the vendor has.
+    pub(crate) fields: Vec<FieldSpec>,
     pub encoder: Arc<dyn Encode>,
     /// The first names of all its vendor's streams.
     vendors_streams: Arc<[String]>,
@@ -240,6 +242,7 @@ impl Route {
         Some(Self {
             stream: stream.clone(),
             mapping,
+            fields: contract.schema.fields,
             encoder,
             vendors_streams,
             plan,

@@ -10,6 +10,7 @@ pub const SAP_URL: &str = "https://sap.test";
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Edition {
     pub reconfigured: bool,
+    pub rescaled: bool,
     pub renamed: bool,
     pub with_was: bool,
     pub changed_key: bool,
@@ -146,10 +147,11 @@ streams:
                 false => "account",
             },
             "unit",
-            if stream.rounds {
-                "{ from: quantity, round: 1 }"
-            } else {
-                "quantity"
+            match (stream.rounds, self.rescaled && stream.bills_singly()) {
+                (true, true) => "{ from: quantity, multiply: 2, round: 1 }",
+                (true, false) => "{ from: quantity, round: 1 }",
+                (false, true) => "{ from: quantity, multiply: 2 }",
+                (false, false) => "quantity",
             },
             "time",
             &description,

@@ -4,6 +4,7 @@ use std::io::Cursor;
 use std::sync::Arc;
 use std::time::Duration;
 
+use jiff::Timestamp;
 use meterpost_engine::{Arrival, DeliveryTerms, Message, Result, Unfinished};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
@@ -108,11 +109,13 @@ async fn stage(
 ) -> Result<()> {
     let (engine, scenario) = (&instance.engine, &world.scenario);
     let stream = instance.edition.entrance(scenario, upload.stream);
+    let written = Some(Timestamp::UNIX_EPOCH + upload.at);
     if upload.is_message {
         let records: Vec<_> = upload.rows.iter().map(Row::json).collect();
         let records = records.iter().map(String::as_str).collect();
         let message = Message {
             id: &upload.name,
+            sent: written,
             records,
         };
         return engine.stage_messages(&stream, &[message]).await.map(drop);
@@ -121,6 +124,7 @@ async fn stage(
         name: &upload.name,
         place: &upload.place,
         upload: Some(&*upload.name).filter(|_| scenario.home == Home::Stack),
+        written,
     };
     let unfinished = match arrival.upload {
         Some(version) if engine.staged_before(version).await?.is_some() => return Ok(()),

@@ -208,7 +208,21 @@ impl Objects for Machine {
             return Err(Error::store("write a receipt", "it is forbidden"));
         }
         let key = key.to_owned();
-        self.call(move |stores| stores.put(key, bytes)).await
+        let damage = {
+            let world = self.world();
+            let mut state = world.state();
+            let is_at_risk = (key.starts_with("work/") || key.starts_with("keys/"))
+                && state.hazards.damage > 0.0;
+            (is_at_risk && state.strikes("files damaged", |hazards| hazards.damage))
+                .then(|| state.rng().fork())
+        };
+        self.call(move |stores| {
+            stores.put(key.clone(), bytes);
+            damage
+                .into_iter()
+                .for_each(|mut rng| stores.damage(&key, &mut rng));
+        })
+        .await
     }
 
     async fn get(&self, key: &str) -> Result<Option<Bytes>> {

@@ -82,6 +82,8 @@ pub enum Event {
     RotateSecrets,
     /// A deploy with another mapping, concurrency and retry policy.
     Reconfigure,
+    /// A deploy that doubles the quantities of single records.
+    Rescale,
     Rename {
         with_was: bool,
     },
@@ -108,6 +110,8 @@ pub struct Hazards {
     pub false_failure: f64,
     /// For a notification: it comes late, and it comes twice.
     pub disorder: f64,
+    /// For a work file or a key table: it is stored damaged, until a person restores it.
+    pub damage: f64,
     pub skew_ms: i64,
     /// A crash at this very point, counting two for each call.
     pub crash_at: Option<u64>,
@@ -157,6 +161,11 @@ impl Stream {
             responds: one_in(rng, 4),
             retries: pick(rng, [0, 2, 12, 12]),
         }
+    }
+
+    /// Each of its records is sent alone, and never replaced.
+    pub fn bills_singly(&self) -> bool {
+        !self.sums && self.biller != Biller::Overwriting
     }
 
     pub fn vendor(&self) -> &'static str {
@@ -245,6 +254,7 @@ impl Scenario {
                 disorder: pick(rng, [0.0, 0.4]),
                 skew_ms: pick(rng, [0, 5000]),
                 crash_at: None,
+                damage: 0.0,
             },
             faults: random_faults(rng, slow_s),
             alternatives,
@@ -262,6 +272,7 @@ impl Scenario {
             uploads,
         };
         scenario.add_events(rng);
+        scenario.hazards.damage = pick(rng, [0.0, 0.0, 0.0, 0.3]);
         scenario
     }
 
@@ -298,6 +309,10 @@ impl Scenario {
         }
         if rng.bool() {
             events.push((soon(rng), Event::RollBack));
+        }
+        // An adopted key does not say what it billed.
+        if one_in(rng, 4) && events.iter().all(|(_, event)| *event != Event::LoseLedger) {
+            events.push((soon(rng), Event::Rescale));
         }
         self.events = events;
     }

@@ -5,6 +5,7 @@ use std::ops::Bound;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
+use fastrand::Rng;
 use meterpost_engine::ports::{Action, Change, Document, Expect};
 use serde::{Deserialize, Serialize};
 
@@ -17,6 +18,10 @@ pub struct Stores {
     pub objects: BTreeMap<String, Bytes>,
     /// Logs that were written twice, with different bytes.
     pub rewritten: Vec<String>,
+    /// Each damaged object, as it should be.
+    backups: BTreeMap<String, Bytes>,
+    /// A write that was on its way by then does no damage.
+    is_restored: bool,
     pub ledger: BTreeMap<String, BTreeMap<String, Document>>,
     pub responses: Vec<String>,
 }
@@ -65,9 +70,36 @@ impl Stores {
     }
 
     pub fn put(&mut self, key: String, bytes: Bytes) {
+        self.backups.remove(&key);
         let before = self.objects.insert(key.clone(), bytes.clone());
         if key.starts_with("logs/") && before.is_some_and(|before| before != bytes) {
             self.rewritten.push(key);
+        }
+    }
+
+    /// Changes one bit of an object, or wipes a stretch of it.
+    pub fn damage(&mut self, key: &str, rng: &mut Rng) {
+        let Some(object) = self.objects.get_mut(key).filter(|_| !self.is_restored) else {
+            return;
+        };
+        let mut bytes = object.to_vec();
+        let place = rng.usize(..bytes.len());
+        if rng.bool() {
+            bytes[place] ^= 1 << rng.u8(..8);
+        } else {
+            bytes[place..]
+                .iter_mut()
+                .take(512)
+                .for_each(|byte| *byte = 0);
+        }
+        let sound = std::mem::replace(object, bytes.into());
+        self.backups.entry(key.into()).or_insert(sound);
+    }
+
+    pub fn restore_damaged(&mut self) {
+        self.is_restored = true;
+        for (key, sound) in std::mem::take(&mut self.backups) {
+            self.objects.entry(key).and_modify(|object| *object = sound);
         }
     }
 

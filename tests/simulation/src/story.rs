@@ -185,6 +185,13 @@ impl Story {
                     ..edition
                 },
             ),
+            Event::Rescale => (
+                "quantities rescaled",
+                Edition {
+                    rescaled: true,
+                    ..edition
+                },
+            ),
             Event::Rename { with_was } => (
                 "streams renamed",
                 Edition {

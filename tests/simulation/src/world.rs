@@ -96,6 +96,7 @@ impl World {
 
     pub fn calm_down(&self) {
         self.state().hazards = Hazards::default();
+        self.state().stores.restore_damaged();
         self.state().receipts_unwritable_until = None;
         self.vendors.set_faults(Faults::default());
     }

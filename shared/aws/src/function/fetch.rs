@@ -5,6 +5,7 @@ use std::time::Instant;
 
 use aws_config::Region;
 use aws_sdk_s3::error::ProvideErrorMetadata;
+use jiff::Timestamp;
 use meterpost_engine::{Error, Result};
 use meterpost_formats::Source;
 
@@ -16,7 +17,8 @@ use crate::stack::{FILE_BYTES_MAX, too_large};
 const IN_MEMORY_BYTES_MAX: u64 = 4 << 20;
 
 pub enum Fetched {
-    Whole(Box<dyn Source>),
+    /// With when it was written.
+    Whole(Box<dyn Source>, Option<Timestamp>),
     /// Deleted, or replaced in a bucket without versioning.
     Gone,
     Unreadable(String),
@@ -80,11 +82,13 @@ pub async fn fetch(aws: &Aws, file: &Announced, key: &str) -> Result<Fetched> {
     if size > FILE_BYTES_MAX {
         return Ok(Fetched::Unreadable(too_large()));
     }
+    let written =
+        (reply.last_modified).and_then(|time| Timestamp::from_nanosecond(time.as_nanos()).ok());
     // The SDK fails a body that stalls, is cut short or does not match its checksum.
     let broken = |error| Error::store(&action, chain(&error));
     if size <= IN_MEMORY_BYTES_MAX {
         let bytes = reply.body.collect().await.map_err(broken)?.into_bytes();
-        return Ok(Fetched::Whole(Box::new(Cursor::new(bytes))));
+        return Ok(Fetched::Whole(Box::new(Cursor::new(bytes)), written));
     }
     // It has no name, so a killed process leaves nothing on the disk that the next one inherits.
     let mut copy = tempfile::tempfile()?;
@@ -92,5 +96,5 @@ pub async fn fetch(aws: &Aws, file: &Announced, key: &str) -> Result<Fetched> {
         copy.write_all(&bytes)?;
     }
     copy.rewind()?;
-    Ok(Fetched::Whole(Box::new(copy)))
+    Ok(Fetched::Whole(Box::new(copy), written))
 }

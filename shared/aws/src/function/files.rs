@@ -118,6 +118,7 @@ impl Function {
             name,
             place: &place,
             upload: Some(&upload),
+            written: None,
         };
         let stream = routes.first().map(|routed| routed.stream);
         let refused = self
@@ -135,11 +136,8 @@ impl Function {
         allowance: Allowance,
     ) -> Result<Result<Receipt, String>> {
         for routed in routes {
-            let source = match fetch(&self.stack.aws, file, routed.key).await? {
-                Fetched::Whole(source) => Box::new(Timed {
-                    source,
-                    ends: allowance.ends.into_std(),
-                }),
+            let (source, written) = match fetch(&self.stack.aws, file, routed.key).await? {
+                Fetched::Whole(source, written) => (source, written),
                 Fetched::Unreadable(reason) => return Ok(Err(reason)),
                 Fetched::Gone => continue,
             };
@@ -147,7 +145,12 @@ impl Function {
                 name: routed.name,
                 place: &place(file, routed.key),
                 upload: Some(upload),
+                written,
             };
+            let source = Box::new(Timed {
+                source,
+                ends: allowance.ends.into_std(),
+            });
             let none = Unfinished::default();
             let staged = self
                 .engine

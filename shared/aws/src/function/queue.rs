@@ -78,7 +78,7 @@ impl Function {
                     Ok(())
                 }
                 Ok(Content::Records { stream, json }) => self
-                    .read_records(ids[index], stream.as_deref(), json)
+                    .read_records(ids[index], sent(&messages[index]), stream.as_deref(), json)
                     .map(|(stream, message)| {
                         streams.entry(stream).or_default().push((index, message))
                     }),
@@ -105,6 +105,7 @@ impl Function {
     fn read_records<'a>(
         &'a self,
         id: &'a str,
+        sent: Option<Timestamp>,
         stream: Option<&'a str>,
         json: &'a str,
     ) -> Result<(&'a str, Message<'a>), String> {
@@ -125,8 +126,12 @@ impl Function {
                 ));
             }
         };
-        Ok((stream, Message { id, records }))
+        Ok((stream, Message { id, sent, records }))
     }
+}
+
+fn sent(message: &SqsMessage) -> Option<Timestamp> {
+    Timestamp::from_millisecond(message.attributes.get("SentTimestamp")?.parse().ok()?).ok()
 }
 
 impl Batch<'_> {

@@ -48,15 +48,24 @@ pub enum Kind {
     Probe,
     /// In the index: the key is free again.
     Freed,
+    /// Under `key: source`: a file's first rows. Its fingerprint stands for the file.
+    Beginning,
+    /// The beginning that stands for all of its file.
+    Whole,
+    /// Under `key: content`: a later export has mended this error. A replay's claim asks for it.
+    Mended,
 }
 
-const KINDS: [Kind; 6] = [
+const KINDS: [Kind; 9] = [
     Kind::Record,
     Kind::Alias,
     Kind::Marker,
     Kind::Seen,
     Kind::Probe,
     Kind::Freed,
+    Kind::Beginning,
+    Kind::Whole,
+    Kind::Mended,
 ];
 
 const HAS_RUN: u8 = 1;

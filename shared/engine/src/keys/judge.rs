@@ -6,28 +6,37 @@ use jiff::Timestamp;
 use meterpost_core::KeyKind;
 
 use super::entry::entries;
-use super::{KeyEntry, KeyTable, Kind, TableStore, Version};
+use super::{Conflict, Judgement, KeyEntry, KeyTable, Kind, Repeats, TableStore, Version};
+use crate::spool::SortedSpool;
 use crate::stored::manifest::Verdicts;
-use crate::stored::run::Plan;
+use crate::stored::run::{Plan, Run};
 use crate::{Key, Result};
 
 pub struct Judge<'a> {
     plan: &'a Plan,
+    /// A person has sent it now, so it is the newer of two sources that were written at one time.
+    wins_ties: bool,
     /// Keys of records that start at or before this minute may have expired.
     forgotten_minute: u32,
     /// The claim that leads among those for the current key, and the index's entry for that key.
     leader: Option<(KeyEntry, Option<KeyEntry>)>,
+    /// Here `duplicate` is still without `copies`.
     verdicts: Verdicts,
+    /// Those of the current chunk.
+    conflicts: Vec<Conflict>,
+    repeats: Repeats,
 }
 
 impl<'a> Judge<'a> {
-    pub fn new(plan: &'a Plan, forgotten_before: Option<Timestamp>) -> Self {
-        let forgotten_minute = forgotten_before.map_or(0, KeyEntry::minute_of);
+    pub fn new(run: &'a Run, forgotten_before: Option<Timestamp>) -> Self {
         Self {
-            plan,
-            forgotten_minute,
+            plan: &run.plan,
+            wins_ties: run.source.by_command || run.is_replay(),
+            forgotten_minute: forgotten_before.map_or(0, KeyEntry::minute_of),
             leader: None,
             verdicts: Verdicts::default(),
+            conflicts: Vec::new(),
+            repeats: Repeats::default(),
         }
     }
 
@@ -37,8 +46,10 @@ impl<'a> Judge<'a> {
         claims: &KeyTable,
         keys: &TableStore,
         index: &[KeyTable],
-    ) -> Result<Verdicts> {
-        for chunk in 0..claims.chunks() {
+    ) -> Result<Judgement> {
+        let mut conflicts = SortedSpool::default();
+        let chunks = claims.chunks();
+        for chunk in 0..chunks {
             let blocks = work.chunk(claims, chunk).await?;
             let claims = || blocks.iter().flat_map(|block| entries(block));
             let mut hits = Vec::new();
@@ -51,11 +62,23 @@ impl<'a> Judge<'a> {
                 let known = hits.next_if(|hit| hit.0 == place).map(|hit| hit.1);
                 self.hear(claim, known.filter(|known| known.kind != Kind::Freed));
             });
+            if chunk + 1 == chunks {
+                self.close_key();
+            }
+            for conflict in self.conflicts.drain(..) {
+                conflicts.push(conflict.rank(), &conflict)?;
+            }
             // Lets other runs' replies in.
             tokio::task::yield_now().await;
         }
-        self.close_key();
-        Ok(self.verdicts)
+        let mut verdicts = self.verdicts;
+        *verdicts.copies -= &*verdicts.duplicate;
+        *verdicts.duplicate |= &*verdicts.copies;
+        Ok(Judgement {
+            verdicts,
+            conflicts,
+            repeats: self.repeats,
+        })
     }
 
     #[inline(always)]
@@ -73,7 +96,11 @@ impl<'a> Judge<'a> {
                 None => return,
             },
             (Kind::Seen, _) if known.is_some() => &mut verdicts.duplicate,
-            (Kind::Seen | Kind::Freed, _) => return,
+            (Kind::Mended, _) if known.is_some() => &mut verdicts.mended_since,
+            (Kind::Beginning | Kind::Whole, Some(known)) => {
+                return self.compare_files(claim, known);
+            }
+            (Kind::Seen | Kind::Mended | Kind::Beginning | Kind::Whole | Kind::Freed, _) => return,
             // An adopted marker has no owner, and whatever carries it is billed.
             (Kind::Marker, Some(owner)) if owner.fingerprint.is_any() && !plan.overwrite => {
                 &mut verdicts.duplicate
@@ -83,14 +110,43 @@ impl<'a> Judge<'a> {
             }
             (Kind::Marker, Some(_)) => &mut verdicts.marker_taken,
             (Kind::Record, _) if plan.overwrite => return self.contest(claim, known),
-            (Kind::Record | Kind::Alias, Some(earlier)) if is_billed_as(plan, &claim, &earlier) => {
-                &mut verdicts.duplicate
-            }
-            (Kind::Record | Kind::Alias, Some(_)) => &mut verdicts.conflict,
+            (Kind::Record | Kind::Alias, Some(earlier)) => match known {
+                _ if !is_billed_as(plan, &claim, &earlier) => {
+                    return self.conflict(&claim, &earlier, false);
+                }
+                Some(known) => {
+                    if plan.key == KeyKind::Content {
+                        self.repeats.note_duplicate(&known);
+                    }
+                    &mut verdicts.duplicate
+                }
+                None => &mut verdicts.copies,
+            },
             (_, None) if claim.minute <= self.forgotten_minute => &mut verdicts.too_old,
             (_, None) => return self.leader = Some((claim, None)),
         };
         set.insert(claim.ordinal);
+    }
+
+    fn conflict(&mut self, claim: &KeyEntry, earlier: &KeyEntry, is_outdated: bool) {
+        self.verdicts.conflict.insert(claim.ordinal);
+        // Nothing is known of an adopted record.
+        if !earlier.fingerprint.is_any() {
+            self.conflicts.push(Conflict {
+                ordinal: claim.ordinal,
+                earlier_run: earlier.run.map(|run| run.0),
+                earlier_ordinal: earlier.ordinal,
+                is_outdated,
+            });
+        }
+    }
+
+    /// Two files that only begin alike may both be billed.
+    fn compare_files(&mut self, claim: KeyEntry, known: KeyEntry) {
+        let is_either_whole = claim.kind == Kind::Whole || known.kind == Kind::Whole;
+        if is_either_whole && !claim.fingerprint.same_content(known.fingerprint) {
+            self.repeats.file = known.run;
+        }
     }
 
     /// Of a run's copies of one key only the newest is sent, so one version is unsettled at a time.
@@ -98,22 +154,25 @@ impl<'a> Judge<'a> {
         let Some((leader, _)) = self.leader else {
             return self.leader = Some((claim, known));
         };
-        match self.order(&claim, &leader) {
+        match self.order(&claim, &leader, true) {
             Ordering::Greater => {
-                self.verdicts.duplicate.insert(leader.ordinal);
+                self.verdicts.copies.insert(leader.ordinal);
                 self.leader = Some((claim, known));
             }
             Ordering::Equal if !claim.fingerprint.same_content(leader.fingerprint) => {
-                self.verdicts.conflict.insert(claim.ordinal);
+                self.conflict(&claim, &leader, false);
             }
-            _ => drop(self.verdicts.duplicate.insert(claim.ordinal)),
+            _ => drop(self.verdicts.copies.insert(claim.ordinal)),
         }
     }
 
     /// A copy that nothing orders is the newer for coming later.
-    fn order(&self, claim: &KeyEntry, earlier: &KeyEntry) -> Ordering {
+    fn order(&self, claim: &KeyEntry, earlier: &KeyEntry, wins_ties: bool) -> Ordering {
         match (claim.version, earlier.version) {
             (Version::Field(one), Version::Field(other)) if self.plan.versioned => one.cmp(&other),
+            (Version::Written(one), Version::Written(other)) if one != other || !wins_ties => {
+                one.cmp(&other)
+            }
             _ => Ordering::Greater,
         }
     }
@@ -139,15 +198,18 @@ impl<'a> Judge<'a> {
         };
         // An adopted key has no fingerprint, and must not swallow every correction.
         let same = !known.fingerprint.is_any() && claim.fingerprint.same_content(known.fingerprint);
-        let order = self.order(&claim, &known);
-        let verdicts = &mut self.verdicts;
+        let order = self.order(&claim, &known, self.wins_ties);
+        let versioned = self.plan.versioned;
         let set = match order {
-            Ordering::Less if self.plan.versioned => &mut verdicts.duplicate,
-            _ if same && (order.is_eq() || !self.plan.versioned) => &mut verdicts.duplicate,
-            Ordering::Less | Ordering::Equal => &mut verdicts.conflict,
+            Ordering::Less if versioned => &mut self.verdicts.duplicate,
+            _ if same && (order.is_eq() || !versioned) => &mut self.verdicts.duplicate,
+            // A source's time can mislead, so a person is told.
+            Ordering::Less | Ordering::Equal => return self.conflict(&claim, &known, !versioned),
             // Under another marker it would be billed beside the old one, not in its place.
-            _ if !claim.fingerprint.same_place(known.fingerprint) => &mut verdicts.conflict,
-            Ordering::Greater => &mut verdicts.update,
+            _ if !claim.fingerprint.same_place(known.fingerprint) => {
+                return self.conflict(&claim, &known, false);
+            }
+            Ordering::Greater => &mut self.verdicts.update,
         };
         set.insert(claim.ordinal);
     }

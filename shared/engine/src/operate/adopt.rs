@@ -7,8 +7,8 @@ use jiff::civil::Date;
 use serde::Serialize;
 
 use super::books::{Books, Coverage};
-use super::spool::{InOrder, SortedSpool};
 use crate::keys::{Input, KeyEntry, Kind, TableWriter, merge_into_index};
+use crate::spool::{InOrder, SortedSpool};
 use crate::stored::Numbers;
 use crate::stored::open::Open;
 use crate::stored::run::{Origin, Run, Source, Span};

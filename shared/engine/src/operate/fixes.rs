@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::errors::{ID_COLUMN, is_source_column, read_id};
 use super::members::Members;
 use super::sheet::{has_lost_digits, is_resaved, unshield};
-use super::spool::{InOrder, SortedSpool};
+use crate::spool::{InOrder, SortedSpool};
 use crate::{Error, Result, RunId};
 
 /// A file of fixed records.

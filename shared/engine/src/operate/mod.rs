@@ -17,10 +17,10 @@ mod reconcile;
 mod replay;
 mod settled;
 mod sheet;
-mod spool;
 mod status;
 mod trace;
 
+pub use crate::spool::InOrder;
 pub use adopt::Adoption;
 pub use books::Coverage;
 pub use causes::{Cause, Causes, without_values};
@@ -34,6 +34,5 @@ pub use reconcile::{
     AccountTotal, Difference, DifferenceKind, Period, Reconciliation, Summary, write_totals,
 };
 pub use replay::Replay;
-pub use spool::InOrder;
 pub use status::{Obstacle, Overview, Standing, Standings, WaitingHandover};
 pub use trace::{Sought, Step, Trace, Traced};

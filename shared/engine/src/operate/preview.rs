@@ -60,9 +60,12 @@ impl Engine {
             .plan
             .remember
             .and_then(|remember| self.now().checked_sub(remember).ok());
-        let verdicts = Judge::new(&run.plan, forgotten)
+        let mut verdicts = Judge::new(&run, forgotten)
             .judge(&staged.work, &staged.manifest.claims, &staged.work, &[])
-            .await?;
+            .await?
+            .verdicts;
+        // All that is sent counts as billed, so no copy waits for an outcome.
+        verdicts.copies.clear();
         let lacked = run.work.source_fields.refusal(&[]);
         let refusal = staged
             .too_many_rejected(&verdicts)

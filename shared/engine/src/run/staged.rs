@@ -6,10 +6,11 @@ use meterpost_core::{KeyKind, key_parts};
 
 use crate::identity::source_stem;
 use crate::keys::TableStore;
-use crate::stored::manifest::{Manifest, Verdicts};
+use crate::stored::manifest::{Manifest, Reasons, Verdicts};
 use crate::stored::row::{StagedRow, Treatment, WireForm};
 use crate::stored::run::{Plan, Resolution, Run, Source};
-use crate::stored::{Numbers, damaged_work_file};
+use crate::stored::work::{Blob, INLINE_IN_DOCUMENT_BYTES};
+use crate::stored::{Numbers, damaged_work_file, to_work_file};
 use crate::vendor::{Encode, Rules, Shape};
 use crate::{Engine, Error, Key, Markers, Outcome, Result, RunId};
 
@@ -54,6 +55,8 @@ pub struct RunFacts {
     /// `where` may have looked at a misspelt field, and the source cannot come again. So a refusal
     /// makes errors of its filtered records too.
     pub may_be_misfiltered: bool,
+    /// Its windows are open once more, for the rows that repeat others of the run.
+    pub settles_copies: bool,
 }
 
 pub struct StagedRun {
@@ -105,6 +108,7 @@ impl StagedRun {
                 kind: RunKind::of(&run, rules),
                 may_be_misfiltered: !run.work.source_fields.lacked.is_empty()
                     && run.cannot_come_again(),
+                settles_copies: run.work.settles_copies && run.resolution.is_none(),
                 stream: run.stream,
                 source: run.source,
                 plan: run.plan,
@@ -147,7 +151,38 @@ impl StagedRun {
     }
 
     pub fn sends_nothing(&self, window: u32) -> bool {
-        self.manifest.windows[window as usize].set_aside || self.run.refusal.is_some()
+        self.manifest.windows[window as usize].set_aside
+            || self.run.refusal.is_some()
+            || self.run.settles_copies
+    }
+
+    /// Whether this opening of its window gives a row its outcome.
+    #[inline]
+    pub fn is_due(&self, ordinal: u32) -> bool {
+        self.verdicts.copies.contains(ordinal) == self.run.settles_copies
+    }
+
+    /// They take the place of the general reason that [`Self::treatment`] gives.
+    pub async fn conflict_reasons(&self, window: u32, segment: usize) -> Result<Reasons> {
+        match self.verdicts.reasons.get(&(window, segment as u32)) {
+            Some(file) => self.work.folder.load(file).await,
+            None => Ok(Reasons::default()),
+        }
+    }
+
+    /// `None`: every row is new.
+    pub async fn store_verdicts(
+        &self,
+        engine: &Engine,
+        verdicts: &Verdicts,
+    ) -> Result<Option<Blob>> {
+        if verdicts.is_empty() {
+            return Ok(None);
+        }
+        let name = format!("verdicts-{:08x}", engine.random() as u32);
+        let stored =
+            (self.work.folder).store(name, to_work_file(verdicts), INLINE_IN_DOCUMENT_BYTES);
+        stored.await.map(Some)
     }
 
     pub fn key(&self, row: &StagedRow<'_>) -> Key {

@@ -27,6 +27,8 @@ pub struct Window<'a> {
     pub unsendable: BTreeMap<u32, String>,
     /// Totals of the rows that are in no entry, by outcome and unit.
     pub withheld: BTreeMap<(Outcome, Option<u16>), Amount>,
+    /// Some rows repeat others of the run, and wait for their outcome.
+    pub has_copies: bool,
     markers: String,
 }
 
@@ -61,6 +63,7 @@ impl<'a> Window<'a> {
             entries: Vec::new(),
             unsendable: BTreeMap::new(),
             withheld: BTreeMap::new(),
+            has_copies: false,
             markers: String::new(),
         };
         let (mut index, mut gathering) = (0, None);
@@ -110,6 +113,10 @@ impl<'a> Window<'a> {
         gathering: &mut Option<Gathering>,
     ) {
         let staged = self.staged;
+        if !staged.is_due(row.ordinal) {
+            self.has_copies = !staged.run.settles_copies;
+            return;
+        }
         let amount = row.amount(&staged.run.plan);
         let wire = match staged.treatment(row) {
             Ok(wire) => wire,

@@ -5,7 +5,8 @@ use std::io;
 use jiff::Timestamp;
 use meterpost_core::{Decimal, KeyKind, Mapped};
 
-use crate::identity::source_stem;
+use super::beginnings::Beginnings;
+use crate::identity::{mended_key, source_stem};
 use crate::keys::{
     Claim, ClaimSorter, Fingerprint, KeyEntry, KeyTable, Kind, TableStore, TableWriter, Version,
 };
@@ -23,6 +24,10 @@ pub struct Claims {
     /// A query claims nothing.
     is_query: bool,
     stem: Key,
+    /// Only of a whole file under `key: source`.
+    beginnings: Option<Beginnings>,
+    /// When the current rows' source was written.
+    pub written: Option<Timestamp>,
     buffer: Vec<u8>,
 }
 
@@ -45,7 +50,19 @@ impl Claims {
             sorter: ClaimSorter::default(),
             is_query: shape == Shape::Queries,
             stem: source_stem(&run.plan.first_name, run.source.hash),
+            beginnings: (run.plan.key == KeyKind::Source
+                && !run.is_replay()
+                && shape != Shape::Queries)
+                .then(Beginnings::default),
+            written: run.source.written,
             buffer: Vec::new(),
+        }
+    }
+
+    #[inline]
+    pub fn note_row(&mut self, number: u32, content: impl FnOnce() -> Key) {
+        if let Some(beginnings) = &mut self.beginnings {
+            beginnings.note(number, content);
         }
     }
 
@@ -86,9 +103,7 @@ impl Claims {
             entry: KeyEntry {
                 fingerprint: fingerprint(plan, row, mapped, &mut self.buffer),
                 minute: mapped.start().map_or(0, KeyEntry::minute_of),
-                version: (mapped.version())
-                    .and_then(|version| version.try_into().ok())
-                    .map_or(Version::None, Version::Field),
+                version: self.version(plan, mapped),
                 is_fixed: claimant.is_fixed,
                 ..KeyEntry::new(key, kind, row.ordinal)
             },
@@ -115,11 +130,27 @@ impl Claims {
             if let Some(own) = own.filter(|own| *own != unnumbered) {
                 self.sorter.push(alias(claim, own, is_keyed_by_content))?;
             }
+            if is_keyed_by_content {
+                self.sorter
+                    .push(beside(claim, mended_key(key), Kind::Mended))?;
+            }
             if let Some(replaced) = claimant.replaces {
                 self.sorter.push(alias(claim, replaced, false))?;
             }
         }
         Ok(row_key)
+    }
+
+    #[inline]
+    fn version(&self, plan: &Plan, mapped: &Mapped) -> Version {
+        let field = mapped.version().and_then(|field| field.try_into().ok());
+        match (field, self.written) {
+            (Some(field), _) => Version::Field(field),
+            (None, Some(written)) if plan.overwrite => {
+                Version::Written(written.as_nanosecond().try_into().unwrap_or(0))
+            }
+            _ => Version::None,
+        }
     }
 
     fn claim_marker(&mut self, record: Claim, marker: &str) -> io::Result<()> {
@@ -135,7 +166,19 @@ impl Claims {
         self.sorter.push(claim)
     }
 
-    pub async fn finish(self, work: &TableStore) -> Result<(KeyTable, Occurrences)> {
+    pub async fn finish(
+        mut self,
+        plan: &Plan,
+        work: &TableStore,
+    ) -> Result<(KeyTable, Occurrences)> {
+        for entry in
+            (self.beginnings.iter()).flat_map(|file| file.entries(&plan.first_name, self.stem))
+        {
+            self.sorter.push(Claim {
+                entry,
+                is_unnumbered: false,
+            })?;
+        }
         let mut writer = TableWriter::new(work, "claims".into());
         let mut numbering = Numbering::default();
         let mut sorted = self.sorter.finish();

@@ -1,6 +1,7 @@
 //! Staging reads a whole source into work files and then commits it as a run. Nothing is sent
 //! before that commit, and any number of stagers may work at once.
 
+mod beginnings;
 mod claims;
 mod replayed;
 mod splitter;
@@ -9,6 +10,7 @@ mod stager;
 use std::collections::BTreeMap;
 use std::io::{Seek, SeekFrom};
 
+use jiff::Timestamp;
 use meterpost_core::KeyKind;
 use meterpost_formats::limits::check_file_size;
 use meterpost_formats::{InputOptions, JsonRecords, Reader, Refusal, file_hash, path_hash};
@@ -42,11 +44,15 @@ pub struct Arrival<'a> {
     pub place: &'a str,
     /// Names this very upload (place and version), if it may be announced more than once.
     pub upload: Option<&'a str>,
+    /// When it was last changed. Under `overwrite` without `version`, this orders corrections.
+    pub written: Option<Timestamp>,
 }
 
 #[derive(Debug, Clone)]
 pub struct Message<'a> {
     pub id: &'a str,
+    /// As [`Arrival::written`].
+    pub sent: Option<Timestamp>,
     /// JSON objects, as [`meterpost_formats::message_records`] gives them.
     pub records: Vec<&'a str>,
 }
@@ -89,6 +95,8 @@ impl Arrival<'_> {
         Source {
             name: self.name.into(),
             place: Key::of("place", &[self.place.as_bytes()]),
+            written: self.written,
+            by_command: self.upload.is_none(),
             ..Source::default()
         }
     }
@@ -267,6 +275,7 @@ impl Engine {
             hash: Key::of("messages", &texts),
             records: texts.len() as u64,
             messages: true,
+            written: messages.iter().filter_map(|message| message.sent).min(),
             ..Source::default()
         };
         let mut stager = Stager::new(
@@ -278,7 +287,7 @@ impl Engine {
         for message in messages {
             for (text, line) in message.records.iter().zip(1..) {
                 stager
-                    .push_message(parser.parse(text.as_bytes(), line), message.id)
+                    .push_message(parser.parse(text.as_bytes(), line), message)
                     .map_err(StageError::into_error)?;
             }
             stager.store_segments().await?;

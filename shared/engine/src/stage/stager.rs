@@ -11,7 +11,7 @@ use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 use super::claims::{Claimant, Claims};
 use super::replayed::{Replayed, Successor};
 use super::splitter::WindowSplitter;
-use super::{SORT_MEMORY_BYTES, StageError};
+use super::{Message, SORT_MEMORY_BYTES, StageError};
 use crate::keys::TableStore;
 use crate::setup::Route;
 use crate::sorter::Sorter;
@@ -133,10 +133,15 @@ impl<'a> Stager<'a> {
         self.push(record, provenance)
     }
 
-    pub fn push_message(&mut self, record: &Record, message_id: &str) -> Result<(), StageError> {
+    pub fn push_message(
+        &mut self,
+        record: &Record,
+        message: &Message<'_>,
+    ) -> Result<(), StageError> {
+        self.claims.written = message.sent;
         let provenance = Provenance {
             number: self.run.tally.rows() as u32,
-            layout: self.json_layout(Some(message_id.into())),
+            layout: self.json_layout(Some(message.id.into())),
             stands_alone: true,
             ..Provenance::default()
         };
@@ -179,6 +184,12 @@ impl<'a> Stager<'a> {
         self.mapper.begin(record);
         self.packed.clear();
         let row = self.source_row(record, &provenance);
+        let content = || {
+            row.content
+                .or(provenance.content)
+                .unwrap_or_else(|| Key(record.content_hash()))
+        };
+        self.claims.note_row(provenance.number, content);
         let has_parts = self.run.plan.has_parts();
         if has_parts {
             *self.run.tally.rows.get_or_insert(0) += 1;
@@ -389,7 +400,7 @@ impl<'a> Stager<'a> {
             ..
         } = self;
         run.work.source_fields = field_watch.finish();
-        (manifest.claims, manifest.occurrences) = claims.finish(&work).await?;
+        (manifest.claims, manifest.occurrences) = claims.finish(&run.plan, &work).await?;
         if let Some(sorter) = sorter {
             let mut sorted = sorter.finish()?;
             while let Some(((key, _), row)) = sorted.next_record()? {

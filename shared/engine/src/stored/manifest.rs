@@ -1,6 +1,9 @@
 //! What staging and admission leave beside a run's rows.
 
+use std::collections::BTreeMap;
+
 use meterpost_formats::Layout;
+use roaring::MultiOps;
 use serde::{Deserialize, Serialize};
 
 use super::Numbers;
@@ -59,18 +62,43 @@ impl Occurrences {
 }
 
 /// What the keys say of a run's rows, by ordinal. A row in none of the sets is new.
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Verdicts {
     pub duplicate: Numbers,
     pub conflict: Numbers,
     pub marker_taken: Numbers,
     pub too_old: Numbers,
     pub update: Numbers,
+    /// They repeat another row of the run. They are among `duplicate` until that row's outcome is
+    /// known, and among `unbilled_copies` if it is not billed.
+    pub copies: Numbers,
+    pub unbilled_copies: Numbers,
+    /// Under `key: content`: replayed errors that a later export has mended, and new rows that may
+    /// mend an error that was replayed.
+    pub mended_since: Numbers,
+    pub maybe_mended: Numbers,
+    /// The [`Reasons`] of the segments that hold conflicts.
+    pub reasons: BTreeMap<SegmentPlace, Blob>,
 }
+
+/// A window, and one of its segments.
+pub type SegmentPlace = (u32, u32);
+
+/// By ordinal, what sets each conflict apart from the record that has its key.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Reasons(pub BTreeMap<u32, String>);
 
 impl Verdicts {
     pub fn rejected(&self) -> Numbers {
-        Numbers((&*self.conflict | &*self.marker_taken | &*self.too_old) - &*self.duplicate)
+        let sets = [
+            &self.conflict,
+            &self.marker_taken,
+            &self.too_old,
+            &self.unbilled_copies,
+            &self.mended_since,
+            &self.maybe_mended,
+        ];
+        Numbers(sets.map(|set| &set.0).union() - &*self.duplicate)
     }
 
     /// The rows that are not to be sent.
@@ -86,9 +114,19 @@ impl Verdicts {
     pub fn rejection(&self, ordinal: u32) -> &'static str {
         if self.conflict.contains(ordinal) {
             "conflict: an earlier record has this key with another account, subscription, charge, \
-             unit, time, quantity or marker; `meterpost trace` shows it"
+             unit, time, quantity or marker; `meterpost trace` shows it. If this record is the right \
+             one, correct the bill with `meterpost restate`"
         } else if self.marker_taken.contains(ordinal) {
             "conflict: a record with another key already has this marker"
+        } else if self.mended_since.contains(ordinal) {
+            "conflict: a later export no longer has this row, and has new rows that may be its \
+             mended form. If it is still to be billed, run its file again"
+        } else if self.maybe_mended.contains(ordinal) {
+            "conflict: this export no longer has a row that was billed by a replay, and this new \
+             row may be its mended form. If it is, correct the bill with `meterpost restate`; if \
+             it is new usage, replay it"
+        } else if self.unbilled_copies.contains(ordinal) {
+            "another row of this run has this key, and was not billed"
         } else {
             "the record is older than `remember` keeps keys, so it may have been billed already"
         }

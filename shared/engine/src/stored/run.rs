@@ -78,6 +78,12 @@ pub struct Source {
     pub skipped_files: u64,
     #[serde(default, skip_serializing_if = "is_default")]
     pub messages: bool,
+    /// When the file was last changed, or the first of the messages was sent.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub written: Option<Timestamp>,
+    /// It was read by a command, and not announced by a queue, which keeps no order.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub by_command: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -264,6 +270,12 @@ pub struct Work {
     pub unopened: Numbers,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub windows: BTreeMap<u32, WindowState>,
+    /// They hold rows that repeat others of the run, and are opened again once all else is done.
+    #[serde(skip_serializing_if = "roaring::RoaringBitmap::is_empty")]
+    pub windows_with_copies: Numbers,
+    /// They have been.
+    #[serde(skip_serializing_if = "is_default")]
+    pub settles_copies: bool,
     #[serde(rename = "survey", skip_serializing_if = "Option::is_none")]
     pub prior_usage: Option<PriorUsageSearch>,
     /// The status and the pending count in the receipt that was last written.
@@ -403,13 +415,17 @@ impl Run {
         format!("doubt/{vendor}")
     }
 
+    pub fn is_replay(&self) -> bool {
+        matches!(self.origin, Origin::Replay(_))
+    }
+
     /// A refused file is dropped again. Messages and replays cannot be, so their rows are logged.
     pub fn logs_every_row(&self) -> bool {
         self.refusal.is_none() || self.cannot_come_again()
     }
 
     pub fn cannot_come_again(&self) -> bool {
-        self.source.messages || matches!(self.origin, Origin::Replay(_))
+        self.source.messages || self.is_replay()
     }
 
     /// When it next has something to do, if that is not at once.

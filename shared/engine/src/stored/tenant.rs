@@ -8,7 +8,7 @@ use meterpost_core::{KeyKind, Periods};
 use serde::{Deserialize, Serialize};
 
 use super::key_table::KeyTable;
-use super::run::Span;
+use super::run::{Run, Span};
 use super::work::Blob;
 use super::{DocumentId, open};
 use crate::{Key, RunId};
@@ -108,7 +108,8 @@ impl Tenant {
     }
 }
 
-/// Under `key: source`: which rows of a file are billed. It stands in for their keys.
+/// Under `key: source`: which rows of a file are billed. Adopted rows, and those that version 1
+/// billed, have no keys besides.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct SourceState {
     /// `None` if it was adopted, as the vendor's books do not say.
@@ -134,6 +135,32 @@ impl SourceState {
         DocumentId {
             partition: format!("names/{tenant}"),
             id: format!("{first_name}/{place}"),
+        }
+    }
+}
+
+/// Under `key: content`: the keys of a run's errors, each with its record's start.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct ErrorKeys {
+    /// In the tenant's keys folder.
+    pub table: KeyTable,
+    pub span: Option<Span>,
+    pub rows: u64,
+}
+
+impl ErrorKeys {
+    pub fn document(tenant: Key, run: RunId) -> DocumentId {
+        DocumentId {
+            partition: format!("errors/{tenant}"),
+            id: run.to_string(),
+        }
+    }
+
+    /// Holds those of the last run with errors that came from the same place as this one.
+    pub fn place_document(tenant: Key, run: &Run) -> DocumentId {
+        DocumentId {
+            id: format!("{}/{}", run.plan.first_name, run.source.place),
+            ..Self::document(tenant, run.id)
         }
     }
 }

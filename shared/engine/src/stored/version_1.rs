@@ -50,3 +50,25 @@ impl From<KeyTable> for key_table::KeyTable {
         }
     }
 }
+
+#[derive(Deserialize)]
+pub struct Verdicts {
+    duplicate: Numbers,
+    conflict: Numbers,
+    marker_taken: Numbers,
+    too_old: Numbers,
+    update: Numbers,
+}
+
+impl From<Verdicts> for manifest::Verdicts {
+    fn from(old: Verdicts) -> Self {
+        Self {
+            duplicate: old.duplicate,
+            conflict: old.conflict,
+            marker_taken: old.marker_taken,
+            too_old: old.too_old,
+            update: old.update,
+            ..Self::default()
+        }
+    }
+}

@@ -10,7 +10,7 @@ use serde::de::DeserializeOwned;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::journal::{Batch, Journal};
-use super::manifest::{Manifest, Verdicts};
+use super::manifest::{Manifest, Reasons, Verdicts};
 use super::{Numbers, WRONG_CHECKSUM, check_version, damaged_file, damaged_work_file, version_1};
 use crate::Result;
 
@@ -25,6 +25,10 @@ impl WorkData for Manifest {
 }
 
 impl WorkData for Verdicts {
+    type Version1 = version_1::Verdicts;
+}
+
+impl WorkData for Reasons {
     type Version1 = Self;
 }
 

@@ -11,6 +11,7 @@ use super::connections::{Connections, LiveConnection};
 use super::lease::LeasedState;
 use super::limiter::RequestLimiter;
 use super::state::TenantState;
+use crate::keys::KeyTable;
 use crate::ports::Expect;
 use crate::run::{RunFacts, StagedRun};
 use crate::stored::journal::Failures;
@@ -58,6 +59,17 @@ impl<'a> LeasedTenant<'a> {
         let staged = Arc::new(StagedRun::read(self.engine, run).await?);
         self.state().activity_mut(id).staged = Some(staged.clone());
         Ok(staged)
+    }
+
+    /// Replaces the key index, and then deletes the tables that it no longer names.
+    pub async fn commit_index(&self, after: Vec<KeyTable>) -> Result<()> {
+        let before = std::mem::replace(&mut self.state().tenant_mut().tables, after.clone());
+        self.lease.save().await?;
+        (self
+            .engine
+            .delete_merged_tables(self.lease.id, &before, &after))
+        .await;
+        Ok(())
     }
 
     pub fn receipt(&self, id: RunId) -> Receipt {

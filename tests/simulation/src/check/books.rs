@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use jiff::Timestamp;
 use meterpost_simulator::Booked;
 
 use super::logs::{Outcome, Outcomes};
@@ -64,6 +65,14 @@ fn description(booked: &Booked) -> Option<&str> {
 
 fn record_id(booked: &Booked) -> Option<u32> {
     description(booked)?.split(' ').nth(1)?.parse().ok()
+}
+
+fn as_sent(stream: Stream, hundredths: i64) -> i64 {
+    if stream.rounds {
+        (hundredths + 5) / 10 * 10
+    } else {
+        hundredths
+    }
 }
 
 impl<'a> Audit<'a> {
@@ -159,13 +168,8 @@ impl<'a> Audit<'a> {
                 continue;
             };
             let (stream, first) = (self.stream(members[0]), members[0].row);
-            let total: i64 = members.iter().map(|member| member.row.hundredths).sum();
-            let is_right = hundredths(&booked.quantity)
-                == if stream.rounds {
-                    (total + 5) / 10 * 10
-                } else {
-                    total
-                }
+            let total: i64 = members.iter().map(|member| member.hundredths).sum();
+            let is_right = hundredths(&booked.quantity) == as_sent(stream, total)
                 && members.iter().all(|member| {
                     member.row.account() == booked.account && member.row.unit == booked.unit
                 })
@@ -197,27 +201,41 @@ impl<'a> Audit<'a> {
             && members.map(|(_, member)| member.row.time()).min() == Some(booked.start)
     }
 
-    /// A duplicate's first copy is billed, in doubt, or listed as an error of the same run.
+    /// A duplicate's first copy is in doubt, or is billed with the same values.
     fn check_duplicates(&self, breaches: &mut Breaches) {
-        let mut firsts = BTreeSet::new();
-        for (run, outcome) in self
-            .outcomes
-            .iter()
-            .filter(|(_, outcome)| outcome.name != "duplicate")
-        {
-            let counts_everywhere =
-                outcome.decided || matches!(outcome.name, "delivered" | "in_doubt");
-            firsts.insert((outcome.row.id, Some(*run).filter(|_| !counts_everywhere)));
-        }
+        let ids = |is_wanted: fn(&Outcome<'_>) -> bool| -> BTreeSet<u32> {
+            let wanted = self
+                .outcomes
+                .iter()
+                .filter(|(_, outcome)| is_wanted(outcome));
+            wanted.map(|(_, outcome)| outcome.row.id).collect()
+        };
+        let delivered = ids(|outcome| outcome.name == "delivered");
+        let doubted = ids(|outcome| outcome.decided || outcome.name == "in_doubt");
+        // Nothing says what the keys from before a lost ledger billed.
+        let has_all_keys = self.evidence.ledger_since == Timestamp::MIN;
         for (run, outcome) in self.named("duplicate") {
             let id = outcome.row.id;
-            let has_first = self.by_record.contains_key(&id)
+            let entry = self.by_record.get(&id).map(|entries| entries[0]);
+            let has_first = entry.is_some()
                 || outcome.vendor_id.is_some()
-                || firsts.contains(&(id, None))
-                || firsts.contains(&(id, Some(*run)));
+                || delivered.contains(&id)
+                || doubted.contains(&id);
             breaches.unless(has_first, Promise::NothingLost, || {
                 format!("run {run} calls record {id} a duplicate of nothing")
             });
+            let stream = self.stream(outcome);
+            if let Some(entry) =
+                entry.filter(|_| has_all_keys && stream.bills_singly() && !doubted.contains(&id))
+            {
+                let is_same = hundredths(&entry.quantity) == as_sent(stream, outcome.hundredths)
+                    && entry.account == outcome.row.account()
+                    && entry.unit == outcome.row.unit
+                    && entry.start == outcome.row.time();
+                breaches.unless(is_same, Promise::DuplicatesAreTheSame, || {
+                    format!("run {run} calls record {id} a duplicate of {}", entry.json)
+                });
+            }
         }
     }
 

@@ -30,6 +30,8 @@ pub struct Outcome<'a> {
     pub name: &'a str,
     pub upload: &'a Upload,
     pub row: &'a Row,
+    /// The row's quantity under its run's mapping.
+    pub hundredths: i64,
     /// `false`: it is a query's.
     pub bills: bool,
     pub marker: &'a str,
@@ -75,6 +77,7 @@ pub fn read<'a>(evidence: &'a Evidence<'_>, breaches: &mut Breaches) -> Outcomes
                     name,
                     upload,
                     row,
+                    hundredths: row.hundredths,
                     bills: line.stream.starts_with("bill"),
                     marker: record.marker.unwrap_or(record.key),
                     vendor_id: record.vendor_id,

@@ -31,6 +31,8 @@ pub enum Promise {
     NothingLost,
     /// What is in the books, the logs call delivered or in doubt.
     NothingUnlisted,
+    /// What the logs call a duplicate is billed with its very values.
+    DuplicatesAreTheSame,
     TotalsBalance,
     LogsHoldEachOutcomeOnce,
     ResponsesArrive,
@@ -108,7 +110,8 @@ pub struct Doubt {
 impl Evidence<'_> {
     pub fn check(&self) -> Result<Verdict, Vec<Breach>> {
         let mut breaches = Breaches::default();
-        let outcomes = logs::read(self, &mut breaches);
+        let mut outcomes = logs::read(self, &mut breaches);
+        receipts::note_rescaling(self, &mut outcomes);
         let receipts = receipts::check(self, &outcomes, &mut breaches);
         let doubts = self.books.as_ref().map_or(Vec::new(), |books| {
             books::check(self, books, &outcomes, &receipts, &mut breaches)

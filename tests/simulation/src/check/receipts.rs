@@ -6,6 +6,7 @@ use serde::Deserialize;
 
 use super::logs::{Outcomes, of_run};
 use super::{Breaches, Evidence, Promise, hundredths};
+use crate::scenario::Event;
 use crate::usage::{Flaw, Upload};
 use crate::world::Counts;
 
@@ -38,14 +39,39 @@ impl Receipt<'_> {
     }
 }
 
+fn read<'a>(evidence: &'a Evidence<'_>) -> Vec<Receipt<'a>> {
+    let read =
+        |(key, text)| serde_json::from_str(text).unwrap_or_else(|error| panic!("{key}: {error}"));
+    evidence.files("receipts/").map(read).collect()
+}
+
+/// A run that was staged under the doubling mapping has read twice what its rows have.
+pub fn note_rescaling<'a>(evidence: &'a Evidence<'_>, outcomes: &mut Outcomes<'a>) {
+    if (evidence.scenario.events.iter()).all(|(_, event)| *event != Event::Rescale) {
+        return;
+    }
+    for Receipt { run, quantity, .. } in read(evidence) {
+        let term = |name| -> i64 {
+            let terms = quantity.values().filter_map(|terms| terms.get(name));
+            terms.map(|term| hundredths(term)).sum()
+        };
+        let rows = of_run(outcomes, run).map(|(_, outcome)| outcome.row);
+        let counted =
+            rows.filter(|row| !matches!(row.flaw, Some(Flaw::BadQuantity | Flaw::Filtered)));
+        if term("read") - term("filtered") == 2 * counted.map(|row| row.hundredths).sum::<i64>() {
+            for (_, outcome) in outcomes.range_mut((run, 0)..=(run, u64::MAX)) {
+                outcome.hundredths *= 2;
+            }
+        }
+    }
+}
+
 pub fn check<'a>(
     evidence: &'a Evidence<'_>,
     outcomes: &Outcomes<'a>,
     breaches: &mut Breaches,
 ) -> Vec<Receipt<'a>> {
-    let read =
-        |(key, text)| serde_json::from_str(text).unwrap_or_else(|error| panic!("{key}: {error}"));
-    let receipts: Vec<Receipt<'a>> = evidence.files("receipts/").map(read).collect();
+    let receipts = read(evidence);
     let find = |run: &str| receipts.iter().find(|receipt| receipt.run == run);
     for upload in evidence
         .uploads
@@ -187,9 +213,10 @@ fn check_against_logs<'a>(receipt: &Receipt<'a>, outcomes: &Outcomes<'a>, breach
                 } else {
                     0
                 };
-            let rows = logged().map(|outcome| outcome.row);
-            let rows = rows.filter(|row| row.unit == *unit && row.flaw != Some(Flaw::BadQuantity));
-            let total: i64 = rows.map(|row| row.hundredths).sum();
+            let rows = logged().filter(|logged| {
+                logged.row.unit == *unit && logged.row.flaw != Some(Flaw::BadQuantity)
+            });
+            let total: i64 = rows.map(|logged| logged.hundredths).sum();
             breaches.unless(total == claimed, Promise::TotalsBalance, || {
                 format!("run {run} has {claimed} hundredths of {unit} as {name}, and its rows have {total}")
             });

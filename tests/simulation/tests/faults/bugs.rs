@@ -124,3 +124,31 @@ fn a_resolution_too_large_for_the_ledger_is_refused_with_advice() {
             .contains("about 2,000 markers; give them in several")
     );
 }
+
+#[test]
+fn a_repeat_under_a_mapping_that_changes_quantities_is_no_duplicate() {
+    for keys in [Keys::Fields, Keys::Content, Keys::Source] {
+        let mut scenario = Scenario::calm(1, Stream::plain(Biller::Usage, keys), 20);
+        scenario.events = vec![(100 * SECOND, Event::Rescale)];
+        assert_eq!(holds(&scenario).counts.get("records delivered"), 20);
+    }
+}
+
+#[test]
+fn damaged_files_hold_runs_up_and_change_no_bill() {
+    for seed in 0..12 {
+        let stream = Stream {
+            enriched: seed % 3 == 0,
+            responds: true,
+            ..Stream::plain(Biller::Usage, Keys::Fields)
+        };
+        let mut scenario = Scenario::calm(seed, stream, 60);
+        scenario.hazards.damage = 0.5;
+        scenario.uploads[0].rows[3].flaw = Some(Flaw::UnknownAccount);
+        let copy = Upload::file("copy", 0, rows(10..70), 100 * SECOND);
+        scenario.uploads.push(copy);
+        let counts = holds(&scenario).counts;
+        assert!(counts.get("files damaged") > 0, "seed {seed}");
+        assert_eq!(counts.get("entries in the vendors' books"), 69);
+    }
+}

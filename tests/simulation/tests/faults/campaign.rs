@@ -16,6 +16,8 @@ fn three_hundred_seeds_lose_and_double_nothing() {
         "outages of over a day",
         "secrets rotated",
         "configurations changed",
+        "quantities rescaled",
+        "files damaged",
         "streams renamed",
         "keys changed",
         "ledgers lost",

@@ -23,7 +23,13 @@ pub async fn check(admission: &mut Admission<'_>) -> Result<Ruling> {
         let same_stream = other.plan.first_name == run.plan.first_name;
         let same_file =
             other.source.hash == run.source.hash || other.source.place == run.source.place;
-        if same_stream && same_file && run.plan.key == KeyKind::Source {
+        let is_related = match run.plan.key {
+            KeyKind::Source => same_file,
+            // A mended row shares no key with its error, or with that error's replay.
+            KeyKind::Content => same_file || run.is_replay() || other.is_replay(),
+            KeyKind::Fields(_) => false,
+        };
+        if same_stream && is_related {
             return Ok(Ruling::WaitFor(other.id));
         }
         if same_stream || other.plan.users_markers && run.plan.users_markers {

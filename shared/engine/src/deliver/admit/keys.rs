@@ -4,6 +4,7 @@ use meterpost_core::KeyKind;
 
 use super::{Admission, Ruling};
 use crate::Result;
+use crate::conflicts::Explainer;
 use crate::keys::Judge;
 use crate::safeguard::Safeguard;
 
@@ -30,9 +31,21 @@ pub async fn check(admission: &mut Admission<'_>) -> Result<Ruling> {
     }
     let forgotten = admission.stream.forgotten_before(run, tenant.engine.now());
     let keys = tenant.engine.key_store(tenant.lease.id);
-    let judge = Judge::new(&run.plan, forgotten);
-    admission.verdicts = judge
+    let judge = Judge::new(run, forgotten);
+    let judgement = judge
         .judge(&staged.work, &staged.manifest.claims, &keys, &index)
         .await?;
+    admission.verdicts = judgement.verdicts;
+    admission.conflicts = judgement.conflicts;
+    admission.repeats = judgement.repeats;
+    Ok(Ruling::Pass)
+}
+
+pub async fn explain_conflicts(admission: &mut Admission<'_>) -> Result<Ruling> {
+    let tenant = admission.tenant;
+    let is_out_of_time = || tenant.is_ending();
+    let explainer = Explainer::new(tenant.engine, admission.staged, &is_out_of_time);
+    let conflicts = std::mem::take(&mut admission.conflicts);
+    admission.verdicts.reasons = explainer.explain(conflicts).await?;
     Ok(Ruling::Pass)
 }

@@ -3,6 +3,7 @@
 
 mod active_claims;
 mod keys;
+mod mended_rows;
 mod prior_usage;
 mod source_fields;
 mod source_file;
@@ -13,12 +14,13 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 use meterpost_core::OnError;
 
+use crate::keys::{Conflict, Repeats};
 use crate::run::{RunKind, StagedRun};
+use crate::spool::SortedSpool;
+use crate::stored::Numbers;
 use crate::stored::manifest::Verdicts;
 use crate::stored::run::{Run, shortened};
 use crate::stored::tenant::StreamState;
-use crate::stored::work::INLINE_IN_DOCUMENT_BYTES;
-use crate::stored::{Numbers, to_work_file};
 use crate::tenant::LeasedTenant;
 use crate::tenant::stream_change::check_stream_change;
 use crate::{Result, RunId};
@@ -31,6 +33,8 @@ struct Admission<'a> {
     /// The stream's state once the run is admitted.
     stream: StreamState,
     verdicts: Verdicts,
+    conflicts: SortedSpool<Conflict>,
+    repeats: Repeats,
 }
 
 enum Ruling {
@@ -56,6 +60,8 @@ fn checks(kind: &RunKind) -> &'static [Check] {
             |admission| prior_usage::check(admission).boxed(),
             |admission| keys::check(admission).boxed(),
             |admission| source_file::check(admission).boxed(),
+            |admission| mended_rows::check(admission).boxed(),
+            |admission| keys::explain_conflicts(admission).boxed(),
         ],
         RunKind::Query => &[|admission| source_fields::check(admission).boxed()],
         RunKind::Resolution(_) => &[],
@@ -98,6 +104,8 @@ async fn admit(tenant: &LeasedTenant<'_>, run: &Run) -> Result<Ruling> {
         staged: &staged,
         stream: StreamState::new(&run.stream, &run.plan.key),
         verdicts: Verdicts::default(),
+        conflicts: SortedSpool::default(),
+        repeats: Repeats::default(),
     };
     let mut ruling = Ruling::Pass;
     for check in checks(&staged.run.kind) {
@@ -141,16 +149,7 @@ async fn activate(
         verdicts,
         ..
     } = &staged;
-    let mut blob = None;
-    if !verdicts.is_empty() {
-        let name = format!("verdicts-{:08x}", tenant.engine.random() as u32);
-        let stored =
-            staged
-                .work
-                .folder
-                .store(name, to_work_file(verdicts), INLINE_IN_DOCUMENT_BYTES);
-        blob = Some(stored.await?);
-    }
+    let blob = staged.store_verdicts(tenant.engine, verdicts).await?;
     let rejected = staged.rejected(verdicts);
     if facts.refusal.is_none() && rejected > 0 && facts.plan.on_error == OnError::Stop {
         let first = manifest.first_rejection.as_ref();

@@ -4,7 +4,6 @@ use meterpost_core::KeyKind;
 
 use super::{Admission, Ruling};
 use crate::safeguard::Safeguard;
-use crate::stored::run::Origin;
 use crate::stored::tenant::SourceState;
 use crate::tenant::billed_rows::BilledRows;
 use crate::{Key, Result};
@@ -48,10 +47,25 @@ pub async fn check(admission: &mut Admission<'_>) -> Result<Ruling> {
             run.source.name
         )));
     }
+    if let Some(other) = admission.repeats.file {
+        let found = tenant.engine.find_run(other).await?;
+        let source = found
+            .map(|(_, other)| other.data.source)
+            .unwrap_or_default();
+        let relation = if source.records > run.source.records {
+            "is the beginning of"
+        } else {
+            "begins with the rows of"
+        };
+        let name = source.name;
+        return Ok(Ruling::Refuse(format!(
+            "it {relation} `{name}`, which run {other} billed, and under `key: source` those rows would be billed \
+             again. Send any new rows as a file of their own, or correct the bill with `meterpost restate`"
+        )));
+    }
     // A replay is all errors, and no corrected file can follow from refusing it.
-    let is_replay = matches!(run.origin, Origin::Replay(_));
     let refusal = staged
         .too_many_rejected(&admission.verdicts)
-        .filter(|_| !is_replay);
+        .filter(|_| !run.is_replay());
     Ok(refusal.map_or(Ruling::Pass, Ruling::Refuse))
 }

@@ -4,6 +4,8 @@ use std::sync::Arc;
 
 use meterpost_core::KeyKind;
 
+use super::copies::reopen_for_copies;
+use super::error_keys::keep_error_keys;
 use super::finish::handovers;
 use crate::keys::{Input, KeyEntry, Kind, compact_index, merge_into_index};
 use crate::ports::{Change, Expect};
@@ -31,7 +33,8 @@ pub async fn close_all(tenant: &LeasedTenant<'_>, ids: Vec<RunId>) -> Vec<(RunId
     let mut closings = Vec::new();
     for id in ids {
         match prepare(tenant, id).await {
-            Ok(closing) => closings.push(closing),
+            Ok(Some(closing)) => closings.push(closing),
+            Ok(None) => results.push((id, Ok(()))),
             Err(error) => results.push((id, Err(error))),
         }
     }
@@ -46,14 +49,20 @@ pub async fn close_all(tenant: &LeasedTenant<'_>, ids: Vec<RunId>) -> Vec<(RunId
     results
 }
 
-async fn prepare(tenant: &LeasedTenant<'_>, id: RunId) -> Result<Closing> {
+/// `None`: the run has windows open again.
+async fn prepare(tenant: &LeasedTenant<'_>, id: RunId) -> Result<Option<Closing>> {
     let staged = tenant.staged(id).await?;
     let run = &staged.run;
-    let records = tenant.state().run(id).tally.records;
+    let stored = tenant.state().run(id).clone();
+    let records = stored.tally.records;
     let bills = !run.kind.is_query() && run.refusal.is_none();
     let mut unbilled = Numbers::default();
     if bills {
         unbilled = read_unbilled(&staged, records.rejected + records.failed).await?;
+    }
+    if !stored.work.windows_with_copies.is_empty() {
+        reopen_for_copies(tenant, &staged, &unbilled).await?;
+        return Ok(None);
     }
     let kept = staged
         .manifest
@@ -69,7 +78,12 @@ async fn prepare(tenant: &LeasedTenant<'_>, id: RunId) -> Result<Closing> {
     if closing.changes_keys() && closing.staged.run.plan.key == KeyKind::Source {
         closing.changes = source_changes(tenant, &closing).await?;
     }
-    Ok(closing)
+    if bills && stored.plan.key == KeyKind::Content && !stored.is_replay() && stored.reopenings == 0
+    {
+        let kept = keep_error_keys(tenant, &stored, &closing.staged, &closing.unbilled);
+        closing.changes = kept.await?;
+    }
+    Ok(Some(closing))
 }
 
 /// `errors` counts the run's rejected and failed records.
@@ -197,9 +211,7 @@ async fn compact(tenant: &LeasedTenant<'_>) -> Result<()> {
         let Some(after) = compact_index(&store, &before, &*engine.ports.clock).await? else {
             break;
         };
-        tenant.state().tenant_mut().tables.clone_from(&after);
-        tenant.lease.save().await?;
-        (engine.delete_merged_tables(tenant.lease.id, &before, &after)).await;
+        tenant.commit_index(after).await?;
     }
     Ok(())
 }
@@ -219,7 +231,8 @@ impl Closing {
         } = &*self.staged;
         let is_unbilled = self.unbilled.contains(claim.ordinal);
         let kind = match claim.kind {
-            Kind::Probe => return None,
+            Kind::Probe | Kind::Mended => return None,
+            Kind::Beginning | Kind::Whole => self.billed_any.then_some(claim.kind)?,
             _ if run.kind.is_resolution() => is_unbilled.then_some(Kind::Freed)?,
             // A copy that a later one replaced within the run must not come back as a correction.
             Kind::Seen if verdicts.duplicate.contains(claim.ordinal) => Kind::Seen,

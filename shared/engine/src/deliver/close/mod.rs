@@ -1,5 +1,7 @@
 //! Closing: a run's keys enter the index, and then it leaves the open work.
 
+mod copies;
+mod error_keys;
 mod finish;
 mod keys;
 mod sweep;

@@ -291,6 +291,9 @@ impl Pass<'_> {
             .then_some(Outcome::InDoubt);
         if journal.first {
             window.count_withheld(&mut run.tally);
+            if window.has_copies {
+                run.work.windows_with_copies.insert(window.number);
+            }
         }
         for event in &journal.events {
             for (&entry, result) in event.entries.iter().zip(&event.results) {

@@ -7,6 +7,7 @@ use crate::logs::write::{Lines, Settled};
 use crate::run::Window;
 use crate::run::files::{RESPONSE_FILES, doubt_file, handover_folder, unbilled_files};
 use crate::stored::journal::{Batch, Event, EventKind, Journal, Step};
+use crate::stored::manifest::Reasons;
 use crate::stored::row::{StagedRow, split_segment};
 use crate::stored::work::Folder;
 use crate::stored::{Numbers, to_work_file};
@@ -34,6 +35,8 @@ pub async fn publish(
     let (run, work) = (&window.staged.run, &window.staged.work.folder);
     let reopened = if run.kind.is_resolution() {
         format!("r{}-", run.reopenings)
+    } else if run.settles_copies {
+        "c-".into()
     } else {
         String::new()
     };
@@ -84,7 +87,7 @@ pub async fn publish(
         let segment = window.segment(index).await?;
         let rows = split_segment(&segment)?;
         if journal.first && !window.withheld.is_empty() {
-            publisher.add_withheld(&rows, journal).await?;
+            publisher.add_withheld(index, &rows, journal).await?;
         }
         for event in &journal.events {
             publisher.add_event(event, &rows, first_row).await?;
@@ -129,8 +132,14 @@ impl Publisher<'_> {
         Ok(())
     }
 
-    async fn add_withheld(&mut self, rows: &[&[u8]], journal: &Journal) -> Result<()> {
+    async fn add_withheld(
+        &mut self,
+        segment: usize,
+        rows: &[&[u8]],
+        journal: &Journal,
+    ) -> Result<()> {
         let staged = self.window.staged;
+        let Reasons(reasons) = staged.conflict_reasons(self.window.number, segment).await?;
         let event = Event {
             kind: EventKind::Unsent,
             time: journal.at,
@@ -140,7 +149,13 @@ impl Publisher<'_> {
             let mut withheld = Vec::with_capacity(rows.len());
             for row in rows {
                 let row = StagedRow::read(row)?;
-                if let Err((outcome, reason)) = staged.treatment(&row) {
+                if let Err((outcome, reason)) = staged.treatment(&row)
+                    && staged.is_due(row.ordinal)
+                {
+                    let explained = reasons
+                        .get(&row.ordinal)
+                        .filter(|_| outcome == Outcome::Rejected);
+                    let reason = explained.map_or(reason, String::as_str);
                     withheld.push(Settled {
                         row,
                         item: None,

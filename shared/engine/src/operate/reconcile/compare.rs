@@ -12,7 +12,7 @@ use super::totals::Totals;
 use super::{Counts, Difference, DifferenceKind, Period};
 use crate::keys::{KeyEntry, Kind};
 use crate::operate::books::Books;
-use crate::operate::spool::{InOrder, SortedSpool};
+use crate::spool::{InOrder, SortedSpool};
 use crate::stored::Numbers;
 use crate::tenant::billed_rows::BilledRows;
 use crate::vendor::{Finding, Item, Usage};

@@ -19,7 +19,7 @@ use serde::{Deserialize, Serialize};
 use self::compare::{Comparer, Side};
 pub use self::totals::{AccountTotal, Total, write_totals};
 use super::books::{Books, Coverage};
-use super::spool::{InOrder, SortedSpool};
+use crate::spool::{InOrder, SortedSpool};
 use crate::stored::run::Span;
 use crate::vendor::Usage;
 use crate::{Engine, Error, Key, Result, RunId};

@@ -12,7 +12,7 @@ use crate::logs::Log;
 use crate::logs::read::{Logged, Part};
 use crate::operate::books::Books;
 use crate::operate::history::History;
-use crate::operate::spool::SortedSpool;
+use crate::spool::SortedSpool;
 use crate::stored::run::{Phase, Run, Span};
 use crate::vendor::FUTURE_MAX;
 use crate::vendor::Usage;

@@ -7,7 +7,7 @@ use meterpost_core::Sum;
 use serde::{Deserialize, Serialize};
 
 use crate::operate::sheet::Sheet;
-use crate::operate::spool::{InOrder, SortedSpool};
+use crate::spool::{InOrder, SortedSpool};
 use crate::vendor::Usage;
 use crate::{Error, Result};
 

@@ -64,20 +64,28 @@ impl<T: DeserializeOwned> InOrder<T> {
         Ok(std::mem::replace(&mut self.head, next).map(|(_, value)| value))
     }
 
-    pub(super) fn next_key(&self) -> Option<u128> {
+    pub(crate) fn next_key(&self) -> Option<u128> {
         self.head.as_ref().map(|(key, _)| *key)
     }
 
     /// The next value, if it has this key.
-    pub(super) fn next_with(&mut self, key: u128) -> Result<Option<T>> {
+    pub(crate) fn next_with(&mut self, key: u128) -> Result<Option<T>> {
         if self.next_key() == Some(key) {
             return self.advance();
         }
         Ok(None)
     }
 
+    /// The first value with this key. Those before it are dropped.
+    pub(crate) fn skip_to(&mut self, key: u128) -> Result<Option<T>> {
+        while self.next_key().is_some_and(|next| next < key) {
+            self.advance()?;
+        }
+        self.next_with(key)
+    }
+
     /// The values that share the next key.
-    pub(super) fn next_group(&mut self) -> Result<Option<Vec<T>>> {
+    pub(crate) fn next_group(&mut self) -> Result<Option<Vec<T>>> {
         let Some(key) = self.next_key() else {
             return Ok(None);
         };
@@ -87,7 +95,7 @@ impl<T: DeserializeOwned> InOrder<T> {
     }
 
     /// Empty at the end.
-    pub(super) fn next_batch(&mut self, values_max: usize) -> Result<Vec<T>> {
+    pub(crate) fn next_batch(&mut self, values_max: usize) -> Result<Vec<T>> {
         self.take(values_max).collect()
     }
 }
