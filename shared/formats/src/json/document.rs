@@ -250,8 +250,6 @@ impl Documents {
             self.peek_inside()?;
             len = self.input.measure_valid()?;
             self.input.check_depth(len, self.open.len())?;
-            // Such a list may well have no item that is chosen.
-            self.end_value(true)?;
         }
         Ok(match path::split_list_step(&self.path[used..]) {
             None => Role::OnPath(used),

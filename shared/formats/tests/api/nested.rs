@@ -172,6 +172,12 @@ fn a_list_item_is_chosen_by_one_of_its_fields() {
         r#"{"sets":[{"rows":[{"account":"X","gb":9}],"kind":"credit"},{"rows":[{"account":"A","gb":1}],"kind":"usage"}]}"#,
         &["A|1"],
     );
+    for misspelt in ["sets[kind=usgae].rows", "sets[kind=usage].rowz"] {
+        let document = r#"{"sets":[{"kind":"usage","rows":[]}]}"#;
+        file("u.json")
+            .records(misspelt)
+            .refuses(document, "…is not there…");
+    }
 }
 
 #[test]
