@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use crate::bench::Bench;
+use crate::destination::{Destination, HEADER};
 
 const TIME: &str = "2026-03-04T10:00:00Z";
 
@@ -154,6 +155,60 @@ fn an_account_that_became_a_float_is_rejected() {
         .says("`4000000017.0` is an id");
     bench.deliver("u.csv", 1);
     assert_eq!(books(&bench), [format!("4.01 2 {TIME}")]);
+}
+
+#[test]
+fn an_id_is_billed_once_with_or_without_its_float_ending() {
+    let bench = plain(&["key: [id, part]"]);
+    let deliver = |rows: &[(&str, u32)], exit| {
+        let lines = rows
+            .iter()
+            .map(|(key, qty)| format!("{key},A1,{qty},{TIME}\n"));
+        bench.write(
+            "u.csv",
+            format!("id,part,account,qty,time\n{}", String::from_iter(lines)),
+        );
+        bench.deliver("u.csv", exit)
+    };
+    let first = [
+        ("1,x", 1),
+        ("2.0,x", 2),
+        ("3,7.0", 3),
+        ("4.0,x", 4),
+        ("4,x", 4),
+    ];
+    assert_eq!(deliver(&first, 0), "4 delivered, 1 duplicate");
+    let again = [
+        ("1.0,x", 1),
+        ("2,x", 2),
+        ("3.0,7", 3),
+        ("4,x", 4),
+        ("4.0,x", 4),
+    ];
+    assert_eq!(deliver(&again, 0), "5 duplicate");
+    let others = [
+        ("1.0,x", 9),
+        ("01.0,x", 5),
+        ("01,x", 6),
+        ("1.10,x", 7),
+        ("1.1,x", 8),
+    ];
+    assert_eq!(deliver(&others, 1), "4 delivered, 1 rejected");
+    assert_eq!(bench.billed(), ["1", "2", "3", "4", "5", "6", "7", "8"]);
+}
+
+#[test]
+fn a_correction_under_the_other_spelling_is_not_billed_beside_its_original() {
+    let bench = Destination::Gotransverse.bench(&["on_existing: overwrite"]);
+    for (id, qty, exit, outcomes) in [
+        ("1", 5, 0, "1 delivered"),
+        ("1.0", 5, 0, "1 duplicate"),
+        ("1.0", 6, 1, "1 rejected"),
+    ] {
+        bench.write("u.csv", format!("{HEADER}{id},A-1,MEGABYTE,{qty},{TIME}\n"));
+        assert_eq!(bench.deliver("u.csv", exit), outcomes);
+    }
+    assert_eq!(bench.billed(), ["5"]);
 }
 
 #[test]

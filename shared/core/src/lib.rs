@@ -38,7 +38,7 @@ pub use value::{
     Fault,
     decimal::{Decimal, DecimalError},
     json::{write_json_text, write_time},
-    key::{key_bytes, key_parts, push_record_part},
+    key::{OtherSpellings, key_bytes, key_parts, push_record_part},
     number::{DecimalMark, read_number},
     quoted,
     scaling::{Digits, Scaling},

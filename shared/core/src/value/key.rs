@@ -1,6 +1,6 @@
 //! The bytes of a record's key. Ledgers keep them for ever, so they must never change.
 
-use std::io::Write;
+use std::{io::Write, ops::Range};
 
 use jiff::{
     Timestamp,
@@ -11,6 +11,7 @@ use jiff::{
 use meterpost_formats::composed;
 
 use super::{
+    number::{is_whole_number, without_float_ending},
     time::{Moment, iso},
     trim,
 };
@@ -25,8 +26,13 @@ pub fn key_bytes(parts: &[&str]) -> Vec<u8> {
 }
 
 /// The parts of a key or an identity, as far as they are whole.
-pub fn key_parts(mut key: &[u8]) -> Vec<&str> {
-    let next = || {
+pub fn key_parts(key: &[u8]) -> Vec<&str> {
+    parts(key).collect()
+}
+
+#[inline]
+fn parts(mut key: &[u8]) -> impl Iterator<Item = &str> {
+    std::iter::from_fn(move || {
         let prefix = key.iter().take(4).position(|byte| byte & 0x80 == 0)? + 1;
         let length = key[..prefix]
             .iter()
@@ -34,8 +40,52 @@ pub fn key_parts(mut key: &[u8]) -> Vec<&str> {
         let (part, rest) = key[prefix..].split_at_checked(length)?;
         key = rest;
         str::from_utf8(part).ok()
-    };
-    std::iter::from_fn(next).collect()
+    })
+}
+
+/// The keys that the same record has where its whole numbers are written the other way, as `17` or
+/// as `17.0`. Ledgers hold both, so neither can stand for the other.
+pub struct OtherSpellings<'a> {
+    key: &'a [u8],
+    /// Each has a bit for each whole number that it changes.
+    left: Range<u8>,
+}
+
+impl<'a> OtherSpellings<'a> {
+    /// Each doubles the look-ups.
+    const NUMBERS_MAX: usize = 4;
+
+    #[inline]
+    pub fn of(key: &'a [u8]) -> Self {
+        let is_number = |part: &&str| is_whole_number(without_float_ending(part));
+        let numbers = parts(key).filter(is_number).take(Self::NUMBERS_MAX).count();
+        Self {
+            key,
+            left: 1..1 << numbers,
+        }
+    }
+
+    /// Overwrites `out` with the next one.
+    #[inline]
+    pub fn write_next<'b>(&mut self, out: &'b mut Vec<u8>) -> Option<&'b [u8]> {
+        let mut changes = self.left.next()?;
+        out.clear();
+        for part in parts(self.key) {
+            let whole = without_float_ending(part);
+            let mut pieces = [part, ""];
+            if is_whole_number(whole) {
+                if changes & 1 == 1 {
+                    pieces = [whole, if whole == part { ".0" } else { "" }];
+                }
+                changes >>= 1;
+            }
+            push_length(pieces[0].len() + pieces[1].len(), out);
+            pieces
+                .iter()
+                .for_each(|piece| out.extend_from_slice(piece.as_bytes()));
+        }
+        Some(out)
+    }
 }
 
 /// Appends what tells a record from the others of its row: its charge's name, and the start of its
@@ -59,13 +109,17 @@ pub(crate) fn only_part(key: &[u8]) -> Option<&[u8]> {
 /// Appends a part behind its length (LEB128), so that `a-b`, `c` differs from `a`, `b-c`.
 #[inline]
 pub(crate) fn push_part(part: &[u8], out: &mut Vec<u8>) {
-    let mut length = part.len();
+    push_length(part.len(), out);
+    out.extend_from_slice(part);
+}
+
+#[inline]
+fn push_length(mut length: usize, out: &mut Vec<u8>) {
     while length >= 0x80 {
         out.push(length as u8 | 0x80);
         length >>= 7;
     }
     out.push(length as u8);
-    out.extend_from_slice(part);
 }
 
 #[inline]

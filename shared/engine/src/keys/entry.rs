@@ -54,9 +54,11 @@ pub enum Kind {
     Whole,
     /// Under `key: content`: a later export has mended this error. A replay's claim asks for it.
     Mended,
+    /// The record's key with `17` for `17.0`, or the reverse. It claims nothing.
+    Spelling,
 }
 
-const KINDS: [Kind; 9] = [
+const KINDS: [Kind; 10] = [
     Kind::Record,
     Kind::Alias,
     Kind::Marker,
@@ -66,6 +68,7 @@ const KINDS: [Kind; 9] = [
     Kind::Beginning,
     Kind::Whole,
     Kind::Mended,
+    Kind::Spelling,
 ];
 
 const HAS_RUN: u8 = 1;

@@ -110,7 +110,14 @@ impl<'a> Judge<'a> {
             }
             (Kind::Marker, Some(_)) => &mut verdicts.marker_taken,
             (Kind::Record, _) if plan.overwrite => return self.contest(claim, known),
-            (Kind::Record | Kind::Alias, Some(earlier)) => match known {
+            (Kind::Spelling, None) => return,
+            // Under another key it would be billed beside the old one, not in its place.
+            (Kind::Spelling, Some(earlier))
+                if plan.overwrite && !claim.fingerprint.same_content(earlier.fingerprint) =>
+            {
+                return self.conflict(&claim, &earlier, false);
+            }
+            (Kind::Record | Kind::Alias | Kind::Spelling, Some(earlier)) => match known {
                 _ if !is_billed_as(plan, &claim, &earlier) => {
                     return self.conflict(&claim, &earlier, false);
                 }

@@ -3,7 +3,7 @@
 use std::io;
 
 use jiff::Timestamp;
-use meterpost_core::{Decimal, KeyKind, Mapped};
+use meterpost_core::{Decimal, KeyKind, Mapped, OtherSpellings};
 
 use super::beginnings::Beginnings;
 use crate::identity::{mended_key, source_stem};
@@ -78,7 +78,7 @@ impl Claims {
         let first_name = plan.first_name.as_bytes();
         match &plan.key {
             KeyKind::Source => (!plan.keeps_rows()).then(|| self.stem.numbered(row)),
-            KeyKind::Fields(_) => Some(Key::of("key", &[first_name, values?])),
+            KeyKind::Fields(_) => Some(key_of_values(plan, values?)),
             KeyKind::Content => Some(Key::of("content", &[first_name, &content?.0]).numbered(0)),
         }
     }
@@ -138,6 +138,9 @@ impl Claims {
                 self.sorter.push(alias(claim, replaced, false))?;
             }
         }
+        if let KeyKind::Fields(_) = plan.key {
+            self.look_for_other_spellings(plan, claim, mapped)?;
+        }
         Ok(row_key)
     }
 
@@ -151,6 +154,29 @@ impl Claims {
             }
             _ => Version::None,
         }
+    }
+
+    #[inline]
+    fn look_for_other_spellings(
+        &mut self,
+        plan: &Plan,
+        record: Claim,
+        mapped: &Mapped,
+    ) -> io::Result<()> {
+        let mut spellings = OtherSpellings::of(mapped.key().unwrap_or_default());
+        while let Some(values) = spellings.write_next(&mut self.buffer) {
+            let key = key_of_values(plan, values).of_part(mapped.part());
+            // A fix may have changed only the spelling.
+            if key != record.entry.key {
+                let entry = KeyEntry {
+                    key,
+                    kind: Kind::Spelling,
+                    ..record.entry
+                };
+                self.sorter.push(Claim { entry, ..record })?;
+            }
+        }
+        Ok(())
     }
 
     fn claim_marker(&mut self, record: Claim, marker: &str) -> io::Result<()> {
@@ -197,6 +223,11 @@ impl Claims {
         write_kin(&mut numbering.kin, &mut writer).await?;
         Ok((writer.finish(true).await?, numbering.occurrences))
     }
+}
+
+#[inline]
+fn key_of_values(plan: &Plan, values: &[u8]) -> Key {
+    Key::of("key", &[plan.first_name.as_bytes(), values])
 }
 
 /// Another key that a record claims.

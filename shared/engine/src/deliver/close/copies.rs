@@ -39,7 +39,8 @@ async fn billed_copies(staged: &StagedRun, errors: &RoaringBitmap) -> Result<Roa
     let mut key = None;
     let mut is_billed = false;
     let mut waiting = RoaringBitmap::new();
-    let is_record = |claim: &KeyEntry| matches!(claim.kind, Kind::Record | Kind::Alias);
+    let is_record =
+        |claim: &KeyEntry| matches!(claim.kind, Kind::Record | Kind::Alias | Kind::Spelling);
     for chunk in 0..claims.chunks() {
         for claim in (staged.work.read(claims, chunk).await?.into_iter()).filter(is_record) {
             if key.replace(claim.key) != Some(claim.key) {

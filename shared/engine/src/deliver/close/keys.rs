@@ -231,7 +231,7 @@ impl Closing {
         } = &*self.staged;
         let is_unbilled = self.unbilled.contains(claim.ordinal);
         let kind = match claim.kind {
-            Kind::Probe | Kind::Mended => return None,
+            Kind::Probe | Kind::Mended | Kind::Spelling => return None,
             Kind::Beginning | Kind::Whole => self.billed_any.then_some(claim.kind)?,
             _ if run.kind.is_resolution() => is_unbilled.then_some(Kind::Freed)?,
             // A copy that a later one replaced within the run must not come back as a correction.
