@@ -3,10 +3,29 @@
 use serde_json::json;
 
 use crate::bench::Bench;
-use crate::destination::{Destination, HEADER, for_each_destination, usage};
-use crate::operate::text;
+use crate::destination::{Destination, HEADER, for_each_destination, once_each, usage};
+use crate::operate::{text, usage_with_unknown, with_accounts_fixed};
 
-for_each_destination!(a_response_has_the_vendors_reply_for_its_record);
+for_each_destination!(
+    a_response_has_the_vendors_reply_for_its_record,
+    a_second_drop_does_not_list_what_the_vendor_refused_and_a_replay_billed,
+);
+
+fn a_second_drop_does_not_list_what_the_vendor_refused_and_a_replay_billed(
+    destination: Destination,
+) {
+    let bench = destination.bench(&[]);
+    let file = usage_with_unknown(3, |number| number == 2);
+    let run = bench.run_file(&file, 1);
+    let fixed = with_accounts_fixed(&bench.errors_csv(&run));
+    assert_eq!(bench.replay(&run, fixed, 0), "1 delivered");
+    assert_eq!(bench.deliver("usage.csv", 0), "3 duplicate");
+
+    // Another file may mean something else by that key.
+    bench.write("other.csv", file.replace("MEGABYTE,2", "MEGABYTE,20"));
+    assert_eq!(bench.deliver("other.csv", 1), "2 duplicate, 1 rejected");
+    assert_eq!(bench.billed(), once_each(1..=3));
+}
 
 fn a_response_has_the_vendors_reply_for_its_record(destination: Destination) {
     let bench = Bench::new();

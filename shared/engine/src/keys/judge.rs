@@ -137,6 +137,7 @@ impl<'a> Judge<'a> {
 
     fn conflict(&mut self, claim: &KeyEntry, earlier: &KeyEntry, is_outdated: bool) {
         self.verdicts.conflict.insert(claim.ordinal);
+        self.repeats.note_conflict(claim, earlier);
         // Nothing is known of an adopted record.
         if !earlier.fingerprint.is_any() {
             self.conflicts.push(Conflict {

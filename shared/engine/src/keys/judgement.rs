@@ -1,7 +1,8 @@
 //! What holding a run's claims against the index brings to light.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
+use roaring::RoaringBitmap;
 use serde::{Deserialize, Serialize};
 
 use super::{KeyEntry, Kind};
@@ -41,6 +42,8 @@ pub struct Repeats {
     pub runs: BTreeSet<RunId>,
     /// The replayed records, by run and ordinal, whose fixed form is one of its duplicates.
     fixes: BTreeSet<(RunId, u32)>,
+    /// By replay, the rows that conflict with a record which it fixed at the same ordinal.
+    pub unfixed: BTreeMap<RunId, RoaringBitmap>,
     /// Under `key: source`: the run that billed a file which begins with it, or that it begins with.
     pub file: Option<RunId>,
 }
@@ -51,6 +54,16 @@ impl Repeats {
         self.runs.insert(run);
         if known.kind == Kind::Alias {
             self.fixes.insert((run, known.ordinal));
+        }
+    }
+
+    pub(super) fn note_conflict(&mut self, claim: &KeyEntry, known: &KeyEntry) {
+        let may_be_its_fix = known.is_fixed && !claim.is_fixed && known.ordinal == claim.ordinal;
+        if let Some(replay) = known.run.filter(|_| may_be_its_fix) {
+            self.unfixed
+                .entry(replay)
+                .or_default()
+                .insert(claim.ordinal);
         }
     }
 

@@ -38,7 +38,20 @@ pub async fn check(admission: &mut Admission<'_>) -> Result<Ruling> {
     admission.verdicts = judgement.verdicts;
     admission.conflicts = judgement.conflicts;
     admission.repeats = judgement.repeats;
+    excuse_fixed_rows(admission).await?;
     Ok(Ruling::Pass)
+}
+
+/// Where the very same file comes again, a person has already said what its fixed rows bill.
+async fn excuse_fixed_rows(admission: &mut Admission<'_>) -> Result<()> {
+    for (replay, rows) in &admission.repeats.unfixed {
+        let replay = admission.tenant.engine.find_run(*replay).await?;
+        if replay.is_some_and(|(_, replay)| replay.data.source.hash == admission.run.source.hash) {
+            *admission.verdicts.conflict -= rows;
+            *admission.verdicts.duplicate |= rows;
+        }
+    }
+    Ok(())
 }
 
 pub async fn explain_conflicts(admission: &mut Admission<'_>) -> Result<Ruling> {
