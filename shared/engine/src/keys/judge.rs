@@ -6,6 +6,7 @@ use jiff::Timestamp;
 use meterpost_core::KeyKind;
 
 use super::entry::entries;
+use super::version_1::may_lack_version;
 use super::{Conflict, Judgement, KeyEntry, KeyTable, Kind, Repeats, TableStore, Version};
 use crate::spool::SortedSpool;
 use crate::stored::manifest::Verdicts;
@@ -209,7 +210,9 @@ impl<'a> Judge<'a> {
         let order = self.order(&claim, &known, self.wins_ties);
         let versioned = self.plan.versioned;
         let set = match order {
-            Ordering::Less if versioned => &mut self.verdicts.duplicate,
+            Ordering::Less if versioned && (same || !may_lack_version(&known)) => {
+                &mut self.verdicts.duplicate
+            }
             _ if same && (order.is_eq() || !versioned) => &mut self.verdicts.duplicate,
             // A source's time can mislead, so a person is told.
             Ordering::Less | Ordering::Equal => return self.conflict(&claim, &known, !versioned),

@@ -8,8 +8,11 @@ use jiff::Timestamp;
 
 use super::levels::Levels;
 use super::table::{BLOCK_ENTRIES, CHUNK_ENTRIES};
-use super::{Fingerprint, Input, KeyEntry, KeyTable, Kind, TableStore, TableWriter, Version};
+use super::{
+    Fingerprint, Input, Judge, KeyEntry, KeyTable, Kind, TableStore, TableWriter, Version,
+};
 use crate::ports::{Clock, Objects, SystemClock};
+use crate::stored::run::{Origin, Plan, Run, Source};
 use crate::stored::work::Folder;
 use crate::testing::Memory;
 use crate::{Error, Key, RunId};
@@ -315,5 +318,31 @@ async fn a_wiped_stretch_of_a_version_1_table_is_noticed() {
         bytes[start..start + 4096].fill(0);
         store.folder.put("old/0", bytes.into()).await.unwrap();
         assert_noticed(&store, &table, &entries, "old/0").await;
+    }
+}
+
+#[tokio::test]
+async fn a_row_hash_of_version_1_swallows_no_correction_once_the_stream_has_a_version() {
+    let number = |digit: u128| (167 << 120 | (digit * 10u128.pow(35))).to_be_bytes();
+    let mut plan = Plan::nowhere("gotransverse");
+    plan.overwrite = true;
+    plan.versioned = true;
+    let run = Run::new(RunId(8), "usage", Source::default(), Origin::Upload, plan);
+    for (stored, duplicates, conflicts) in [(number(3), 1, 0), ([0xe1; 16], 0, 1)] {
+        let store = new_store();
+        let mut known = records(0..1)[0];
+        known.fingerprint.bill = 0;
+        known.version = Version::Field(stored);
+        let claim = KeyEntry {
+            fingerprint: Fingerprint::of_owner(b"corrected"),
+            version: Version::Field(number(2)),
+            ..known
+        };
+        let index = [write(&store, &[known]).await];
+        let claims = write(&store, &[claim]).await;
+        let judged = Judge::new(&run, None).judge(&store, &claims, &store, &index);
+        let verdicts = judged.await.unwrap().verdicts;
+        assert_eq!(verdicts.duplicate.len(), duplicates);
+        assert_eq!(verdicts.conflict.len(), conflicts);
     }
 }

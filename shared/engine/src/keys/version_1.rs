@@ -45,6 +45,17 @@ pub fn block(bytes: &[u8], block: &Block) -> Option<Bytes> {
     convert(bytes).filter(|_| bytes.starts_with(&block.first.0))
 }
 
+/// Whether an entry's version may really be its row's hash, as its stream had no `version:` then.
+/// A real one is text behind 255, or digits that are padded with zeros, unless it is very long.
+pub fn may_lack_version(entry: &KeyEntry) -> bool {
+    let Version::Field(bytes) = entry.version else {
+        return false;
+    };
+    let is_text = bytes[0] == 255 && str::from_utf8(&bytes[1..]).is_ok();
+    let is_number = (u128::from_be_bytes(bytes) << 8 >> 8).is_multiple_of(100_000_000);
+    entry.fingerprint.bill == 0 && !is_text && !is_number
+}
+
 fn convert(bytes: &[u8]) -> Option<Bytes> {
     let mut converted = Vec::with_capacity(bytes.len());
     // No hash is all zeros, as a wiped stretch is.
@@ -78,7 +89,7 @@ fn entry(mut bytes: &[u8]) -> Option<KeyEntry> {
             place: (fingerprint >> 48) as u16,
         },
         minute,
-        // Without `version:` this is a hash of the source row, and nothing here tells which.
+        // Without `version:` this is a hash of the source row.
         version: match version {
             0 => Version::None,
             field => Version::Field(field.to_le_bytes()),
