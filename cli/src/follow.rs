@@ -28,32 +28,71 @@ const LONG_WAIT: Duration = Duration::from_secs(3);
 /// Follows the runs, then prints a receipt for each.
 pub async fn and_print(context: &Context, home: &Home, runs: &[RunId]) -> Result<Exit> {
     let ended = to_end(context, home, runs).await?;
-    print::receipts(context, &ended);
-    let is_clean = ended.iter().all(|run| run.receipt.is_clean());
-    Ok(Exit::well_if(is_clean))
+    let exit = print(context, &ended);
+    for stream in accruing_streams(home, &ended) {
+        note_waiting(context, home, &stream).await?;
+    }
+    Ok(exit)
 }
 
-/// Gives the runs in the order given, and then their descendants. It wakes no stack.
+pub fn print(context: &Context, ended: &[Standing]) -> Exit {
+    print::receipts(context, ended);
+    Exit::well_if(ended.iter().all(|run| run.receipt.is_clean()))
+}
+
+/// Gives the runs in the order given, their descendants, and then the flushes of what is due.
 pub async fn to_end(context: &Context, home: &Home, runs: &[RunId]) -> Result<Vec<Standing>> {
-    let mut follower = Follower {
-        context,
-        home,
-        began: Timestamp::now(),
-        order: Vec::new(),
-        followed: BTreeSet::new(),
-        latest: BTreeMap::new(),
-        explained: BTreeSet::new(),
-    };
-    follower.add(runs);
     let _attending = home.attend()?;
-    let followed = match &home.place {
-        Place::Folder(state) => follower.deliver(state).await,
-        Place::Stack(_) => follower.watch().await,
-    };
-    home.progress.hide();
-    followed?;
-    let ended = follower.order.iter();
-    Ok(ended.filter_map(|id| follower.latest.remove(id)).collect())
+    let mut ended = Follower::new(context, home).follow(runs).await?;
+    for stream in accruing_streams(home, &ended) {
+        let mut flushes = flush(context, home, &stream, false).await?;
+        if let (Place::Stack(_), Some(first)) = (&home.place, runs.iter().min()) {
+            // The schedule may have been quicker.
+            let all = home.engine.flushes_since(&stream, first.time()).await?;
+            flushes = Follower::new(context, home).follow(&all).await?;
+        }
+        flushes.retain(|flush| ended.iter().all(|run| run.receipt.run != flush.receipt.run));
+        ended.extend(flushes);
+    }
+    Ok(ended)
+}
+
+/// Orders a flush and follows it. There is none if nothing is owed.
+pub async fn flush(
+    context: &Context,
+    home: &Home,
+    stream: &str,
+    all: bool,
+) -> Result<Vec<Standing>> {
+    let _attending = home.attend()?;
+    let ordered = home.engine.order_flush(stream, all).await?;
+    if !ordered.is_empty() {
+        wake(home, home.engine.setup().route(stream)?.vendor()).await?;
+    }
+    let mut follower = Follower::new(context, home);
+    follower.ordered.extend(&ordered);
+    follower.follow(&ordered).await
+}
+
+fn accruing_streams(home: &Home, runs: &[Standing]) -> BTreeSet<String> {
+    let routes = &home.engine.setup().routes;
+    let streams = runs.iter().map(|run| run.receipt.stream.clone());
+    streams
+        .filter(|stream| routes.get(stream).is_some_and(|route| route.accrues()))
+        .collect()
+}
+
+/// Says what is left, so that nobody takes accrued for billed.
+pub async fn note_waiting(context: &Context, home: &Home, stream: &str) -> Result<()> {
+    for waiting in home.engine.waiting_in(stream).await? {
+        context.out.note(format_args!(
+            "Not sent yet: {} of stream `{stream}`. The first aggregate is due at {}; `{}` sends them all now.",
+            count(waiting.records, "accrued record"),
+            time(waiting.due),
+            context.command(&["flush", stream, "--all"])
+        ));
+    }
+    Ok(())
 }
 
 /// Gets a vendor's open runs going again after a person's order, and does not wait on a stack.
@@ -70,12 +109,40 @@ struct Follower<'a> {
     began: Timestamp,
     order: Vec<RunId>,
     followed: BTreeSet<RunId>,
+    /// Flushes that become no run if nothing is owed.
+    ordered: BTreeSet<RunId>,
     /// A hand-over has no entry until it is staged.
     latest: BTreeMap<RunId, Standing>,
     explained: BTreeSet<String>,
 }
 
-impl Follower<'_> {
+impl<'a> Follower<'a> {
+    fn new(context: &'a Context, home: &'a Home) -> Self {
+        Self {
+            context,
+            home,
+            began: Timestamp::now(),
+            order: Vec::new(),
+            followed: BTreeSet::new(),
+            ordered: BTreeSet::new(),
+            latest: BTreeMap::new(),
+            explained: BTreeSet::new(),
+        }
+    }
+
+    /// It wakes no stack.
+    async fn follow(mut self, runs: &[RunId]) -> Result<Vec<Standing>> {
+        self.add(runs);
+        let followed = match &self.home.place {
+            Place::Folder(state) => self.deliver(state).await,
+            Place::Stack(_) => self.watch().await,
+        };
+        self.home.progress.hide();
+        followed?;
+        let ended = self.order.iter();
+        Ok(ended.filter_map(|id| self.latest.remove(id)).collect())
+    }
+
     async fn deliver(&mut self, state: &StateFolder) -> Result<()> {
         let mut probe_now = true;
         self.look().await?;
@@ -165,6 +232,14 @@ impl Follower<'_> {
                     self.status_command()
                 );
             }
+            let is_run = |id: &RunId| standings.runs.iter().any(|run| run.receipt.run == *id);
+            let owed_nothing = |id: &RunId| {
+                self.ordered.contains(id)
+                    && asked.contains(id)
+                    && !standings.ordered.contains(id)
+                    && !is_run(id)
+            };
+            self.order.retain(|id| !owed_nothing(id));
             let receipts = standings.runs.iter().map(|run| &run.receipt);
             self.home.progress.show(receipts);
             let known = self.order.len();

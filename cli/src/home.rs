@@ -104,6 +104,7 @@ impl Home {
             whole.stops.extend(part.stops);
             whole.pauses.extend(part.pauses);
             whole.in_doubt.extend(part.in_doubt);
+            whole.aggregates.extend(part.aggregates);
         }
         whole.open.sort_by_key(|run| run.receipt.run);
         Ok(whole)

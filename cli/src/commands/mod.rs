@@ -6,6 +6,7 @@ mod check;
 mod completions;
 mod demo;
 mod errors;
+mod flush;
 mod init;
 mod layer;
 mod preview;
@@ -32,6 +33,7 @@ pub enum Command {
     Check(check::Arguments),
     Preview(preview::Arguments),
     Run(run::Arguments),
+    Flush(flush::Arguments),
     Status(status::Arguments),
     Trace(trace::Arguments),
     Report(report::Arguments),
@@ -56,6 +58,7 @@ impl Command {
             Self::Check(arguments) => check::execute(arguments, context).await,
             Self::Preview(arguments) => preview::execute(arguments, context).await,
             Self::Run(arguments) => run::execute(arguments, context).await,
+            Self::Flush(arguments) => flush::execute(arguments, context).await,
             Self::Status(arguments) => status::execute(arguments, context).await,
             Self::Trace(arguments) => trace::execute(arguments, context).await,
             Self::Report(arguments) => report::execute(arguments, context).await,

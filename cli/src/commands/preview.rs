@@ -60,11 +60,13 @@ pub async fn execute(Arguments { stream, file }: Arguments, context: &Context) -
     let engine = Engine::new(setup, Ports { observer, ..ports });
 
     let (mut records, mut groups) = (String::new(), BTreeMap::new());
+    let mut flush = None;
     let mut show = |shown: Previewed<'_>| {
         match shown {
             Previewed::Record(json) => {
                 records.extend([&harmless_json(&String::from_utf8_lossy(json)), "\n"]);
             }
+            Previewed::Flush(receipt) => flush = Some(receipt.clone()),
             Previewed::Rejected {
                 line,
                 member,
@@ -92,8 +94,10 @@ pub async fn execute(Arguments { stream, file }: Arguments, context: &Context) -
     }
     let (receipt, mut groups) = (previewed?, groups.into_values().collect::<Vec<_>>());
     groups.sort_by_key(|group| std::cmp::Reverse(group.records));
-    print_summary(out, &receipt, &groups);
-    Ok(Exit::well_if(receipt.is_clean()))
+    print_summary(out, &receipt, flush.as_ref(), &groups);
+    Ok(Exit::well_if(
+        receipt.is_clean() && flush.is_none_or(|flush| flush.is_clean()),
+    ))
 }
 
 fn add(groups: &mut BTreeMap<String, Group>, line: u64, member: Option<&str>, reason: &str) {
@@ -115,7 +119,7 @@ fn add(groups: &mut BTreeMap<String, Group>, line: u64, member: Option<&str>, re
     }
 }
 
-fn print_summary(out: &Output, receipt: &Receipt, groups: &[Group]) {
+fn print_summary(out: &Output, receipt: &Receipt, flush: Option<&Receipt>, groups: &[Group]) {
     let refusal = receipt
         .reason
         .as_ref()
@@ -124,7 +128,13 @@ fn print_summary(out: &Output, receipt: &Receipt, groups: &[Group]) {
         let Receipt {
             records, quantity, ..
         } = receipt;
-        let summary = json!({ "refused": refusal, "records": records, "quantity": quantity, "rejections": groups });
+        let mut summary = json!({ "refused": refusal, "records": records, "quantity": quantity, "rejections": groups });
+        if let Some(Receipt {
+            records, quantity, ..
+        }) = flush
+        {
+            summary["flush"] = json!({ "records": records, "quantity": quantity });
+        }
         return out.aside_json(&summary);
     }
     out.aside(format_args!(
@@ -134,6 +144,12 @@ fn print_summary(out: &Output, receipt: &Receipt, groups: &[Group]) {
     let sendable = refusal.map_or("to send", |_| "usable");
     for line in totals(receipt, sendable) {
         out.aside(line);
+    }
+    if let Some(flush) = flush {
+        out.aside("Its aggregates, if no other usage joins them");
+        totals(flush, sendable)
+            .into_iter()
+            .for_each(|line| out.aside(line));
     }
     for group in groups {
         let (records, places) = (count(group.records, "record"), group.places.join(", "));

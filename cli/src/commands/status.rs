@@ -114,13 +114,14 @@ fn concerns(
     overview: &Overview,
     is_attended: bool,
 ) -> Vec<Concern> {
-    let resume = |stream: &str| {
+    let on_stream = |command: &str, stream: &str| {
         let route = (setup.routes.get(stream)).or_else(|| setup.route_by_first_name(stream));
         match route {
-            Some(route) => context.command(&["resume", &route.stream.name]),
+            Some(route) => context.command(&[command, &route.stream.name]),
             None => format!("put stream `{stream}` back in the configuration, or name it in `was`"),
         }
     };
+    let resume = |stream: &str| on_stream("resume", stream);
     let stops = overview.stops.iter().map(|stop| Concern {
         what: format!(
             "Stream `{}` is stopped since {}",
@@ -198,7 +199,21 @@ fn concerns(
             .into(),
         next: vec![context.command(&["resolve", &run.run.to_string()])],
     });
-    let concerns = stops.chain(pauses).chain(left).chain(handovers);
+    let overdue = overview.aggregates.iter().filter(|waiting| waiting.overdue);
+    let overdue = overdue.map(|waiting| Concern {
+        what: format!(
+            "Stream `{}` has aggregates that are due since {}",
+            waiting.stream,
+            time(waiting.due)
+        ),
+        why: "no flush has sent them, so their usage is not billed".into(),
+        next: vec![on_stream("flush", &waiting.stream)],
+    });
+    let concerns = stops
+        .chain(pauses)
+        .chain(overdue)
+        .chain(left)
+        .chain(handovers);
     concerns.chain(stranded).chain(doubts).collect()
 }
 
@@ -235,6 +250,19 @@ fn print_status(context: &Context, status: &Status, limit: usize) {
             overview.open.iter().take(limit).map(|run| &run.receipt),
         );
         print_rest(out, overview.open.len(), limit);
+    }
+    if !overview.aggregates.is_empty() {
+        out.line("");
+        out.line("Accrued, and not sent yet");
+        let mut table = Table::new(["stream", "records", "first due"]).numeric(1..2);
+        for waiting in &overview.aggregates {
+            table.row([
+                waiting.stream.clone(),
+                number(waiting.records).to_string(),
+                time(waiting.due).to_string(),
+            ]);
+        }
+        out.lines(table.lines());
     }
     if !recent.is_empty() {
         out.line("");

@@ -58,7 +58,9 @@ pub fn totals(receipt: &Receipt, delivered: &str) -> Vec<String> {
     let mut records = receipt.records;
     let terms = Outcome::ALL.map(Some).into_iter().chain([None]);
     let terms: Vec<_> = terms
-        .filter(|term| *records.term(*term) > 0 || *term == Some(Outcome::Delivered))
+        .filter(|term| {
+            *records.term(*term) > 0 || *term == Some(Outcome::Delivered) && records.accrued == 0
+        })
         .collect();
     let mut units = receipt.quantity.values();
     let is_rounded = units.any(|unit| !unit.rounding.is_zero());

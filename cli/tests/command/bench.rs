@@ -221,7 +221,7 @@ impl Ran {
 
 /// A receipt's outcomes in words, such as `3 delivered, 1 rejected`.
 pub fn outcomes(receipt: &Value) -> String {
-    let names = "delivered updated duplicate filtered rejected failed in_doubt pending";
+    let names = "delivered updated accrued duplicate filtered rejected failed in_doubt pending";
     let terms = names.split(' ').filter_map(|name| {
         let count = receipt["records"][name]
             .as_u64()

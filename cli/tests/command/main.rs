@@ -1,5 +1,6 @@
 //! The real binary against a simulator on loopback.
 
+mod aggregates;
 mod bench;
 mod charges;
 mod conflicts;
@@ -25,5 +26,5 @@ mod retries;
 mod source_fields;
 mod start;
 mod status;
-mod sums;
+
 mod volume;

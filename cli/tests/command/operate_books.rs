@@ -68,7 +68,7 @@ fn usage_from_before_the_adopted_days_is_still_refused() {
 fn adopt_says_when_it_cannot_know() {
     let adopt = "adopt usage --from 2026-03-01";
     let sums = Destination::Usage.bench(&["aggregate: { every: 1d }"]);
-    sums.run(adopt).exits(2).says("sends sums");
+    sums.run(adopt).exits(2).says("has aggregates");
     Destination::Gotransverse
         .bench(&[])
         .run(adopt)

@@ -10,7 +10,6 @@ use crate::queries::{chain, customers_usage};
 
 for_each_destination!(
     a_repeated_replay_bills_nothing_twice_under_any_key,
-    a_refused_sum_is_fixed_row_by_row,
     failed_records_go_again_as_they_were,
 );
 
@@ -44,18 +43,6 @@ fn a_repeated_replay_bills_nothing_twice_under_any_key(destination: Destination)
         );
         bench.reconcile(ACCOUNTS, 0);
     }
-}
-
-fn a_refused_sum_is_fixed_row_by_row(destination: Destination) {
-    let bench = destination.bench(&["aggregate: { every: 1d }"]);
-    bench.simulator.set_unknown(["A-1"]);
-    let run = bench.run_file(usage(1..=6), 1);
-    let fixed = bench.errors_csv(&run).replace("e4,A-1", "e4,A-2");
-    assert_eq!(bench.replay(&run, &fixed, 1), "1 delivered, 1 rejected");
-    bench.simulator.set_unknown([""; 0]);
-    assert_eq!(bench.replay(&run, &fixed, 0), "1 delivered, 1 duplicate");
-    assert_eq!(bench.billed(), ["1", "4", "7", "9"]);
-    assert_eq!(bench.reconcile(ACCOUNTS, 0)["counts"]["matched"], 4);
 }
 
 fn failed_records_go_again_as_they_were(destination: Destination) {

@@ -156,8 +156,8 @@ impl Encode for Mode {
         // Gotransverse would fill in its own clock.
         let end = item.end.unwrap_or(item.start);
         add_time(&mut event, "end_time", Some(floor(end)));
-        event.text(REFERENCE, reference);
-        if !item.members.starts_with(SEQUENCE_LABEL) {
+        event.text_if_any(REFERENCE, reference);
+        if !reference.is_empty() && !item.members.starts_with(SEQUENCE_LABEL) {
             event.text(SEQUENCE, &sequence);
         }
         event.finish();

@@ -8,6 +8,7 @@ mod config;
 #[cfg(test)]
 mod editor_schema;
 mod mapping;
+mod measure;
 mod period;
 mod retry;
 mod value;
@@ -32,16 +33,18 @@ pub use mapping::{
     schema::{CustomRule, FieldSpec, Kind, Role, Schema, TextCheck},
     split::Piece,
 };
+pub use measure::Measure;
 pub use period::{Every, NotBefore, Periods};
 pub use retry::Retry;
 pub use value::{
     Fault,
     decimal::{Decimal, DecimalError},
+    exact::Exact,
     json::{write_json_text, write_time},
     key::{OtherSpellings, key_bytes, key_parts, push_record_part},
     number::{DecimalMark, read_number},
     quoted,
-    scaling::{Digits, Scaling},
+    scaling::{Digits, Rounding, Scaling},
     sum::Sum,
     time::{Moment, TimeReader},
 };

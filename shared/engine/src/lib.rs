@@ -3,6 +3,7 @@
 //! A host loads a [`Setup`], gives it [`ports::Ports`], and then calls [`Engine::stage_file`] or
 //! [`Engine::stage_messages`] for what arrives and [`Engine::deliver`] for what is due.
 
+mod aggregates;
 mod conflicts;
 mod deliver;
 mod engine;

@@ -19,11 +19,14 @@ pub enum Outcome {
     Rejected,
     Failed,
     InDoubt,
+    /// It counts in an aggregate, which a flush bills. Last, as journals store these by number.
+    Accrued,
 }
 
 impl Outcome {
-    pub const ALL: [Self; 6] = [
+    pub const ALL: [Self; 7] = [
         Self::Delivered,
+        Self::Accrued,
         Self::Duplicate,
         Self::Filtered,
         Self::Rejected,
@@ -34,6 +37,7 @@ impl Outcome {
     pub fn name(self) -> &'static str {
         match self {
             Self::Delivered => "delivered",
+            Self::Accrued => "accrued",
             Self::Duplicate => "duplicate",
             Self::Filtered => "filtered",
             Self::Rejected => "rejected",
@@ -122,6 +126,7 @@ impl Receipt {
 pub struct Records {
     pub read: u64,
     pub delivered: u64,
+    pub accrued: u64,
     pub duplicate: u64,
     pub filtered: u64,
     pub rejected: u64,
@@ -140,6 +145,8 @@ pub struct Quantities {
     pub read: Sum,
     #[serde(skip_serializing_if = "Sum::is_zero")]
     pub delivered: Sum,
+    #[serde(skip_serializing_if = "Sum::is_zero")]
+    pub accrued: Sum,
     #[serde(skip_serializing_if = "Sum::is_zero")]
     pub duplicate: Sum,
     #[serde(skip_serializing_if = "Sum::is_zero")]
@@ -180,6 +187,7 @@ macro_rules! term_of_outcome {
             pub fn term(&mut self, outcome: Option<Outcome>) -> &mut $term {
                 match outcome {
                     Some(Outcome::Delivered) => &mut self.delivered,
+                    Some(Outcome::Accrued) => &mut self.accrued,
                     Some(Outcome::Duplicate) => &mut self.duplicate,
                     Some(Outcome::Filtered) => &mut self.filtered,
                     Some(Outcome::Rejected) => &mut self.rejected,
@@ -261,10 +269,12 @@ impl Tally {
         }
     }
 
-    pub(crate) fn reject_pending(&mut self) {
-        self.records.rejected += std::mem::take(&mut self.records.pending);
+    pub(crate) fn settle_pending(&mut self, outcome: Outcome) {
+        let pending = std::mem::take(&mut self.records.pending);
+        *self.records.term(Some(outcome)) += pending;
         for (_, quantities) in &mut self.units {
-            quantities.rejected += std::mem::take(&mut quantities.pending);
+            let pending = std::mem::take(&mut quantities.pending);
+            *quantities.term(Some(outcome)) += pending;
         }
     }
 

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use meterpost_core::{
     Config, Connection, FieldSpec, KeyKind, Mapping, Mistakes, Responses, Role, Scaling, Stream,
-    Take, suggestion,
+    suggestion,
 };
 
 use crate::stored::run::{Plan, Target};
@@ -41,6 +41,8 @@ pub struct Route {
     pub mapping: Mapping,
     /// Those that the vendor has.
     pub(crate) fields: Vec<FieldSpec>,
+    /// Reads the differences that a flush could not bill. Only a stream that accrues has one.
+    pub(crate) of_differences: Option<Mapping>,
     pub encoder: Arc<dyn Encode>,
     /// The first names of all its vendor's streams.
     vendors_streams: Arc<[String]>,
@@ -194,7 +196,7 @@ impl Route {
             );
         }
         let mapping = Mapping::compile(stream, connection, &contract.schema, mistakes)?;
-        refuse_unbuilt_aggregates(stream, mistakes);
+
         let mut marker_fields = contract
             .schema
             .fields
@@ -227,7 +229,8 @@ impl Route {
             split: stream.split.as_ref().map(|split| split.periods.clone()),
             charges: mapping.charges().to_vec(),
             scaling: Scaling::default(),
-            sums: stream.aggregate.is_some(),
+            sums: false,
+            is_flush: false,
             overwrite: stream.overwrite,
             versioned: settings.get("version").is_some(),
             users_markers,
@@ -241,6 +244,9 @@ impl Route {
         };
         Some(Self {
             stream: stream.clone(),
+            of_differences: plan
+                .accrues()
+                .then(|| mapping.of_sent_fields(&contract.schema, &stream.place)),
             mapping,
             fields: contract.schema.fields,
             encoder,
@@ -255,6 +261,15 @@ impl Route {
 
     pub fn first_name(&self) -> &str {
         &self.plan.first_name
+    }
+
+    pub fn accrues(&self) -> bool {
+        self.plan.accrues()
+    }
+
+    pub(crate) fn mapping_for(&self, plan: &Plan) -> &Mapping {
+        let of_differences = self.of_differences.as_ref().filter(|_| plan.is_flush);
+        of_differences.unwrap_or(&self.mapping)
     }
 
     pub fn dialect(&self) -> &str {
@@ -276,16 +291,5 @@ impl Route {
             not_before: self.stream.not_before.map(|limit| limit.at(now)),
             ..self.plan.clone()
         }
-    }
-}
-
-/// A run sums its own records, all in one way.
-fn refuse_unbuilt_aggregates(stream: &Stream, mistakes: &mut Mistakes) {
-    let is_plain_sum = stream.charges.is_empty()
-        && (stream.aggregate.as_ref())
-            .is_none_or(|aggregate| aggregate.take == Take::Sum && aggregate.wait.is_none());
-    for node in stream.blocks("aggregate").filter(|_| !is_plain_sum) {
-        let message = "`aggregate` can only sum, with no `wait`, in a stream without `charges`";
-        mistakes.add(node, message);
     }
 }

@@ -58,7 +58,7 @@ pub trait Encode: Send + Sync {
     fn rules(&self) -> Rules;
     /// Fills `out`, which is empty, from a mapped record, or says why the vendor cannot take it.
     fn prepare(&self, mapped: &Mapped, out: &mut Prepared) -> Result<(), String>;
-    /// Appends one record as the vendor gets it: a JSON object on one line.
+    /// Appends one record as the vendor gets it: a JSON object on one line. An empty marker is left out.
     fn write_record(&self, item: &Item<'_>, marker_field: &str, out: &mut Vec<u8>);
     /// What stands before and after a request's comma-separated records.
     fn frame(&self) -> (&str, &str);

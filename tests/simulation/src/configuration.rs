@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use crate::scenario::{Biller, Keys, Scenario, Stream};
+use crate::scenario::{Biller, Keys, Scenario, Stream, Take};
 
 pub const SAP_URL: &str = "https://sap.test";
 
@@ -132,12 +132,15 @@ streams:
                 "description",
             ],
         };
-        // Under `overwrite` another description would make every record a correction.
-        let afterthought = match self.reconfigured && stream.biller != Biller::Overwriting {
+        // Under `overwrite` another description would make every record a correction, and a peak would be refused.
+        let afterthought = match self.reconfigured
+            && stream.biller != Biller::Overwriting
+            && stream.take.is_none_or(|take| take == Take::Sum)
+        {
             true => "; mapped anew",
             false => "",
         };
-        let description = match stream.sums {
+        let description = match stream.accrues() {
             true => format!("{{ value: 'sum{afterthought}' }}"),
             false => format!("{{ template: 'record {{id}} revision {{revision}}{afterthought}' }}"),
         };
@@ -151,6 +154,9 @@ streams:
                 (true, true) => "{ from: quantity, multiply: 2, round: 1 }",
                 (true, false) => "{ from: quantity, round: 1 }",
                 (false, true) => "{ from: quantity, multiply: 2 }",
+                (false, false) if stream.take == Some(Take::Average) => {
+                    "{ from: quantity, round: 2 }"
+                }
                 (false, false) => "quantity",
             },
             "time",
@@ -159,6 +165,9 @@ streams:
         let mut map: Vec<_> = (names.iter().zip(forms))
             .map(|(name, form)| format!("{name}: {form}"))
             .collect();
+        if stream.take == Some(Take::Distinct) {
+            map.remove(2);
+        }
         if stream.biller == Biller::ActiveRating {
             map.push("tag: { value: 'ChargeNumber:C-1' }".into());
         }
@@ -169,7 +178,6 @@ streams:
                 "on_existing: overwrite",
             ),
             (stream.biller == Biller::Overwriting, "version: revision"),
-            (stream.sums, "aggregate: { every: 1d }"),
             (
                 stream.keys == Keys::Source && !changed_key,
                 "max_rejected: 100000",
@@ -182,6 +190,17 @@ streams:
         ];
         let mut settings = self.shared(stream, changed_key);
         settings.push(format!("connection: {}", stream.vendor()));
+        if let Some(take) = stream.take {
+            let mut aggregate = format!("every: 1d, take: {take:?}").to_lowercase();
+            if stream.waits || matches!(take, Take::Min | Take::Average | Take::Last) {
+                aggregate += ", wait: 90s";
+            }
+            if take == Take::Distinct {
+                aggregate += ", of: seat";
+                settings.push("fields: { seat: 'floor(quantity) % 7' }".into());
+            }
+            settings.push(format!("aggregate: {{ {aggregate} }}"));
+        }
         settings.push("where: { plan: [paid] }".into());
         settings.push(format!("map: {{ {} }}", map.join(", ")));
         settings.extend(

@@ -174,7 +174,14 @@ async fn deliver(world: Arc<World>, vendor: &'static str, is_scheduled: bool) {
             probe_now: false,
             reads_backlog: is_scheduled || !is_stack,
         };
-        instance.engine.deliver(vendor, terms).await
+        let engine = &instance.engine;
+        let routes = engine.setup().routes.iter();
+        // A stack flushes by itself. On a laptop a person does, now and then.
+        for (stream, _) in routes.filter(|(_, route)| route.accrues() && is_scheduled && !is_stack)
+        {
+            engine.order_flush(stream, false).await?;
+        }
+        engine.deliver(vendor, terms).await
     };
     let Some(delivery) = invoke(&world, vendor, delivering).await else {
         return;

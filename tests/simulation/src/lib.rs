@@ -23,7 +23,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 pub use check::{Breach, Promise};
-pub use scenario::{Biller, Event, Hazards, Home, Keys, Scenario, Stream};
+pub use scenario::{Biller, Event, Hazards, Home, Keys, Scenario, Stream, Take};
 pub use usage::{Flaw, Row, Upload};
 pub use world::Counts;
 

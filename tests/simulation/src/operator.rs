@@ -29,7 +29,7 @@ pub async fn follow_status(world: &Arc<World>) {
         if !world
             .state()
             .stores
-            .has_open(vendor, &["halt/", "handover/"])
+            .has_open(vendor, &["halt/", "handover/", "aggregates/"])
         {
             continue;
         }
@@ -37,6 +37,9 @@ pub async fn follow_status(world: &Arc<World>) {
             let engine = &instance.engine;
             let overview = engine.overview(vendor).await?;
             let mut is_stranded = overview.handovers.iter().any(|waiting| waiting.stranded);
+            let routes = &engine.setup().routes;
+            is_stranded |= (overview.aggregates.iter())
+                .any(|waiting| waiting.overdue && !routes.contains_key(&waiting.stream));
             for stop in overview.stops {
                 match engine.setup().route_by_first_name(&stop.first_name) {
                     Some(route) => drop(engine.resume(&route.stream.name).await?),
@@ -98,10 +101,23 @@ pub async fn resolve(world: &Arc<World>, doubts: &[Doubt], billed: bool) {
     }
 }
 
+/// Sends a flush's errors again, under the name that its stream had then.
+pub async fn replay(world: &Arc<World>, stream: usize, run: &str) {
+    let vendor = world.scenario.streams[stream].vendor();
+    let run = run.parse().expect("a log names its run");
+    let replaying = async |instance: &Instance| instance.engine.replay(run, None).await;
+    if invoke(world, vendor, replaying).await.is_none() {
+        world.state().edition.renamed ^= true;
+        invoke(world, vendor, replaying).await;
+        world.state().edition.renamed ^= true;
+    }
+}
+
 /// Rebuilds the keys of each stream that Zuora's books can give them for.
 pub async fn adopt(world: &Arc<World>) {
     let streams = world.scenario.streams.iter().enumerate();
-    for (index, _) in streams.filter(|(_, stream)| stream.vendor() == "zuora" && !stream.sums) {
+    for (index, _) in streams.filter(|(_, stream)| stream.vendor() == "zuora" && !stream.accrues())
+    {
         let is_alone = world.scenario.home == Home::Laptop;
         let _lock = world.folder_locks["zuora"].lock().await;
         let adopting = async |instance: &Instance| {

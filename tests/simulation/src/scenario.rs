@@ -63,13 +63,25 @@ pub enum Keys {
     Source,
 }
 
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Take {
+    Sum,
+    Min,
+    Max,
+    Average,
+    Last,
+    Distinct,
+}
+
 #[derive(Debug, Clone, Copy)]
 pub struct Stream {
     pub biller: Biller,
     pub keys: Keys,
     /// Its records come through a SAP query, which supplies their account.
     pub enriched: bool,
-    pub sums: bool,
+    /// It has `aggregate`, with this `take`.
+    pub take: Option<Take>,
+    pub waits: bool,
     pub rounds: bool,
     pub stops: bool,
     pub responds: bool,
@@ -123,7 +135,8 @@ impl Stream {
             biller,
             keys,
             enriched: false,
-            sums: false,
+            take: None,
+            waits: false,
             rounds: false,
             stops: false,
             responds: false,
@@ -155,7 +168,22 @@ impl Stream {
                 keys
             },
             enriched: one_in(rng, 6),
-            sums: biller != Overwriting && one_in(rng, 5),
+            take: (biller != Overwriting && one_in(rng, 3)).then(|| {
+                pick(
+                    rng,
+                    [
+                        Take::Sum,
+                        Take::Sum,
+                        Take::Sum,
+                        Take::Min,
+                        Take::Max,
+                        Take::Average,
+                        Take::Last,
+                        Take::Distinct,
+                    ],
+                )
+            }),
+            waits: rng.bool(),
             rounds: one_in(rng, 4),
             stops: one_in(rng, 8),
             responds: one_in(rng, 4),
@@ -165,7 +193,11 @@ impl Stream {
 
     /// Each of its records is sent alone, and never replaced.
     pub fn bills_singly(&self) -> bool {
-        !self.sums && self.biller != Biller::Overwriting
+        !self.accrues() && self.biller != Biller::Overwriting
+    }
+
+    pub fn accrues(&self) -> bool {
+        self.take.is_some()
     }
 
     pub fn vendor(&self) -> &'static str {
@@ -235,7 +267,7 @@ impl Scenario {
         let look_alikes = (uploads.iter())
             .filter(|upload| {
                 let stream = streams[upload.stream];
-                stream.biller == Biller::Usage && !stream.sums && !stream.rounds
+                stream.biller == Biller::Usage && !stream.accrues() && !stream.rounds
             })
             .filter_map(|upload| upload.rows.first().filter(|row| row.flaw.is_none()))
             .filter(|_| one_in(rng, 6))
@@ -298,7 +330,7 @@ impl Scenario {
         }
         // No ledger and no search by time: nothing could tell a new sum from one with other members.
         let survives_loss = !self.drops_markers
-            && (self.streams.iter()).all(|stream| !stream.sums || stream.vendor() == "zuora");
+            && (self.streams.iter()).all(|stream| !stream.accrues() || stream.vendor() == "zuora");
         let at = soon(rng);
         match rng.u32(..16) {
             0 => events.push((at, Event::Rename { with_was: true })),

@@ -185,6 +185,12 @@ impl Stores {
         true
     }
 
+    pub fn has_waiting_aggregates(&self, vendor: &str) -> bool {
+        let documents = self.ledger.get(&format!("open/{vendor}"));
+        let mut documents = documents.into_iter().flat_map(BTreeMap::values);
+        documents.any(|document| document.body.contains(r#""waiting":[{"#))
+    }
+
     /// Whether a vendor's open work has a document of one of these kinds.
     pub fn has_open(&self, vendor: &str, kinds: &[&str]) -> bool {
         let documents = self.ledger.get(&format!("open/{vendor}"));

@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use meterpost_simulator::{Api, NewRecord};
 use tokio::time::{Instant, sleep, sleep_until};
 
-use crate::check::{Breach, Evidence, Promise, Verdict};
+use crate::check::{Breach, Evidence, Promise, Verdict, hundredths};
 use crate::configuration::Edition;
 use crate::scenario::{Event, Scenario};
 use crate::stores::Stores;
@@ -94,6 +94,12 @@ impl Story {
             "entries in the vendors' books",
             vendors.books().len() as u64,
         );
+        let total = vendors
+            .books()
+            .iter()
+            .map(|booked| hundredths(&booked.quantity))
+            .sum::<i64>();
+        counts.add("hundredths in the vendors' books", total.max(0) as u64);
         History {
             breaches: ended.err().unwrap_or_default(),
             counts,
@@ -121,6 +127,9 @@ impl Story {
 
         if self.ledger_since > Timestamp::MIN && world.scenario.adopts {
             operator::adopt(&world).await;
+        }
+        for (stream, run) in self.check(false)?.failed_flushes {
+            operator::replay(&world, stream, &run).await;
         }
         self.send_everything_again();
         self.finish_open_work().await?;
@@ -243,10 +252,9 @@ impl Story {
         let (world, started) = (&self.world, Instant::now());
         loop {
             let is_open = |vendor| {
-                world
-                    .state()
-                    .stores
-                    .has_open(vendor, &["run/", "handover/"])
+                let stores = &world.state().stores;
+                stores.has_open(vendor, &["run/", "handover/", "flush/"])
+                    || stores.has_waiting_aggregates(vendor)
             };
             let is_busy =
                 world.vendor_names().into_iter().any(is_open) || world.state().unacknowledged > 0;

@@ -100,7 +100,7 @@ impl Encode for Encoder {
         let mut record = ObjectWriter::after(item.members, out);
         item.quantity.write(record.member("quantity"));
         add_time(&mut record, "startDateTime", Some(item.start));
-        record.text("uniqueKey", item.marker);
+        record.text_if_any("uniqueKey", item.marker);
         record.finish();
     }
 

@@ -119,7 +119,7 @@ impl Encode for Encoder {
         add_time(&mut record, "StartDateTime", Some(item.start));
         add_time(&mut record, "EndDateTime", item.end);
         // Last, which is how `read_request` knows it whatever its field was.
-        record.text(marker_field, item.marker);
+        record.text_if_any(marker_field, item.marker);
         record.finish();
     }
 

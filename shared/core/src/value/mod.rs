@@ -1,6 +1,7 @@
 //! Exact numbers, times, and the bytes that they are written as.
 
 pub mod decimal;
+pub mod exact;
 pub mod json;
 pub mod key;
 pub mod number;

@@ -5,7 +5,9 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     decimal::{Decimal, wide_power_of_ten},
+    exact::Exact,
     ratio::Ratio,
+    sum::Sum,
 };
 use crate::Kind;
 
@@ -51,6 +53,34 @@ impl Digits {
         } else {
             Ok(number)
         }
+    }
+}
+
+/// What is left of a [`Scaling`] to apply to an aggregate, whose records are scaled already.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Rounding {
+    places: Option<u8>,
+    digits: Digits,
+}
+
+impl Rounding {
+    /// A division that does not end is cut as in a receipt, and comes with the reason not to send it.
+    pub fn round(self, value: &Exact) -> (Exact, Option<String>) {
+        match self.places {
+            Some(places) => (value.round(places), None),
+            None if value.to_sum().is_some() => (value.clone(), None),
+            None => (
+                value.round(ENDLESS_PLACES),
+                Some("it has no exact decimal result; set `round`".into()),
+            ),
+        }
+    }
+
+    /// Whether the vendor holds a quantity.
+    pub fn check(self, quantity: Sum) -> Result<Decimal, String> {
+        let too_long = || format!("{quantity} has too many digits");
+        self.digits
+            .check(quantity.to_decimal().ok_or_else(too_long)?)
     }
 }
 
@@ -148,6 +178,18 @@ impl Scaling {
         };
         let (near, sent) = scaled().ok_or_else(|| raw.why_no_decimal())?;
         Ok((near, self.written.digits.check(sent)?))
+    }
+
+    /// After `multiply` and `divide`, with nothing lost.
+    pub fn scale(&self, raw: Exact) -> Exact {
+        raw.scaled(self.written.multiply, self.written.divide)
+    }
+
+    pub fn rounding(&self) -> Rounding {
+        Rounding {
+            places: self.written.round,
+            digits: self.written.digits,
+        }
     }
 
     pub(crate) fn overflow(&self, raw: Decimal) -> String {

@@ -20,6 +20,14 @@ pub struct Sum(I256);
 impl Sum {
     pub const ZERO: Sum = Sum(I256::ZERO);
 
+    pub(super) fn from_units(units: I256) -> Sum {
+        Sum(units)
+    }
+
+    pub(super) fn units(self) -> I256 {
+        self.0
+    }
+
     pub fn is_zero(&self) -> bool {
         self.0 == 0
     }

@@ -6,6 +6,7 @@
 
 mod admit;
 mod close;
+mod flush;
 mod schedule;
 #[cfg(test)]
 mod schedule_tests;
@@ -43,6 +44,11 @@ pub struct DeliveryTerms {
 }
 
 impl DeliveryTerms {
+    /// A command flushes once, by an order, when it has no more files.
+    fn flushes_on_schedule(self) -> bool {
+        self.deadline.is_some()
+    }
+
     async fn read_runs(self, open: &mut Open, ledger: &dyn Ledger, vendor: &str) -> Result<()> {
         if self.reads_backlog {
             open.read_rest(ledger, vendor).await
@@ -64,6 +70,8 @@ pub struct Delivery {
     pub errors: Vec<Error>,
     /// The runs that a worker has taken on. `resolve` brings one back as new work.
     met: BTreeSet<(RunId, u32)>,
+    /// The aggregates, with their newest order, for which a worker has been started.
+    met_flushes: BTreeSet<(Key, Option<RunId>)>,
 }
 
 impl Delivery {
@@ -210,6 +218,24 @@ impl Engine {
             match run.waits_until(now) {
                 Some(due) if due > now + terms.linger => delivery.due(Some(due)),
                 _ => drop(tenants.insert(live.tenant, live.tenant_name)),
+            }
+        }
+        for aggregates in open.due_aggregates(now) {
+            let id = aggregates.id();
+            let orders = open
+                .flush_orders
+                .iter()
+                .filter(|order| order.aggregates == id);
+            let order = orders.map(|order| order.run).max();
+            let is_scheduled = terms.flushes_on_schedule()
+                && connections
+                    .of_plan(&aggregates.plan, Some(aggregates.tenant))
+                    .is_some();
+            if (order.is_some() || is_scheduled)
+                && let Some(tenant) = open.tenants.get(&aggregates.tenant)
+                && delivery.met_flushes.insert((id, order))
+            {
+                tenants.insert(aggregates.tenant, tenant.data.name.clone());
             }
         }
         tenants

@@ -7,11 +7,12 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use super::send::{PassKind, SMALL_WINDOW_BYTES};
-use crate::RunId;
 use crate::run::StagedRun;
+use crate::stored::aggregate::{FlushOrder, StreamAggregates};
 use crate::stored::run::{Phase, Run, WindowState};
 use crate::tenant::state::{OpenRun, TenantState};
 use crate::vendor::Shape;
+use crate::{Key, RunId};
 
 pub const ADMITTED_MAX: usize = 200;
 const RUNS_PER_KEY_TASK: usize = 64;
@@ -24,6 +25,8 @@ const BUSY_RUNS_MAX: usize = 32;
 const OPEN_WINDOWS_MAX: usize = 200;
 const LONG_LANE_ENTRIES: u32 = 200;
 const NARROW_WINDOWS_MAX: usize = 14;
+/// While a stream's usage keeps coming, a flush that is due waits this long for it.
+const GATHERING: Duration = Duration::from_secs(60);
 const SWEEP_EVERY: Duration = Duration::from_secs(24 * 3600);
 
 #[derive(Debug, Clone, PartialEq)]
@@ -34,7 +37,7 @@ pub enum Task {
     Finish(RunId),
     /// Writes the receipt of a run that is not finished.
     Report(RunId),
-    /// These all use the key index, so one goes at a time.
+    /// These all use the key index or the aggregates, so one goes at a time.
     Keys(KeyTask),
 }
 
@@ -42,6 +45,8 @@ pub enum Task {
 pub enum KeyTask {
     Admit(Vec<RunId>),
     Close(Vec<RunId>),
+    /// Of these aggregates, by an order or on schedule.
+    Flush(Key, Option<FlushOrder>),
     Sweep,
 }
 
@@ -52,6 +57,7 @@ pub struct Conditions<'a> {
     pub reads_from: Timestamp,
     pub writes_from: Timestamp,
     pub has_key_task: bool,
+    pub flushes_on_schedule: bool,
     /// A working connection takes the run to this tenant.
     pub is_connected: &'a dyn Fn(&Run) -> bool,
 }
@@ -157,7 +163,49 @@ impl<'a> Scheduler<'a> {
         if !waiting.is_empty() {
             return Some(KeyTask::Admit(waiting));
         }
+        if let Some(flush) = self.flush() {
+            return Some(flush);
+        }
         (self.state.tenant().swept + SWEEP_EVERY <= self.conditions.now).then_some(KeyTask::Sweep)
+    }
+
+    fn flush(&mut self) -> Option<KeyTask> {
+        let state = self.state;
+        state.all_aggregates().find_map(|(id, aggregates)| {
+            let order = state
+                .flush_orders
+                .iter()
+                .find(|order| order.aggregates == id);
+            let is_wanted = order.is_some() || self.is_due_on_schedule(aggregates);
+            let failure = state.flush_failures.get(&id);
+            (is_wanted && failure.is_none_or(|failure| self.is_due(failure.retry_at)))
+                .then(|| KeyTask::Flush(id, order.copied()))
+        })
+    }
+
+    fn is_due_on_schedule(&self, aggregates: &StreamAggregates) -> bool {
+        let Conditions {
+            now,
+            flushes_on_schedule,
+            ..
+        } = *self.conditions;
+        let first_name = &aggregates.plan.first_name;
+        let Some(due) = aggregates
+            .due()
+            .filter(|due| flushes_on_schedule && due.on_schedule <= now)
+        else {
+            return false;
+        };
+        let runs = self
+            .state
+            .admitted()
+            .chain(self.state.queued())
+            .map(|open| &open.run);
+        // Behind a flush that is held up, differences gather into one.
+        let mut runs =
+            runs.filter(|run| run.plan.first_name == *first_name && run.phase != Phase::Closing);
+        self.state.stop(first_name).is_none()
+            && !runs.any(|run| run.plan.is_flush || now < due.on_schedule + GATHERING)
     }
 
     fn admissible(&mut self) -> Vec<RunId> {
@@ -178,7 +226,7 @@ impl<'a> Scheduler<'a> {
             }
             let awaited = activity.waits_for.and_then(|id| state.get(id));
             let search = run.work.prior_usage.as_ref();
-            if awaited.is_none_or(|other| other.run.phase != Phase::Active)
+            if awaited.is_none_or(|other| other.run.phase == Phase::Closing)
                 && self.is_rested(open)
                 && search
                     .is_none_or(|search| self.is_due(search.due.max(self.conditions.reads_from)))

@@ -115,6 +115,7 @@ impl Case {
                 reads_from,
                 writes_from,
                 has_key_task,
+                flushes_on_schedule: true,
                 is_connected,
             },
         )

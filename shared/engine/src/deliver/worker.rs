@@ -1,6 +1,7 @@
 //! Takes a tenant's lease, and runs what the schedule says until nothing is due. All its tasks are
 //! futures of one task, so nothing outlives it.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use futures::future::BoxFuture;
@@ -11,9 +12,11 @@ use tokio::sync::{Notify, Semaphore};
 
 use super::admit::admit_all;
 use super::close::{close_all, finish, sweep};
+use super::flush::flush;
 use super::schedule::{ADMITTED_MAX, Conditions, KeyTask, Task, schedule};
 use super::send::{give_up_pass, run_pass};
 use super::{Delivery, DeliveryTerms};
+use crate::stored::aggregate::FlushOrder;
 use crate::stored::open::Open;
 use crate::stored::run::{Phase, Run, WindowState, shortened};
 use crate::tenant::LeasedTenant;
@@ -36,12 +39,14 @@ struct TenantWorker<'a> {
     /// `None` while it is looking.
     next_look: Option<Timestamp>,
     next_report: Timestamp,
+    orders_met: BTreeSet<RunId>,
     delivery: Delivery,
 }
 
 enum Done {
     Look(Result<Open>),
     Keys(Vec<(RunId, Result<()>)>),
+    Flush(Key, Option<FlushOrder>, Result<()>),
     Pass(RunId, u32, Result<()>),
     Load(RunId, Result<()>),
     Finish(RunId, Result<Delivery>),
@@ -86,10 +91,14 @@ pub async fn work_for_tenant(
         has_key_task: false,
         next_look: Some(engine.now() + LOOK_EVERY),
         next_report: engine.now() + REPORT_EVERY,
+        orders_met: BTreeSet::new(),
         delivery: Delivery::default(),
     };
     // Leases are read before runs, and the lease was taken on condition that its document had
     // not changed since. So no worker has written anything that `open` lacks.
+    for aggregates in open.aggregates.values().filter(|known| known.tenant == id) {
+        tenant.state().add_aggregates(aggregates.clone());
+    }
     worker.take_in(open);
     let work = async {
         let work = worker.run();
@@ -151,6 +160,7 @@ impl<'a> TenantWorker<'a> {
         let state = tenant.state();
         let runs = state.admitted().chain(state.queued());
         let failures = runs.filter_map(|open| open.activity.store_failure.as_ref());
+        let failures = failures.chain(state.flush_failures.values());
         self.delivery.errors = failures.map(|failure| failure.error.clone()).collect();
         Ok(self.delivery)
     }
@@ -167,6 +177,12 @@ impl<'a> TenantWorker<'a> {
                 .stops
                 .entry(stop.first_name.clone())
                 .or_insert_with(|| (stop.clone(), false));
+        }
+        for order in &open.flush_orders {
+            let mut state = tenant.state();
+            if state.aggregates(order.aggregates).is_some() && self.orders_met.insert(order.run) {
+                state.flush_orders.push(*order);
+            }
         }
         for stored in open.runs.values() {
             let run = &stored.data;
@@ -207,6 +223,7 @@ impl<'a> TenantWorker<'a> {
             reads_from,
             writes_from,
             has_key_task: self.has_key_task,
+            flushes_on_schedule: self.terms.flushes_on_schedule(),
             is_connected,
         };
         let schedule = schedule(&state, &conditions);
@@ -219,9 +236,8 @@ impl<'a> TenantWorker<'a> {
     }
 
     fn start_routines(&mut self, now: Timestamp) {
-        if self.next_look.take_if(|look| *look <= now).is_some() {
-            self.tasks
-                .push(look_again(self.tenant, self.terms).map(Done::Look).boxed());
+        if self.next_look.is_some_and(|look| look <= now) {
+            self.look();
         }
         if now >= self.next_report {
             self.next_report = now + REPORT_EVERY;
@@ -286,6 +302,9 @@ impl<'a> TenantWorker<'a> {
                 .boxed(),
             Task::Keys(KeyTask::Admit(ids)) => admit_all(tenant, ids).map(Done::Keys).boxed(),
             Task::Keys(KeyTask::Close(ids)) => close_all(tenant, ids).map(Done::Keys).boxed(),
+            Task::Keys(KeyTask::Flush(id, order)) => flush(tenant, id, order)
+                .map(move |result| Done::Flush(id, order, result))
+                .boxed(),
             Task::Keys(KeyTask::Sweep) => sweep(tenant).map(|()| Done::Keys(Vec::new())).boxed(),
         });
     }
@@ -314,6 +333,7 @@ impl<'a> TenantWorker<'a> {
                     .into_iter()
                     .for_each(|(id, result)| self.note(id, result));
             }
+            Done::Flush(id, order, result) => self.end_flush(id, order, result),
             Done::Pass(id, number, result) => {
                 tenant.state().activity_mut(id).passes.remove(&number);
                 give_up_pass(tenant, id, number);
@@ -336,6 +356,33 @@ impl<'a> TenantWorker<'a> {
         tenant.lease.broken().map_or(Ok(()), Err)
     }
 
+    fn end_flush(&mut self, id: Key, order: Option<FlushOrder>, result: Result<()>) {
+        let tenant = self.tenant;
+        self.has_key_task = false;
+        let mut state = tenant.state();
+        let before = state.flush_failures.remove(&id);
+        match result {
+            Ok(()) => {
+                state.flush_orders.retain(|other| Some(*other) != order);
+                // Its run comes in like any other.
+                self.look();
+            }
+            Err(error) => {
+                tracing::warn!(%error, "a flush is held up");
+                state
+                    .flush_failures
+                    .insert(id, StoreFailure::after(before, error, tenant.engine.now()));
+            }
+        }
+    }
+
+    fn look(&mut self) {
+        if self.next_look.take().is_some() {
+            self.tasks
+                .push(look_again(self.tenant, self.terms).map(Done::Look).boxed());
+        }
+    }
+
     /// A store's failure rests only the run that met it.
     fn note(&mut self, id: RunId, result: Result<()>) {
         let mut state = self.tenant.state();
@@ -346,14 +393,8 @@ impl<'a> TenantWorker<'a> {
         if let Err(error) = result {
             tracing::warn!(run = %id, %error, "a run is held up");
             state.run_mut(id).hindrance = Some(shortened(error.to_string()));
-            let in_a_row = before.map_or(1, |before| before.in_a_row + 1);
-            let retry_at =
-                self.tenant.engine.now() + Duration::from_secs(3 << (2 * (in_a_row - 1).min(3)));
-            state.activity_mut(id).store_failure = Some(StoreFailure {
-                error,
-                in_a_row,
-                retry_at,
-            });
+            let failure = StoreFailure::after(before, error, self.tenant.engine.now());
+            state.activity_mut(id).store_failure = Some(failure);
         }
     }
 }

@@ -25,11 +25,13 @@ impl Log {
         }
     }
 
-    fn of(outcome: Outcome) -> Self {
-        match outcome {
+    /// An accrued record has its evidence instead.
+    fn of(outcome: Outcome) -> Option<Self> {
+        Some(match outcome {
+            Outcome::Accrued => return None,
             Outcome::Delivered => Self::Success,
             Outcome::Duplicate | Outcome::Filtered => Self::Skipped,
             Outcome::Rejected | Outcome::Failed | Outcome::InDoubt => Self::Error,
-        }
+        })
     }
 }

@@ -121,7 +121,7 @@ impl<'a> Lines<'a> {
         let window = self.window;
         let mut records = settled
             .iter()
-            .filter(|settled| Log::of(settled.outcome) == log)
+            .filter(|settled| Log::of(settled.outcome) == Some(log))
             .peekable();
         let lists_pending = log == Log::Error && event.kind == EventKind::Request && !continued;
         let mut pending = event
@@ -230,7 +230,7 @@ impl<'a> Lines<'a> {
             record.text("outcome", settled.outcome.name());
         }
         record.text_if_any("reason", settled.reason);
-        if Log::of(settled.outcome) == Log::Error {
+        if Log::of(settled.outcome) == Some(Log::Error) {
             // A query has no key of its own to keep.
             if !staged.run.kind.is_query() {
                 record.value("identity", &staged.key(row));

@@ -60,10 +60,10 @@ impl Engine {
     ) -> Result<Adoption> {
         let route = self.setup.route(stream)?;
         let plan = route.plan(self.now());
-        if plan.sums {
+        if plan.accrues() {
             return Err(Error::WrongCall(format!(
-                "the stream `{stream}` sends sums, and a sum's marker does not say which records are in it. Set its \
-                 `not_before` past the last usage that was sent, or go on using the old ledger"
+                "the stream `{stream}` has aggregates, whose markers do not say which records are in them. Set its \
+                 `not_before` to the start of a period after the last one that was sent, or go on using the old ledger"
             )));
         }
         let books = Books::open(self, route).await?;

@@ -2,7 +2,7 @@
 
 use crate::ports::Expect;
 use crate::stored::run::{Phase, Run};
-use crate::{Engine, Error, Receipt, Result, RunId};
+use crate::{Engine, Error, Outcome, Receipt, Result, RunId};
 
 impl Engine {
     /// Ends a queued run as refused, like a file that cannot be read.
@@ -25,7 +25,7 @@ impl Engine {
                 "it holds the only copy of its records; restore its connection",
             ));
         }
-        run.tally.reject_pending();
+        run.tally.settle_pending(Outcome::Rejected);
         let work = std::mem::take(&mut run.work);
         // A deliverer commits a run's admission before it sends, so only one of the two succeeds.
         let changes = [

@@ -1,6 +1,7 @@
 //! What people do with runs: watch them, fix them and prove them.
 
 mod adopt;
+mod aggregates;
 mod books;
 mod cancel;
 mod causes;
@@ -22,6 +23,7 @@ mod trace;
 
 pub use crate::spool::InOrder;
 pub use adopt::Adoption;
+pub use aggregates::WaitingAggregates;
 pub use books::Coverage;
 pub use causes::{Cause, Causes, without_values};
 pub use doubts::Doubt;

@@ -1,17 +1,21 @@
-//! Shows what a file would send. It stages and sums as a run does, against an empty index.
+//! Shows what a file would send. It stages and flushes as runs do, against an empty index.
 
+use crate::aggregates::fold_run;
 use crate::keys::Judge;
 use crate::run::StagedRun;
 use crate::run::Window;
 use crate::stage::{StageError, hash_content};
+use crate::stored::aggregate::{Reach, StreamAggregates};
 use crate::stored::row::{StagedRow, split_segment};
-use crate::stored::run::{Origin, Source};
+use crate::stored::run::{Evidence, Origin, Run, Source};
 
-use crate::{Engine, Outcome, Receipt, Result, Status};
+use crate::{Engine, Error, Key, Outcome, Receipt, Result, Status};
 
 pub enum Previewed<'a> {
     /// One JSON object, as the vendor would get it.
     Record(&'a [u8]),
+    /// The totals of the flush that would bill the file's aggregates, if it were their only usage.
+    Flush(&'a Receipt),
     Rejected {
         line: u64,
         member: Option<&'a str>,
@@ -72,28 +76,31 @@ impl Engine {
             .filter(|_| !staged.run.kind.is_query());
         let refusal = lacked.or(refusal);
         let staged = staged.with_verdicts(verdicts);
-        let marker_field = self.setup.endpoints[&run.plan.connection]
-            .destination
-            .marker_field();
-        let mut show =
-            |shown: Previewed<'_>| show(shown).map_err(|cause| crate::Error::store("print", cause));
-        let mut record = Vec::new();
-        for number in 0..staged.manifest.windows.len() as u32 {
-            let window = Window::read(&staged, number).await?;
-            window.count_withheld(&mut run.tally);
-            for (number, entry) in (0..).zip(&window.entries) {
-                if window.unsendable.contains_key(&number) {
-                    entry.count(&mut run.tally, None, Outcome::Rejected);
-                    continue;
-                }
-                entry.count(&mut run.tally, None, Outcome::Delivered);
-                record.clear();
-                staged
-                    .encoder
-                    .write_record(&window.item(number), marker_field, &mut record);
-                show(Previewed::Record(&record))?;
+        self.show_run(&mut run, &staged, show).await?;
+        if run.plan.accrues() {
+            let store = self.aggregate_store(Key::default());
+            let mut aggregates = StreamAggregates::new(Key::default(), &run.stream, &run.plan);
+            let evidence = self.folder(Evidence::folder(&run.stream));
+            fold_run(
+                &store,
+                Some(&mut aggregates.waiting),
+                &run,
+                &staged,
+                evidence,
+            )
+            .await?;
+            if let (_, Some(mut flush)) = self
+                .stage_flush(self.new_id(), &store, &aggregates, Reach::All)
+                .await?
+            {
+                let staged = StagedRun::read(self, flush.clone()).await?;
+                self.show_run(&mut flush, &staged, show).await?;
+                let receipt = Receipt {
+                    status: Status::Complete,
+                    ..flush.receipt(self.now())
+                };
+                show(Previewed::Flush(&receipt)).map_err(unprintable)?;
             }
-            show_rejections(&window, &mut show).await?;
         }
         receipt = run.receipt(self.now());
         Ok(Receipt {
@@ -108,32 +115,50 @@ impl Engine {
     }
 }
 
+impl Engine {
+    async fn show_run(&self, run: &mut Run, staged: &StagedRun, show: Preview<'_>) -> Result<()> {
+        let marker_field = self.setup.endpoints[&run.plan.connection]
+            .destination
+            .marker_field();
+        let mut show = |shown: Previewed<'_>| show(shown).map_err(unprintable);
+        let mut record = Vec::new();
+        for number in 0..staged.manifest.windows.len() as u32 {
+            let window = Window::read(staged, number).await?;
+            window.count_withheld(&mut run.tally);
+            for (number, entry) in (0..).zip(&window.entries) {
+                entry.count(&mut run.tally, None, Outcome::Delivered);
+                record.clear();
+                staged
+                    .encoder
+                    .write_record(&window.item(number), marker_field, &mut record);
+                show(Previewed::Record(&record))?;
+            }
+            show_rejections(&window, &mut show).await?;
+        }
+        Ok(())
+    }
+}
+
+fn unprintable(cause: std::io::Error) -> Error {
+    Error::store("print", cause)
+}
+
 async fn show_rejections(
     window: &Window<'_>,
     show: &mut (impl FnMut(Previewed<'_>) -> Result<()> + Send),
 ) -> Result<()> {
-    if window.unsendable.is_empty()
-        && window
-            .withheld
-            .keys()
-            .all(|(outcome, _)| *outcome != Outcome::Rejected)
+    if window
+        .withheld
+        .keys()
+        .all(|(outcome, _)| *outcome != Outcome::Rejected)
     {
         return Ok(());
     }
-    let (staged, mut index) = (window.staged, 0);
+    let staged = window.staged;
     for segment in 0..window.segments() {
         for row in split_segment(&window.segment(segment).await?)? {
             let row = StagedRow::read(row)?;
-            let reason = match staged.treatment(&row) {
-                Err((outcome, reason)) => Some(reason).filter(|_| outcome == Outcome::Rejected),
-                Ok(_) => {
-                    let entry = window
-                        .entries
-                        .partition_point(|entry| entry.rows.end <= index);
-                    window.unsendable.get(&(entry as u32)).map(String::as_str)
-                }
-            };
-            if let Some(reason) = reason {
+            if let Err((Outcome::Rejected, reason)) = staged.treatment(&row) {
                 show(Previewed::Rejected {
                     line: row.line,
                     member: staged.manifest.layouts[row.layout as usize]
@@ -142,7 +167,6 @@ async fn show_rejections(
                     reason,
                 })?;
             }
-            index += 1;
         }
     }
     Ok(())

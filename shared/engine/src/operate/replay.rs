@@ -73,12 +73,16 @@ impl Engine {
             Some(None) => return Err(Error::WrongCall("the fixed file has no rows".into())),
             _ => {}
         }
-        let run = self.new_run(
+        let mut run = self.new_run(
             self.new_id(),
             route,
             parent.source.clone(),
             Origin::Replay(id),
         );
+        if parent.plan.is_flush {
+            run.plan = run.plan.for_flush();
+        }
+        let parser = JsonRecords::new(route.mapping_for(&run.plan).wanted());
         let work = run.work.folder.clone();
         let changes = changes_folder(&run);
         // An ordinal stands for one record in all replays of a run, so no two may add the same.
@@ -89,7 +93,7 @@ impl Engine {
         let replayer = Replayer {
             stager,
             route,
-            parser: JsonRecords::new(route.mapping.wanted()),
+            parser,
             changes: Parts::new(self.folder(&changes), "00000".into()),
             replay: Replay::default(),
             keys: BTreeMap::new(),
@@ -137,6 +141,11 @@ impl Engine {
                 run.stream, run.plan.first_name
             ));
         };
+        if run.plan.is_flush && (!route.accrues() || route.dialect() != run.plan.dialect) {
+            return refused(format!(
+                "run {id} is a flush, and its stream no longer has that `aggregate` and `api`; put them back for this replay"
+            ));
+        }
         let Plan { address, split, .. } = route.plan(self.now());
         if let Some(periods) = (run.plan.split.as_ref()).filter(|_| split != run.plan.split) {
             return refused(format!(

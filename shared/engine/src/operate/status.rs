@@ -3,6 +3,7 @@
 use jiff::Timestamp;
 use serde::Serialize;
 
+use super::aggregates::WaitingAggregates;
 use crate::ports::Scan;
 use crate::stored::open::{Handover, Open, Pause, Stop};
 use crate::stored::read_document;
@@ -20,6 +21,7 @@ pub struct Overview {
     pub stops: Vec<Stop>,
     pub pauses: Vec<Pause>,
     pub in_doubt: Vec<Receipt>,
+    pub aggregates: Vec<WaitingAggregates>,
 }
 
 /// A run's receipt, and why waiting will not finish it.
@@ -56,6 +58,8 @@ pub struct WaitingHandover {
 #[derive(Debug, Default)]
 pub struct Standings {
     pub runs: Vec<Standing>,
+    /// Flushes that are ordered and have not begun.
+    pub ordered: Vec<RunId>,
     pub handovers: Vec<WaitingHandover>,
 }
 
@@ -69,6 +73,9 @@ impl Engine {
             in_doubt: self
                 .newest(&Run::doubt_partition(vendor), IN_DOUBT_MAX)
                 .await?,
+            aggregates: (open.aggregates.values())
+                .filter_map(|known| self.waiting_aggregates(known))
+                .collect(),
             stops: open.stops,
             pauses: open.pauses.into_values().collect(),
         })
@@ -90,7 +97,7 @@ impl Engine {
             .map(|run| run.receipt))
     }
 
-    /// Leaves out the ids that name neither a run nor a hand-over.
+    /// Leaves out the ids that name no run, hand-over or ordered flush.
     pub async fn standings(&self, ids: &[RunId]) -> Result<Standings> {
         // Read in the order in which a run moves on (hand-over, open, closed), so none is missed.
         let mut heads = Vec::new();
@@ -113,6 +120,12 @@ impl Engine {
                 standings.runs.push(standing);
             } else if let Some(stored) = handovers.find(|stored| stored.data.run == id) {
                 standings.handovers.push(self.waiting(&stored.data));
+            } else if heads
+                .iter()
+                .flat_map(|(_, head)| &head.flush_orders)
+                .any(|order| order.run == id)
+            {
+                standings.ordered.push(id);
             }
         }
         Ok(standings)

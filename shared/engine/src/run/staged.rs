@@ -21,6 +21,8 @@ pub enum RunKind {
     Usage,
     /// Asks a vendor about each record. It bills nothing, so it claims no keys.
     Query,
+    /// Bills aggregates' differences, for the first time or in a replay.
+    Flush,
     /// A closed run that `resolve` has opened again. It sends nothing, and can only free keys.
     Resolution(Resolution),
 }
@@ -30,6 +32,7 @@ impl RunKind {
         match &run.resolution {
             Some(resolution) => Self::Resolution(resolution.clone()),
             None if rules.shape == Shape::Queries => Self::Query,
+            None if run.plan.is_flush => Self::Flush,
             None => Self::Usage,
         }
     }
@@ -221,14 +224,17 @@ impl StagedRun {
                 Err((Outcome::Duplicate, ""))
             }
             Treatment::Rejected(reason) => Err((Outcome::Rejected, reason)),
+            _ if is_withheld && self.verdicts.moved.contains(row.ordinal) => {
+                Err((Outcome::Accrued, ""))
+            }
             Treatment::Send(_) if is_withheld => {
                 Err((Outcome::Rejected, self.verdicts.rejection(row.ordinal)))
             }
-            Treatment::Send(wire) => self
-                .run
-                .refusal
-                .as_deref()
-                .map_or(Ok(wire), |refusal| Err((Outcome::Rejected, refusal))),
+            Treatment::Send(wire) => match &self.run.refusal {
+                Some(refusal) => Err((Outcome::Rejected, refusal)),
+                None if wire.accrues() => Err((Outcome::Accrued, "")),
+                None => Ok(wire),
+            },
         }
     }
 }

@@ -179,6 +179,18 @@ impl Claims {
         Ok(())
     }
 
+    /// A flush's keys are new by their making. Claiming them lets the index say which are billed.
+    pub fn claim_difference(&mut self, key: Key, ordinal: u32, start: Timestamp) -> io::Result<()> {
+        let entry = KeyEntry {
+            minute: KeyEntry::minute_of(start),
+            ..KeyEntry::new(key, Kind::Record, ordinal)
+        };
+        self.sorter.push(Claim {
+            entry,
+            is_unnumbered: false,
+        })
+    }
+
     fn claim_marker(&mut self, record: Claim, marker: &str) -> io::Result<()> {
         let KeyEntry { key, ordinal, .. } = record.entry;
         // Equal rows share a key until they are numbered, and still may not share a marker.

@@ -3,7 +3,9 @@
 
 mod beginnings;
 mod claims;
+mod flush;
 mod replayed;
+mod rows;
 mod splitter;
 mod stager;
 
@@ -338,17 +340,20 @@ impl Engine {
     }
 
     pub(crate) fn new_run(&self, id: RunId, route: &Route, source: Source, origin: Origin) -> Run {
-        let mut run = Run::new(
+        self.with_folder(Run::new(
             id,
             &route.stream.name,
             source,
             origin,
             route.plan(self.now()),
-        );
-        let parent = format!("work/{}", route.vendor());
+        ))
+    }
+
+    fn with_folder(&self, mut run: Run) -> Run {
+        let parent = format!("work/{}", run.plan.vendor);
         run.work.folder = Some(RunFolder::new(
             &parent,
-            id,
+            run.id,
             format_args!(".{}", self.new_id()),
         ));
         run

@@ -1,6 +1,6 @@
 //! Cuts rows into segments and windows.
 //!
-//! A sum or a query never spans two windows, so a large one gets a window of several segments. A
+//! A query never spans two windows, so a large one gets a window of several segments. A
 //! lane spans windows only if it fills one alone; its windows then follow each other.
 
 use crate::Result;
@@ -13,6 +13,9 @@ use crate::vendor::Shape;
 const INLINE_SEGMENT_BYTES: usize = 128 << 10;
 
 pub struct WindowSplitter {
+    /// Starts its files' names.
+    name: &'static str,
+    /// Its windows send nothing.
     set_aside: bool,
     /// Rows of one group are one entry.
     merges: bool,
@@ -45,7 +48,7 @@ const START: Mark = Mark {
 };
 
 impl WindowSplitter {
-    pub fn to_send(shape: Shape, sums: bool) -> Self {
+    pub fn to_send(shape: Shape) -> Self {
         // Lanes get small windows, as ten long ones must be open at once. Queries' replies are large.
         let (entries_max, bytes_max) = match shape {
             Shape::Batches => (10_000, 4 << 20),
@@ -53,8 +56,9 @@ impl WindowSplitter {
             Shape::Queries => (400, 2 << 20),
         };
         Self {
+            name: "rows",
             set_aside: false,
-            merges: sums || shape == Shape::Queries,
+            merges: shape == Shape::Queries,
             entries_max,
             bytes_max,
             buffer: vec![WORK_FILE_VERSION],
@@ -71,8 +75,18 @@ impl WindowSplitter {
 
     pub fn set_aside() -> Self {
         Self {
+            name: "aside",
             set_aside: true,
-            ..Self::to_send(Shape::Batches, false)
+            ..Self::to_send(Shape::Batches)
+        }
+    }
+
+    /// Only their size bounds these windows.
+    pub fn accruing() -> Self {
+        Self {
+            name: "accruing",
+            entries_max: u32::MAX,
+            ..Self::set_aside()
         }
     }
 
@@ -176,10 +190,9 @@ impl WindowSplitter {
     }
 
     async fn store(&mut self, work: &Folder, inline_bytes_max: usize) -> Result<()> {
-        let kind = if self.set_aside { "aside" } else { "rows" };
         for (window, segment) in std::mem::take(&mut self.unstored) {
             let segments = &mut self.windows[window].segments;
-            let name = format!("{kind}-{window}-{}", segments.len());
+            let name = format!("{}-{window}-{}", self.name, segments.len());
             segments.push(work.store(name, segment, inline_bytes_max).await?);
         }
         Ok(())
@@ -226,17 +239,18 @@ mod tests {
     fn groups_stay_whole_and_split_lanes_follow_each_other() {
         for seed in 0..300 {
             let mut random = fastrand::Rng::with_seed(seed);
-            let (has_lanes, sums) = (random.bool(), random.bool());
+            let (has_lanes, merges) = (random.bool(), random.bool());
             let mut splitter = WindowSplitter {
                 entries_max: 6,
                 bytes_max: 60,
-                ..WindowSplitter::to_send(Shape::Batches, sums)
+                merges,
+                ..WindowSplitter::to_send(Shape::Batches)
             };
             let (mut lane, mut group, mut rows) = (u8::from(has_lanes), 0, Vec::new());
             let (lane_odds, group_odds) = (random.u8(1..60), random.u8(1..30));
             for _ in 0..random.usize(1..200) {
                 lane += u8::from(has_lanes && random.u8(..lane_odds) == 0);
-                group += u8::from(sums && random.u8(..group_odds) == 0);
+                group += u8::from(merges && random.u8(..group_odds) == 0);
                 rows.push([lane, group, 0, 0, 0]);
                 splitter
                     .make_room(lane.into(), group.into())
@@ -252,7 +266,7 @@ mod tests {
             assert_eq!(windows.concat(), rows, "seed {seed}");
             for (number, pair) in windows.windows(2).enumerate() {
                 let (last, first) = (pair[0][pair[0].len() - 1], pair[1][0]);
-                assert!(!sums || last != first, "seed {seed}: a sum is split");
+                assert!(!merges || last != first, "seed {seed}: a query is split");
                 let follows = has_lanes && last[0] == first[0];
                 assert_eq!(
                     splitter.windows[number + 1].after,

@@ -6,47 +6,37 @@ use std::sync::Arc;
 use jiff::{SignedDuration, Timestamp};
 use meterpost_core::{FieldWatch, KeyKind, Mapper, Piece, Verdict};
 use meterpost_formats::{JsonRecords, Layout, Record};
-use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
+use xxhash_rust::xxh3::xxh3_64;
 
 use super::claims::{Claimant, Claims};
 use super::replayed::{Replayed, Successor};
-use super::splitter::WindowSplitter;
-use super::{Message, SORT_MEMORY_BYTES, StageError};
-use crate::keys::TableStore;
+use super::rows::RowWriter;
+use super::{Message, StageError};
 use crate::setup::Route;
-use crate::sorter::Sorter;
+
 use crate::stored::manifest::Manifest;
 use crate::stored::part::Part;
 use crate::stored::row::{Carried, StagedRow, Treatment, WireForm};
-use crate::stored::run::{Run, Span};
-use crate::stored::to_work_file;
-use crate::stored::work::INLINE_IN_DOCUMENT_BYTES;
+use crate::stored::run::Run;
+
 use crate::vendor::{Prepared, Shape};
-use crate::{Engine, Key, Quantities, Result};
+use crate::{Engine, Key, Result};
 
 /// The most records in one run.
 pub const RECORDS_MAX: u32 = 100_000_000;
 /// Leaves room for the records that replays add.
 const ORDINALS_MAX: u32 = 1 << 29;
-/// A receipt totals this many units by name, and any others together.
-const UNITS_MAX: usize = 250;
-const UNIT_BYTES_MAX: usize = 100;
-const OTHER_UNITS: &str = "(other)";
 
 pub struct Stager<'a> {
     route: &'a Route,
-    work: TableStore,
+
     run: Run,
     manifest: Manifest,
     shape: Shape,
     mapper: Mapper<'a>,
     field_watch: FieldWatch<'a>,
     claims: Claims,
-    /// Brings each lane, sum or query together. Without it rows keep their order.
-    sorter: Option<Sorter>,
-    to_send: WindowSplitter,
-    set_aside: WindowSplitter,
-    units: BTreeMap<String, u16>,
+    rows: RowWriter,
     last_layout: Option<Arc<Layout>>,
     members: BTreeMap<Option<String>, u32>,
     /// For the next record that a replay adds to those of the errors.
@@ -54,7 +44,6 @@ pub struct Stager<'a> {
     prepared: Prepared,
     /// The current row, once a record needs it.
     packed: Vec<u8>,
-    encoded: Vec<u8>,
 }
 
 /// What a row brings along besides its fields.
@@ -84,25 +73,22 @@ struct SourceRow<'a> {
 impl<'a> Stager<'a> {
     pub fn new(engine: &Engine, route: &'a Route, run: Run) -> Self {
         let shape = route.encoder.rules().shape;
-        let sorts = shape != Shape::Batches || run.plan.sums;
+        let mapping = route.mapping_for(&run.plan);
         Self {
             route,
-            work: engine.table_store(run.work.folder().expect("a new run has one")),
+
             manifest: Manifest::default(),
             shape,
-            mapper: route.mapping.mapper(engine.now()),
-            field_watch: FieldWatch::new(&route.mapping),
+            mapper: mapping.mapper(engine.now()),
+            field_watch: FieldWatch::new(mapping),
             claims: Claims::new(&run, shape),
-            sorter: sorts.then(|| Sorter::new(SORT_MEMORY_BYTES)),
-            to_send: WindowSplitter::to_send(shape, run.plan.sums),
-            set_aside: WindowSplitter::set_aside(),
-            units: BTreeMap::new(),
+            rows: RowWriter::new(engine, &run, shape),
             last_layout: None,
             members: BTreeMap::new(),
             added_ordinal: RECORDS_MAX,
             prepared: Prepared::default(),
             packed: Vec::new(),
-            encoded: Vec::new(),
+
             run,
         }
     }
@@ -293,7 +279,7 @@ impl<'a> Stager<'a> {
                     marker,
                 } = &self.prepared;
                 let group = match (mapped.period(), self.shape) {
-                    (Some(period), _) => xxh3_64_with_seed(members, period as u64),
+                    (Some(period), _) => period as u64,
                     (None, Shape::Queries) => xxh3_64(members),
                     _ => 0,
                 };
@@ -311,9 +297,17 @@ impl<'a> Stager<'a> {
                     quantity: mapped.quantity(),
                     start_ms: start.as_millisecond(),
                     end_ms: mapped.end().map(Timestamp::as_millisecond),
+                    counted: mapped.period().map(|_| mapped.of().unwrap_or_default()),
                 })
             }
         };
+        let raw_quantity = mapped.raw_quantity();
+        // A count has no quantity, and its aggregate still needs its unit.
+        let has_unit = raw_quantity.is_some() || mapped.of().is_some();
+        let unit = has_unit.then(|| {
+            self.rows
+                .unit_number(&mut self.run, mapped.unit().unwrap_or_default())
+        });
         let plan = &self.run.plan;
         let needs_source = !matches!(treatment, Treatment::Filtered)
             || plan.responds()
@@ -321,7 +315,6 @@ impl<'a> Stager<'a> {
         if needs_source && self.packed.is_empty() {
             source.record.pack(&mut self.packed);
         }
-        let raw_quantity = mapped.raw_quantity();
         let mut row = StagedRow {
             ordinal,
             line: source.record.line(),
@@ -329,13 +322,7 @@ impl<'a> Stager<'a> {
             key: None,
             key_values: mapped.key().unwrap_or_default(),
             content: source.content,
-            unit: raw_quantity.map(|_| {
-                unit_number(
-                    &mut self.units,
-                    &mut self.run.tally.units,
-                    mapped.unit().unwrap_or_default(),
-                )
-            }),
+            unit,
             raw_quantity,
             source: if needs_source { &self.packed } else { &[] },
             treatment,
@@ -357,79 +344,22 @@ impl<'a> Stager<'a> {
                 replaces: successor.and_then(|successor| successor.replaces),
             },
         )?;
-        self.run.tally.read(&row.amount(plan));
-
-        match (&row.treatment, &mut self.sorter) {
-            (Treatment::Send(wire), Some(sorter)) => {
-                self.encoded.clear();
-                row.write(&mut self.encoded);
-                sorter.push(
-                    (
-                        u128::from(wire.lane) << 64 | u128::from(wire.group),
-                        ordinal,
-                    ),
-                    &self.encoded,
-                )?;
-            }
-            (Treatment::Send(_), None) => row.write(self.to_send.make_room(0, 0)),
-            _ => row.write(self.set_aside.make_room(0, 0)),
-        }
-        Ok(())
+        Ok(self.rows.push(&mut self.run, &row)?)
     }
 
+    #[inline]
     pub fn has_segments(&self) -> bool {
-        self.to_send.has_segments() || self.set_aside.has_segments()
+        self.rows.has_segments()
     }
 
     pub async fn store_segments(&mut self) -> Result<()> {
-        self.to_send.store_segments(&self.work.folder).await?;
-        self.set_aside.store_segments(&self.work.folder).await
+        self.rows.store_segments().await
     }
 
     /// Writes the rest of the work files. The run is then ready to commit.
-    pub async fn finish(self) -> Result<Run> {
-        let Self {
-            work,
-            mut run,
-            mut manifest,
-            field_watch,
-            claims,
-            sorter,
-            mut to_send,
-            set_aside,
-            ..
-        } = self;
-        run.work.source_fields = field_watch.finish();
-        (manifest.claims, manifest.occurrences) = claims.finish(&run.plan, &work).await?;
-        if let Some(sorter) = sorter {
-            let mut sorted = sorter.finish()?;
-            while let Some(((key, _), row)) = sorted.next_record()? {
-                to_send
-                    .make_room((key >> 64) as u64, key as u64)
-                    .extend_from_slice(row);
-                if to_send.has_segments() {
-                    to_send.store_segments(&work.folder).await?;
-                }
-            }
-        }
-        // Rejections come first, so that the log names them while the rest is still on its way.
-        set_aside
-            .finish(&work.folder, &mut manifest.windows)
-            .await?;
-        to_send.finish(&work.folder, &mut manifest.windows).await?;
-        run.work
-            .unopened
-            .insert_range(0..manifest.windows.len() as u32);
-        run.work.manifest = Some(
-            work.folder
-                .store(
-                    "notes".into(),
-                    to_work_file(&manifest),
-                    INLINE_IN_DOCUMENT_BYTES,
-                )
-                .await?,
-        );
-        Ok(run)
+    pub async fn finish(mut self) -> Result<Run> {
+        self.run.work.source_fields = self.field_watch.finish();
+        self.rows.finish(self.run, self.manifest, self.claims).await
     }
 }
 
@@ -441,28 +371,7 @@ fn widen_span(run: &mut Run, start: Timestamp, piece: Option<Piece>) {
         let earliest = run.earliest_session.get_or_insert(piece.session_start);
         *earliest = piece.session_start.min(*earliest);
     }
-    let span = run.span.get_or_insert(Span { first: start, last });
-    span.first = span.first.min(start);
-    span.last = span.last.max(last);
-}
-
-fn unit_number(
-    numbers: &mut BTreeMap<String, u16>,
-    units: &mut Vec<(String, Quantities)>,
-    unit: &str,
-) -> u16 {
-    if let Some(&number) = numbers.get(unit) {
-        return number;
-    }
-    let unit = if units.len() < UNITS_MAX && unit.len() <= UNIT_BYTES_MAX {
-        unit
-    } else {
-        OTHER_UNITS
-    };
-    *numbers.entry(unit.into()).or_insert_with(|| {
-        units.push((unit.into(), Quantities::default()));
-        units.len() as u16 - 1
-    })
+    run.widen_span(start, last);
 }
 
 impl SourceRow<'_> {

@@ -79,6 +79,8 @@ pub struct Verdicts {
     pub maybe_mended: Numbers,
     /// The [`Reasons`] of the segments that hold conflicts.
     pub reasons: BTreeMap<SegmentPlace, Blob>,
+    /// Replayed differences whose records have moved to another aggregate.
+    pub moved: Numbers,
 }
 
 /// A window, and one of its segments.
@@ -103,7 +105,7 @@ impl Verdicts {
 
     /// The rows that are not to be sent.
     pub fn withheld(&self) -> Numbers {
-        Numbers(self.rejected().0 | &*self.duplicate)
+        Numbers(self.rejected().0 | &*self.duplicate | &*self.moved)
     }
 
     pub fn is_empty(&self) -> bool {

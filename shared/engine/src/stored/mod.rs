@@ -2,6 +2,7 @@
 //!
 //! Documents are JSON, so a new field needs only a default. For work files, see `work_file.rs`.
 
+pub mod aggregate;
 pub mod fixed;
 pub mod journal;
 pub mod key_table;
@@ -13,7 +14,7 @@ pub mod run;
 pub mod tenant;
 mod version_1;
 pub mod work;
-mod work_file;
+pub mod work_file;
 
 use base64::prelude::{BASE64_STANDARD, Engine as _};
 use bytes::Bytes;

@@ -6,6 +6,7 @@ use std::fmt::Display;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::aggregate::{FlushOrder, StreamAggregates};
 use super::journal::Failures;
 use super::run::{Phase, Run, Source};
 use super::tenant::Tenant;
@@ -15,6 +16,8 @@ use crate::ports::{Document, Ledger, Scan};
 use crate::{Error, Key, Receipt, Result, RunId, Status};
 
 // Runs sort last, so a first page shows leases and stops however long the backlog is.
+pub const AGGREGATES: &str = "aggregates";
+pub const FLUSH_ORDER: &str = "flush";
 pub const HANDOVER: &str = "handover";
 pub const LEASE: &str = "lease";
 pub const PAUSE: &str = "pause";
@@ -98,6 +101,9 @@ impl Stop {
 
 #[derive(Debug, Default)]
 pub struct Open {
+    /// By [`StreamAggregates::id`].
+    pub aggregates: BTreeMap<Key, StreamAggregates>,
+    pub flush_orders: Vec<FlushOrder>,
     pub handovers: Vec<Revised<Handover>>,
     pub tenants: BTreeMap<Key, Revised<Tenant>>,
     /// By connection.
@@ -175,6 +181,19 @@ impl Open {
         Ok(())
     }
 
+    /// Those that the schedule or an order is to flush.
+    pub fn due_aggregates(&self, now: Timestamp) -> impl Iterator<Item = &StreamAggregates> {
+        self.aggregates
+            .iter()
+            .filter(move |(id, aggregates)| {
+                self.flush_orders
+                    .iter()
+                    .any(|order| order.aggregates == **id)
+                    || aggregates.due().is_some_and(|due| due.on_schedule <= now)
+            })
+            .map(|(_, aggregates)| aggregates)
+    }
+
     pub fn is_whole(&self) -> bool {
         self.rest.is_none()
     }
@@ -192,6 +211,11 @@ impl Open {
 
     fn add(&mut self, document: &Document) -> Result<()> {
         match kind(document) {
+            AGGREGATES => {
+                let aggregates: StreamAggregates = read_document(document)?.data;
+                self.aggregates.insert(aggregates.id(), aggregates);
+            }
+            FLUSH_ORDER => self.flush_orders.push(read_document(document)?.data),
             HANDOVER => self.handovers.push(read_document(document)?),
             STOP => self.stops.push(read_document(document)?.data),
             PAUSE => {

@@ -49,18 +49,29 @@ pub struct WireForm<'a> {
     pub members: &'a [u8],
     /// Empty unless the user supplies it.
     pub marker: &'a str,
-    /// Hashes, or 0: of the service identifier, and of what makes rows one sum or one query.
+    /// Hashes, or 0: of the service identifier, and of what makes rows one query. A row that
+    /// accrues has its period's start as its group.
     pub lane: u64,
     pub group: u64,
-    /// As sent. A row of a sum or a query has none.
+    /// As sent. A row of an aggregate or a query has none.
     pub quantity: Option<Decimal>,
     pub start_ms: i64,
     pub end_ms: Option<i64>,
+    /// Only a row that accrues has one: under `take: distinct` its value, and otherwise empty.
+    pub counted: Option<&'a [u8]>,
+}
+
+impl WireForm<'_> {
+    #[inline(always)]
+    pub fn accrues(&self) -> bool {
+        self.counted.is_some()
+    }
 }
 
 const SEND: u8 = 0;
 const FILTERED: u8 = 1;
 const REJECTED: u8 = 2;
+const ACCRUE: u8 = 3;
 
 /// A segment's rows, still encoded.
 pub fn split_segment(segment: &[u8]) -> Result<Vec<&[u8]>> {
@@ -84,6 +95,20 @@ impl<'a> StagedRow<'a> {
             self.raw_quantity.put(out);
             self.source.put(out);
             match &self.treatment {
+                Treatment::Send(
+                    wire @ WireForm {
+                        counted: Some(counted),
+                        ..
+                    },
+                ) => {
+                    ACCRUE.put(out);
+                    wire.members.put(out);
+                    wire.lane.put(out);
+                    wire.group.put(out);
+                    wire.start_ms.put(out);
+                    wire.end_ms.put(out);
+                    counted.put(out);
+                }
                 Treatment::Send(wire) => {
                     SEND.put(out);
                     wire.members.put(out);
@@ -132,6 +157,17 @@ impl<'a> StagedRow<'a> {
                     quantity: Fixed::take(rest)?,
                     start_ms: Fixed::take(rest)?,
                     end_ms: Fixed::take(rest)?,
+                    counted: None,
+                }),
+                ACCRUE => Treatment::Send(WireForm {
+                    members: Fixed::take(rest)?,
+                    marker: "",
+                    lane: Fixed::take(rest)?,
+                    group: Fixed::take(rest)?,
+                    quantity: None,
+                    start_ms: Fixed::take(rest)?,
+                    end_ms: Fixed::take(rest)?,
+                    counted: Some(Fixed::take(rest)?),
                 }),
                 FILTERED => Treatment::Filtered,
                 REJECTED => Treatment::Rejected(Fixed::take(rest)?),

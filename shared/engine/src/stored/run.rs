@@ -1,6 +1,7 @@
 //! A run's document. It stands among its vendor's open work until it closes, and then in `runs`.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -48,6 +49,8 @@ pub struct Run {
     pub reopenings: u32,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub resolution: Option<Resolution>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub evidence: Option<Evidence>,
     /// Emptied when it closes with nothing in doubt.
     #[serde(default)]
     pub work: Work,
@@ -92,12 +95,13 @@ pub enum Origin {
     Upload,
     Handover(RunId),
     Replay(RunId),
+    Flush,
 }
 
 impl Origin {
     pub fn parent(self) -> Option<RunId> {
         match self {
-            Self::Upload => None,
+            Self::Upload | Self::Flush => None,
             Self::Handover(parent) | Self::Replay(parent) => Some(parent),
         }
     }
@@ -107,6 +111,24 @@ impl Origin {
 pub struct Span {
     pub first: Timestamp,
     pub last: Timestamp,
+}
+
+/// The files that list a run's accrued records.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Evidence {
+    pub records: u64,
+    /// XXH3 of each part, in hexadecimal.
+    pub checksums: Vec<String>,
+}
+
+impl Evidence {
+    pub fn folder(stream: &str) -> String {
+        format!("accrued/{stream}/")
+    }
+
+    pub fn part_name(run: RunId, part: usize) -> String {
+        format!("{}/{run}-{part:05}.parquet", run.date())
+    }
 }
 
 /// The configuration as it was at staging.
@@ -134,8 +156,12 @@ pub struct Plan {
     pub charges: Vec<Charge>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub scaling: Scaling,
+    /// Only a plan of version 1 sums within its run.
     #[serde(default, skip_serializing_if = "is_default")]
     pub sums: bool,
+    /// Its records are aggregates' differences: it is a flush, or replays one.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_flush: bool,
     #[serde(default, skip_serializing_if = "is_default")]
     pub overwrite: bool,
     #[serde(default, skip_serializing_if = "is_default")]
@@ -176,6 +202,7 @@ impl Plan {
             charges: Vec::new(),
             scaling: Scaling::default(),
             sums: false,
+            is_flush: false,
             overwrite: false,
             versioned: false,
             users_markers: false,
@@ -220,6 +247,26 @@ impl Plan {
         scalings
             .filter_map(|scaling| scaling.sound_places(terms))
             .min()
+    }
+
+    pub fn accrues(&self) -> bool {
+        self.charges.iter().any(|charge| charge.aggregate.is_some())
+    }
+
+    /// A difference is in the vendor's terms already, and its key is its aggregate's.
+    pub fn for_flush(&self) -> Self {
+        Self {
+            key: KeyKind::Fields(Vec::new()),
+            key_definitions: Vec::new(),
+            split: None,
+            charges: Vec::new(),
+            siblings: Vec::new(),
+            is_flush: true,
+            not_before: None,
+            remember: None,
+            max_rejected: 0,
+            ..self.clone()
+        }
     }
 
     pub fn responds(&self) -> bool {
@@ -268,6 +315,9 @@ pub struct Work {
     pub handover: Option<RunFolder>,
     #[serde(skip_serializing_if = "roaring::RoaringBitmap::is_empty")]
     pub unopened: Numbers,
+    /// The windows whose rows accrue.
+    #[serde(skip_serializing_if = "Range::is_empty")]
+    pub accruing: Range<u32>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub windows: BTreeMap<u32, WindowState>,
     /// They hold rows that repeat others of the run, and are opened again once all else is done.
@@ -395,8 +445,16 @@ impl Run {
             children: Vec::new(),
             reopenings: 0,
             resolution: None,
+            evidence: None,
             work: Work::default(),
         }
+    }
+
+    #[inline]
+    pub fn widen_span(&mut self, first: Timestamp, last: Timestamp) {
+        let span = self.span.get_or_insert(Span { first, last });
+        span.first = span.first.min(first);
+        span.last = span.last.max(last);
     }
 
     pub fn open_document(vendor: &str, id: RunId) -> DocumentId {
@@ -419,13 +477,13 @@ impl Run {
         matches!(self.origin, Origin::Replay(_))
     }
 
-    /// A refused file is dropped again. Messages and replays cannot be, so their rows are logged.
+    /// A refused file is dropped again. Messages, replays and flushes cannot be, so their rows are logged.
     pub fn logs_every_row(&self) -> bool {
         self.refusal.is_none() || self.cannot_come_again()
     }
 
     pub fn cannot_come_again(&self) -> bool {
-        self.source.messages || self.is_replay()
+        self.source.messages || self.is_replay() || self.origin == Origin::Flush
     }
 
     /// When it next has something to do, if that is not at once.

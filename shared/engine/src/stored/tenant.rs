@@ -72,9 +72,27 @@ pub struct StreamState {
     pub searched: Option<Span>,
     /// The shortest `remember` that it has had, and the latest usage sent under any.
     pub forgets: Option<(Duration, Timestamp)>,
+    /// Of its aggregates that are no sums.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub groupings: Vec<Grouping>,
+}
+
+/// One way in which a charge's records have been grouped, and for which periods.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Grouping {
+    pub charge: Option<String>,
+    pub hash: Key,
+    pub periods: Span,
 }
 
 impl StreamState {
+    pub fn has_charge(&self, name: Option<&str>) -> bool {
+        match name {
+            Some(name) => self.charges.iter().any(|known| known == name),
+            None => self.charges.is_empty(),
+        }
+    }
+
     pub fn new(name: &str, key: &KeyKind) -> Self {
         Self {
             name: name.into(),
@@ -89,6 +107,7 @@ impl StreamState {
             succeeds: Vec::new(),
             searched: None,
             forgets: None,
+            groupings: Vec::new(),
         }
     }
 }

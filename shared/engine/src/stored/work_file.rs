@@ -40,6 +40,10 @@ impl WorkData for Vec<Batch> {
     type Version1 = Self;
 }
 
+impl WorkData for super::aggregate::Chunks {
+    type Version1 = Self;
+}
+
 impl WorkData for Numbers {
     type Version1 = Self;
 }
@@ -67,7 +71,7 @@ pub(super) fn from_work_file<T: WorkData>(file: &[u8], key: &str) -> Result<T> {
 }
 
 /// With its version.
-pub(super) fn work_file_body(file: &[u8]) -> Result<(u8, &[u8])> {
+pub fn work_file_body(file: &[u8]) -> Result<(u8, &[u8])> {
     let (&version, body) = file
         .split_first()
         .ok_or_else(|| damaged_work_file("it is empty"))?;

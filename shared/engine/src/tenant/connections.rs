@@ -79,17 +79,17 @@ impl<'a> Connections<'a> {
     }
 
     /// The connections that may carry a run. One that has a tenant goes wherever that tenant is.
-    fn candidates(&self, run: &Run) -> Vec<&'a Endpoint> {
+    fn candidates(&self, plan: &Plan, own: Option<Key>) -> Vec<&'a Endpoint> {
         let at_address: Vec<_> = self
             .endpoints()
-            .filter(|endpoint| endpoint.destination.address() == run.plan.address)
+            .filter(|endpoint| endpoint.destination.address() == plan.address)
             .collect();
         match at_address
             .iter()
-            .find(|endpoint| endpoint.connection.name == run.plan.connection)
+            .find(|endpoint| endpoint.connection.name == plan.connection)
         {
-            Some(own) => vec![own],
-            None if run.tenant.is_some() => self.endpoints().collect(),
+            Some(named) => vec![named],
+            None if own.is_some() => self.endpoints().collect(),
             // It was renamed. Several tenants share a host, so it must be clear which it is.
             None if at_address.len() == 1 => at_address,
             None => Vec::new(),
@@ -97,8 +97,13 @@ impl<'a> Connections<'a> {
     }
 
     pub fn of(&self, run: &Run) -> Option<LiveConnection<'a>> {
+        self.of_plan(&run.plan, run.tenant)
+    }
+
+    /// `own` is the tenant that it must lead to.
+    pub fn of_plan(&self, plan: &Plan, own: Option<Key>) -> Option<LiveConnection<'a>> {
         let states = lock(&self.states);
-        self.candidates(run).into_iter().find_map(|endpoint| {
+        self.candidates(plan, own).into_iter().find_map(|endpoint| {
             let name = endpoint.connection.name.as_str();
             let state = states.get(name).filter(|state| state.pause.is_none())?;
             let (tenant, tenant_name) = state.tenant.clone()?;
@@ -109,7 +114,7 @@ impl<'a> Connections<'a> {
                 tenant_name,
                 probing: state.probing.clone(),
             };
-            run.tenant.is_none_or(|own| own == tenant).then_some(live)
+            own.is_none_or(|own| own == tenant).then_some(live)
         })
     }
 
@@ -157,11 +162,18 @@ impl<'a> Connections<'a> {
     /// Identifies the connections that have work, and probes those whose pause is up.
     pub async fn refresh(&self, open: &Open) -> Result<()> {
         let mut needed = BTreeMap::new();
-        for run in open.runs.values().map(|run| &run.data) {
-            for endpoint in self.candidates(run) {
+        let runs = open
+            .runs
+            .values()
+            .map(|run| (&run.data.plan, run.data.tenant));
+        let flushes = open
+            .due_aggregates(self.engine.now())
+            .map(|due| (&due.plan, Some(due.tenant)));
+        for (plan, tenant) in runs.chain(flushes) {
+            for endpoint in self.candidates(plan, tenant) {
                 needed
                     .entry(endpoint.connection.name.as_str())
-                    .or_insert(run);
+                    .or_insert(plan);
             }
         }
         for connection in open
@@ -173,12 +185,12 @@ impl<'a> Connections<'a> {
         }
         let reaches: Vec<_> = needed
             .into_iter()
-            .map(|(name, run)| self.reach(name, run, open.pauses.get(name)))
+            .map(|(name, plan)| self.reach(name, plan, open.pauses.get(name)))
             .collect();
         futures::future::try_join_all(reaches).await.map(drop)
     }
 
-    async fn reach(&self, name: &str, run: &Run, stored: Option<&Pause>) -> Result<()> {
+    async fn reach(&self, name: &str, plan: &Plan, stored: Option<&Pause>) -> Result<()> {
         let known = lock(&self.states).get(name).cloned();
         let urgent = self.probe_now && known.is_none();
         let state = known.unwrap_or_else(|| ConnectionState {
@@ -194,7 +206,7 @@ impl<'a> Connections<'a> {
         let call = &self.engine.clients[name];
         let mut reached = call.identify().await;
         if state.pause.is_some() && reached.is_ok() {
-            reached = call.probe(Some(&run.plan.dialect)).await.and(reached);
+            reached = call.probe(Some(&plan.dialect)).await.and(reached);
         }
         match reached {
             Ok(tenant) => {
@@ -213,7 +225,7 @@ impl<'a> Connections<'a> {
             }
             Err(trouble) => {
                 let failures = state.pause.filter(|_| !urgent).map(|pause| pause.failures);
-                self.pause_for(name, trouble, run.plan.retry, failures.unwrap_or_default())
+                self.pause_for(name, trouble, plan.retry, failures.unwrap_or_default())
                     .await
             }
         }

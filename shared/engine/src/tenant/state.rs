@@ -10,10 +10,11 @@ use jiff::Timestamp;
 use crate::ports::{Change, Clock, Expect};
 use crate::run::StagedRun;
 use crate::stored::Revised;
+use crate::stored::aggregate::{FlushOrder, StreamAggregates};
 use crate::stored::open::Stop;
 use crate::stored::run::{Phase, Run};
 use crate::stored::tenant::Tenant;
-use crate::{Error, RunId};
+use crate::{Error, Key, RunId};
 
 #[derive(Default)]
 pub struct TenantState {
@@ -21,6 +22,11 @@ pub struct TenantState {
     runs: BTreeMap<RunId, OpenRun>,
     /// Those of `runs` that are not queued, so that a long queue is seldom walked.
     admitted: BTreeSet<RunId>,
+    aggregates: BTreeMap<Key, StreamAggregates>,
+    /// Those that this worker has yet to carry out.
+    pub flush_orders: Vec<FlushOrder>,
+    /// By the aggregates' id.
+    pub flush_failures: BTreeMap<Key, StoreFailure>,
     /// By first name, with whether this worker raised it since the last look at the ledger began.
     pub stops: BTreeMap<String, (Stop, bool)>,
     /// Runs that a person changed in the ledger meanwhile. Nothing of them is committed any more.
@@ -55,6 +61,18 @@ pub struct StoreFailure {
     pub error: Error,
     pub in_a_row: u32,
     pub retry_at: Timestamp,
+}
+
+impl StoreFailure {
+    pub fn after(before: Option<Self>, error: Error, now: Timestamp) -> Self {
+        let in_a_row = before.map_or(1, |before| before.in_a_row + 1);
+        let retry_at = now + std::time::Duration::from_secs(3 << (2 * (in_a_row - 1).min(3)));
+        Self {
+            error,
+            in_a_row,
+            retry_at,
+        }
+    }
 }
 
 impl TenantState {
@@ -167,6 +185,37 @@ impl TenantState {
         self.admitted.remove(&id);
         self.changed_runs.remove(&id);
         self.runs.remove(&id).expect("tasks are only for open runs")
+    }
+
+    pub fn aggregates(&self, id: Key) -> Option<&StreamAggregates> {
+        self.aggregates.get(&id)
+    }
+
+    pub fn all_aggregates(&self) -> impl Iterator<Item = (Key, &StreamAggregates)> {
+        self.aggregates
+            .iter()
+            .map(|(id, aggregates)| (*id, aggregates))
+    }
+
+    /// As they stood when the lease was taken.
+    pub fn add_aggregates(&mut self, aggregates: StreamAggregates) {
+        self.aggregates.insert(aggregates.id(), aggregates);
+    }
+
+    /// In one commit with `changes`.
+    pub fn set_aggregates(
+        &mut self,
+        aggregates: StreamAggregates,
+        revision: u64,
+        mut changes: Vec<Change>,
+    ) {
+        changes.push(
+            aggregates
+                .document()
+                .put(Expect::Anything, revision, &aggregates),
+        );
+        self.commit_together(changes);
+        self.add_aggregates(aggregates);
     }
 
     pub fn stop(&self, first_name: &str) -> Option<&Stop> {

@@ -13,7 +13,7 @@ use crate::usage::Row;
 
 struct Audit<'a> {
     evidence: &'a Evidence<'a>,
-    /// Without what others put there.
+    /// The single records, without what others put there.
     books: Vec<&'a Booked>,
     /// The live entries that are single records, by the record's id.
     by_record: BTreeMap<u32, Vec<&'a Booked>>,
@@ -32,7 +32,7 @@ pub fn check(
         evidence,
         books: books
             .iter()
-            .filter(|booked| description(booked).is_some())
+            .filter(|booked| record_id(booked).is_some())
             .collect(),
         by_record: BTreeMap::new(),
         outcomes: (outcomes.iter().map(|((run, _), outcome)| (*run, outcome)))
@@ -111,7 +111,7 @@ impl<'a> Audit<'a> {
             });
         }
         let mut delivered = BTreeSet::new();
-        for (run, outcome) in self.named("delivered") {
+        for (run, outcome) in self.named("delivered").chain(self.named("accrued")) {
             let revision = (self.stream(outcome).biller == Biller::Overwriting)
                 .then_some(outcome.row.revision);
             breaches.unless(
@@ -119,27 +119,6 @@ impl<'a> Audit<'a> {
                 Promise::NothingTwice,
                 || format!("run {run} delivered record {} again", outcome.row.id),
             );
-        }
-        // Sums from before a lost ledger have no logs, so only their size can show a repeat.
-        for (index, _) in self
-            .evidence
-            .scenario
-            .streams
-            .iter()
-            .enumerate()
-            .filter(|(_, stream)| stream.sums)
-        {
-            let mut room = BTreeMap::<String, i64>::new();
-            for row in self.good_rows(index).values() {
-                *room.entry(row.account()).or_default() += row.hundredths + 5;
-            }
-            for (account, room) in room {
-                let entries = self.books.iter().filter(|booked| booked.account == account);
-                let total: i64 = entries.map(|booked| hundredths(&booked.quantity)).sum();
-                breaches.unless(total <= room, Promise::NothingTwice, || {
-                    format!("{account} is billed more than it used")
-                });
-            }
         }
     }
 
@@ -174,7 +153,7 @@ impl<'a> Audit<'a> {
                     member.row.account() == booked.account && member.row.unit == booked.unit
                 })
                 && members.iter().map(|member| member.row.time()).min() == Some(booked.start)
-                && (stream.sums || description(booked) == Some(&first.description()))
+                && description(booked) == Some(&first.description())
                 && booked.billable
                 && (!booked.voided || stream.biller == Biller::Overwriting);
             breaches.unless(is_right, Promise::NothingLost, || {
@@ -189,16 +168,7 @@ impl<'a> Audit<'a> {
     }
 
     fn may_be(&self, booked: &Booked, outcome: &Outcome<'_>) -> bool {
-        if !self.stream(outcome).sums {
-            return description(booked) == Some(&outcome.row.description());
-        }
-        let members = self
-            .outcomes
-            .iter()
-            .filter(|(_, other)| other.marker == outcome.marker && other.name == outcome.name);
-        booked.account == outcome.row.account()
-            && booked.unit == outcome.row.unit
-            && members.map(|(_, member)| member.row.time()).min() == Some(booked.start)
+        description(booked) == Some(&outcome.row.description())
     }
 
     /// A duplicate's first copy is in doubt, or is billed with the same values.
@@ -210,7 +180,7 @@ impl<'a> Audit<'a> {
                 .filter(|(_, outcome)| is_wanted(outcome));
             wanted.map(|(_, outcome)| outcome.row.id).collect()
         };
-        let delivered = ids(|outcome| outcome.name == "delivered");
+        let delivered = ids(|outcome| matches!(outcome.name, "delivered" | "accrued"));
         let doubted = ids(|outcome| outcome.decided || outcome.name == "in_doubt");
         // Nothing says what the keys from before a lost ledger billed.
         let has_all_keys = self.evidence.ledger_since == Timestamp::MIN;
@@ -247,8 +217,8 @@ impl<'a> Audit<'a> {
         let has_changed_key = has(|event| *event == Event::ChangeKey);
         // Any stream that is new to the tenant could be the one that has left.
         let has_lost_name = has(|event| *event == Event::Rename { with_was: false });
-        let delivered: BTreeSet<_> = self
-            .named("delivered")
+        let accrued: BTreeSet<_> = self
+            .named("accrued")
             .map(|(_, outcome)| outcome.row.id)
             .collect();
         for (index, stream) in scenario.streams.iter().enumerate() {
@@ -267,7 +237,7 @@ impl<'a> Audit<'a> {
                     || has_changed_key && index == 0
                     || has_lost_ledger
                         && stream.vendor() == "zuora"
-                        && (stream.sums || !scenario.adopts);
+                        && (stream.accrues() || !scenario.adopts);
                 breaches.unless(has_cause, Promise::NothingLost, || {
                     format!("run {} is refused: {:?}", receipt.run, receipt.reason)
                 });
@@ -276,7 +246,7 @@ impl<'a> Audit<'a> {
             for (id, row) in self.good_rows(index) {
                 let entry = self.by_record.get(&id).map(|entries| entries[0]);
                 let is_billed = match stream.biller {
-                    _ if stream.sums => delivered.contains(&id),
+                    _ if stream.accrues() => accrued.contains(&id),
                     Biller::Overwriting => {
                         entry.is_some_and(|entry| description(entry) == Some(&row.description()))
                     }

@@ -5,6 +5,7 @@ use std::collections::btree_map::Entry;
 
 use serde::Deserialize;
 
+use super::aggregates::FLUSH;
 use super::{Breaches, Evidence, Promise};
 use crate::usage::{Row, Upload};
 
@@ -53,7 +54,7 @@ pub fn read<'a>(evidence: &'a Evidence<'_>, breaches: &mut Breaches) -> Outcomes
         for line in text.lines() {
             let line: Line<'_> =
                 serde_json::from_str(line).unwrap_or_else(|error| panic!("{key}: {error}"));
-            for record in line.records {
+            for record in line.records.into_iter().filter(|_| line.source != FLUSH) {
                 let name = record.outcome.unwrap_or("delivered");
                 let folder = match name {
                     "delivered" => "/Success/",

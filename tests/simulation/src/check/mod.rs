@@ -1,6 +1,7 @@
 //! The checker. It reads what a user could read (logs, receipts, responses and the vendors' books)
 //! and the usage that went in. It uses nothing of the engine.
 
+mod aggregates;
 mod books;
 mod logs;
 mod receipts;
@@ -34,6 +35,8 @@ pub enum Promise {
     /// What the logs call a duplicate is billed with its very values.
     DuplicatesAreTheSame,
     TotalsBalance,
+    /// What is accounted for of each aggregate is its rounded value.
+    AggregatesBalance,
     LogsHoldEachOutcomeOnce,
     ResponsesArrive,
     LimitsAreKept,
@@ -95,6 +98,8 @@ pub struct Evidence<'a> {
 
 pub struct Verdict {
     pub doubts: Vec<Doubt>,
+    /// Each with its stream.
+    pub failed_flushes: BTreeSet<(usize, String)>,
     /// Runs and records, as the receipts have them.
     pub counts: Counts,
 }
@@ -111,17 +116,21 @@ impl Evidence<'_> {
     pub fn check(&self) -> Result<Verdict, Vec<Breach>> {
         let mut breaches = Breaches::default();
         let mut outcomes = logs::read(self, &mut breaches);
+        let accrued = aggregates::read_accrued(self, &mut outcomes, &mut breaches);
+        let flushes = aggregates::Flushes::read(self);
         receipts::note_rescaling(self, &mut outcomes);
         let receipts = receipts::check(self, &outcomes, &mut breaches);
-        let doubts = self.books.as_ref().map_or(Vec::new(), |books| {
+        let mut doubts = self.books.as_ref().map_or(Vec::new(), |books| {
             books::check(self, books, &outcomes, &receipts, &mut breaches)
         });
+        doubts.extend(flushes.check(&accrued, &receipts, &mut breaches));
         self.check_limits(&mut breaches);
         self.check_secrets(&mut breaches);
         breaches.0.sort_by_key(|breach| breach.promise);
         match breaches.0.is_empty() {
             true => Ok(Verdict {
                 doubts,
+                failed_flushes: flushes.failed(),
                 counts: receipts::count(&receipts),
             }),
             false => Err(breaches.0),
@@ -188,7 +197,7 @@ impl Evidence<'_> {
 }
 
 /// The hundredths in a decimal.
-fn hundredths(text: &str) -> i64 {
+pub fn hundredths(text: &str) -> i64 {
     let (whole, fraction) = text.split_once('.').unwrap_or((text, ""));
     let fraction = fraction.trim_end_matches('0');
     assert!(fraction.len() <= 2, "{text} has more places than any row");

@@ -4,14 +4,16 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Deserialize;
 
+use super::aggregates::FLUSH;
 use super::logs::{Outcomes, of_run};
 use super::{Breaches, Evidence, Promise, hundredths};
-use crate::scenario::Event;
+use crate::scenario::{Event, Take};
 use crate::usage::{Flaw, Upload};
 use crate::world::Counts;
 
-const OUTCOMES: [&str; 6] = [
+const OUTCOMES: [&str; 7] = [
     "delivered",
+    "accrued",
     "duplicate",
     "filtered",
     "rejected",
@@ -34,6 +36,11 @@ pub struct Receipt<'a> {
 }
 
 impl Receipt<'_> {
+    /// A receipt of version 1 has no `accrued`.
+    pub fn count(&self, outcome: &str) -> usize {
+        self.records.get(outcome).copied().unwrap_or_default()
+    }
+
     pub fn is_of(&self, upload: &Upload) -> bool {
         self.source.trim_start_matches("message ") == upload.name
     }
@@ -101,6 +108,9 @@ pub fn check<'a>(
             format!("the receipt of {run} says {status}")
         });
         check_balance(receipt, breaches);
+        if receipt.source == FLUSH {
+            continue;
+        }
         let upload = evidence
             .uploads
             .iter()
@@ -138,7 +148,12 @@ pub fn check<'a>(
             Promise::NothingLost,
             || format!("run {run} did not hand its records over once"),
         );
-        check_against_logs(receipt, outcomes, breaches);
+        check_against_logs(
+            receipt,
+            outcomes,
+            stream.take == Some(Take::Distinct) && bills,
+            breaches,
+        );
         for (line, outcome) in of_run(outcomes, run).filter(|_| bills && stream.responds) {
             breaches.unless(
                 responses.contains(&(run, line, outcome.name)),
@@ -169,18 +184,20 @@ pub fn count(receipts: &[Receipt<'_>]) -> Counts {
     for receipt in receipts {
         counts.add("runs", 1);
         counts.add("runs refused", (receipt.status == "refused").into());
-        for name in ["records read", "records delivered", "records failed"] {
-            counts.add(name, receipt.records[&name["records ".len()..]] as u64);
+        for name in [
+            "records read",
+            "records delivered",
+            "records accrued",
+            "records failed",
+        ] {
+            counts.add(name, receipt.count(&name["records ".len()..]) as u64);
         }
     }
     counts
 }
 
 fn check_balance(receipt: &Receipt<'_>, breaches: &mut Breaches) {
-    let outcomes: usize = OUTCOMES
-        .iter()
-        .map(|outcome| receipt.records[outcome])
-        .sum();
+    let outcomes: usize = OUTCOMES.iter().map(|outcome| receipt.count(outcome)).sum();
     let balances = |terms: &BTreeMap<&str, &str>| {
         terms.values().map(|term| hundredths(term)).sum::<i64>() == 2 * hundredths(terms["read"])
     };
@@ -192,7 +209,12 @@ fn check_balance(receipt: &Receipt<'_>, breaches: &mut Breaches) {
     );
 }
 
-fn check_against_logs<'a>(receipt: &Receipt<'a>, outcomes: &Outcomes<'a>, breaches: &mut Breaches) {
+fn check_against_logs<'a>(
+    receipt: &Receipt<'a>,
+    outcomes: &Outcomes<'a>,
+    counts_values: bool,
+    breaches: &mut Breaches,
+) {
     let run = receipt.run;
     for name in OUTCOMES {
         let logged = || {
@@ -200,12 +222,16 @@ fn check_against_logs<'a>(receipt: &Receipt<'a>, outcomes: &Outcomes<'a>, breach
                 .map(|(_, outcome)| outcome)
                 .filter(|outcome| outcome.name == name)
         };
-        let (count, claimed) = (logged().count(), receipt.records[name]);
+        let (count, claimed) = (logged().count(), receipt.count(name));
         breaches.unless(count == claimed, Promise::LogsHoldEachOutcomeOnce, || {
             format!("run {run} has {claimed} {name} in its receipt and {count} in its logs")
         });
         // A filtered row is not mapped, so its quantity may go uncounted.
-        for (unit, terms) in receipt.quantity.iter().filter(|_| name != "filtered") {
+        for (unit, terms) in receipt
+            .quantity
+            .iter()
+            .filter(|_| name != "filtered" && !counts_values)
+        {
             let term = |name| terms.get(name).map_or(0, |term| hundredths(term));
             let claimed = term(name)
                 + if name == "delivered" {
@@ -251,5 +277,11 @@ fn read_responses<'a>(
         });
         (run, line, status)
     };
-    evidence.responses.iter().map(read).collect()
+    let of_flush = |text: &&String| text.contains(r#""source":"flush""#);
+    evidence
+        .responses
+        .iter()
+        .filter(|text| !of_flush(text))
+        .map(read)
+        .collect()
 }

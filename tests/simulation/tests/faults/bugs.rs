@@ -27,7 +27,7 @@ fn a_holder_from_before_a_rename_refuses_the_renamed_streams_run() {
 #[test]
 fn active_rating_sums_are_not_billed_again_after_a_lost_ledger() {
     let stream = Stream {
-        sums: true,
+        take: Some(meterpost_simulation::Take::Sum),
         ..Stream::plain(Biller::ActiveRating, Keys::Fields)
     };
     let mut scenario = Scenario::calm(1, stream, 20);

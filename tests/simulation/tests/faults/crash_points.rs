@@ -45,7 +45,7 @@ fn active_rating_with_responses() {
 fn gotransverse_sums_behind_a_sap_query() {
     let stream = Stream {
         enriched: true,
-        sums: true,
+        take: Some(meterpost_simulation::Take::Sum),
         ..Stream::plain(Biller::Gotransverse, Keys::Fields)
     };
     survives_each_crash(Home::Stack, stream);

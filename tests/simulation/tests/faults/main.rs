@@ -1,3 +1,4 @@
+mod aggregates;
 mod backlogs;
 mod bugs;
 mod campaign;

@@ -12,7 +12,7 @@ const ROWS_PER_FILE: u32 = 8;
 fn interrupted() -> Scenario {
     let enriched_sums = Stream {
         enriched: true,
-        sums: true,
+        take: Some(meterpost_simulation::Take::Sum),
         ..Stream::plain(Biller::Usage, Keys::Content)
     };
     let mut scenario = Scenario {

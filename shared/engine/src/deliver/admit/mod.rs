@@ -2,8 +2,10 @@
 //! their keys. A new check is a file here and a line in [`checks`].
 
 mod active_claims;
+mod groupings;
 mod keys;
 mod mended_rows;
+mod moves;
 mod prior_usage;
 mod source_fields;
 mod source_file;
@@ -41,7 +43,7 @@ enum Ruling {
     Pass,
     /// Nothing of the run is sent.
     Refuse(String),
-    /// It stays queued while that run is active.
+    /// It stays queued until that run closes.
     WaitFor(RunId),
     /// It stays queued, and so do its stream's later runs.
     Later,
@@ -57,6 +59,7 @@ fn checks(kind: &RunKind) -> &'static [Check] {
             |admission| keys::check_kind(admission).boxed(),
             |admission| stream_change(admission).boxed(),
             |admission| source_fields::check(admission).boxed(),
+            |admission| groupings::check(admission).boxed(),
             |admission| prior_usage::check(admission).boxed(),
             |admission| keys::check(admission).boxed(),
             |admission| source_file::check(admission).boxed(),
@@ -64,6 +67,11 @@ fn checks(kind: &RunKind) -> &'static [Check] {
             |admission| keys::explain_conflicts(admission).boxed(),
         ],
         RunKind::Query => &[|admission| source_fields::check(admission).boxed()],
+        RunKind::Flush => &[
+            |admission| active_claims::check(admission).boxed(),
+            |admission| keys::check(admission).boxed(),
+            |admission| moves::check(admission).boxed(),
+        ],
         RunKind::Resolution(_) => &[],
     }
 }
@@ -119,7 +127,9 @@ async fn admit(tenant: &LeasedTenant<'_>, run: &Run) -> Result<Ruling> {
     } = admission;
     match &ruling {
         Ruling::Pass => {
-            activate(tenant, staged.with_verdicts(verdicts), Some(stream)).await?;
+            // A flush says nothing of how its stream is configured.
+            let stream = Some(stream).filter(|_| !run.plan.is_flush);
+            activate(tenant, staged.with_verdicts(verdicts), stream).await?;
         }
         Ruling::Refuse(reason) => {
             staged.run.refusal = Some(shortened(reason.clone()));
@@ -177,6 +187,12 @@ async fn activate(
             .zip(&manifest.windows)
             .filter(|(_, window)| window.set_aside);
         run.work.unopened = Numbers(set_aside.map(|(number, _)| number).collect());
+    }
+    // Rows that simply accrue need no log line, and so no pass.
+    if !run.logs_every_row()
+        || facts.refusal.is_none() && staged.withheld.is_empty() && !facts.plan.responds()
+    {
+        run.work.unopened.remove_range(run.work.accruing.clone());
     }
     let activity = state.activity_mut(facts.id);
     activity.staged = Some(Arc::new(staged));

@@ -30,7 +30,7 @@ pub async fn check(admission: &mut Admission<'_>) -> Result<Ruling> {
     };
     let now = tenant.engine.now();
     // A vendor that refuses repeated markers still takes the same rows in a sum with other members.
-    let could_repeat = staged.rules.check_first_run || run.plan.sums;
+    let could_repeat = staged.rules.check_first_run || run.plan.sums || run.plan.accrues();
     let Some(span) = run
         .span
         .filter(|_| could_repeat && Safeguard::PriorUsage.is_on())
@@ -38,22 +38,10 @@ pub async fn check(admission: &mut Admission<'_>) -> Result<Ruling> {
         return Ok(Ruling::Pass);
     };
     let second = |second| Timestamp::from_second(second).expect("near a usage time");
-    // An earlier sum of these rows may have begun anywhere in their period.
-    let aggregate = tenant
-        .engine
-        .setup
-        .route_by_first_name(&run.plan.first_name)
-        .and_then(|route| route.stream.aggregate.as_ref());
-    let first = second(aggregate.map_or(span.first.as_second(), |aggregate| {
-        aggregate.periods.start(span.first)
-    }));
-    let first = first
-        .max(second(
-            run.plan
-                .not_before
-                .map_or(i64::from(i32::MIN), |limit| limit.as_second()),
-        ))
-        .min(second(span.first.as_second()));
+    // An earlier difference for these rows may be dated anywhere in their period, whatever `not_before` is.
+    let aggregates = run.plan.charges.iter().flat_map(|charge| &charge.aggregate);
+    let first = aggregates.map(|aggregate| aggregate.periods.start(span.first));
+    let first = second(first.min().unwrap_or(span.first.as_second()));
     let last = if span.last >= now - LIVE {
         Timestamp::MAX
     } else {

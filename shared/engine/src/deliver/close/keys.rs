@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use meterpost_core::KeyKind;
 
+use super::aggregates::Folded;
 use super::copies::reopen_for_copies;
 use super::error_keys::keep_error_keys;
 use super::finish::handovers;
@@ -17,7 +18,7 @@ use crate::stored::work::Blob;
 use crate::stored::{Numbers, missing_files};
 use crate::tenant::LeasedTenant;
 use crate::tenant::billed_rows::BilledRows;
-use crate::{Result, RunId};
+use crate::{Outcome, Result, RunId};
 
 struct Closing {
     staged: Arc<StagedRun>,
@@ -159,9 +160,17 @@ async fn record_keys(tenant: &LeasedTenant<'_>, closings: &mut Vec<Closing>) -> 
         )
         .await?;
     }
+    let aggregate_store = tenant.engine.aggregate_store(tenant.lease.id);
+    let mut folded = Folded::default();
+    for closing in closings.iter().filter(|closing| closing.billed_any) {
+        folded
+            .add(tenant, &aggregate_store, &closing.staged)
+            .await?;
+    }
     {
         let mut state = tenant.state();
         let now = tenant.engine.now();
+        folded.commit_aggregates(&mut state, || tenant.engine.random());
         state.tenant_mut().tables.clone_from(&tables);
         for Closing {
             staged,
@@ -178,8 +187,9 @@ async fn record_keys(tenant: &LeasedTenant<'_>, closings: &mut Vec<Closing>) -> 
             state.activity_mut(run.id).staged = None;
             state.commit_together(std::mem::take(changes));
             let run = state.run_mut(staged.run.id);
+            folded.count(run);
             if run.refusal.is_some() {
-                run.tally.reject_pending();
+                run.tally.settle_pending(Outcome::Rejected);
             }
             assert_eq!(
                 run.tally.records.pending, 0,
@@ -195,6 +205,7 @@ async fn record_keys(tenant: &LeasedTenant<'_>, closings: &mut Vec<Closing>) -> 
         }
     }
     tenant.lease.save().await?;
+    aggregate_store.delete_replaced().await;
     tenant
         .engine
         .delete_merged_tables(tenant.lease.id, &before, &tables)

@@ -1,5 +1,6 @@
 //! Closing: a run's keys enter the index, and then it leaves the open work.
 
+mod aggregates;
 mod copies;
 mod error_keys;
 mod finish;

@@ -4,6 +4,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use crate::aggregates::AGGREGATE_FILES;
 use crate::keys::KeyTable;
 use crate::stored::work::RunFolder;
 use crate::tenant::LeasedTenant;
@@ -21,7 +22,8 @@ pub async fn sweep(tenant: &LeasedTenant<'_>) {
 
 async fn sweep_tables(tenant: &LeasedTenant<'_>) -> Result<()> {
     let folder = tenant.engine.key_store(tenant.lease.id).folder;
-    let names = folder.names("tables/").await?;
+    let mut names = folder.names("tables/").await?;
+    names.extend(folder.names(AGGREGATE_FILES).await?);
     // Only a worker that is still the worker after the listing knows the index.
     tenant.state().tenant_mut();
     tenant.lease.save().await?;
@@ -32,9 +34,17 @@ async fn sweep_tables(tenant: &LeasedTenant<'_>) -> Result<()> {
         .iter()
         .flat_map(KeyTable::files)
         .collect();
+    let aggregates: BTreeSet<String> = (tenant.state().all_aggregates())
+        .flat_map(|(_, aggregates)| aggregates.tables())
+        .map(|table| format!("{AGGREGATE_FILES}{}", table.name))
+        .collect();
+    let is_of_aggregates = |name: &str| {
+        name.rsplit_once('/')
+            .is_some_and(|(table, _)| aggregates.contains(table))
+    };
     let unused: Vec<_> = names
         .iter()
-        .filter(|name| !used.contains(*name))
+        .filter(|name| !used.contains(*name) && !is_of_aggregates(name))
         .map(|name| folder.key(name))
         .collect();
     folder.objects.delete(&unused).await

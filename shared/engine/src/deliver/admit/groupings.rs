@@ -1,0 +1,106 @@
+//! Sums simply add. But a peak or a count that is grouped anew within its period would be billed
+//! twice, once under each grouping.
+
+use meterpost_core::{Charge, Take};
+
+use super::{Admission, Ruling};
+use crate::stored::aggregate::StreamAggregates;
+use crate::stored::run::{Plan, Span};
+use crate::stored::tenant::Grouping;
+use crate::{Key, Result};
+
+/// Of aggregates and counted values that wait in one stream. A flush reads them all.
+const WAITING_MAX: u64 = 20_000_000;
+
+pub async fn check(admission: &mut Admission<'_>) -> Result<Ruling> {
+    let Admission { tenant, run, .. } = *admission;
+    let Some(span) = run.span else {
+        return Ok(Ruling::Pass);
+    };
+    let state = tenant.state();
+    let aggregates = state.aggregates(StreamAggregates::id_of(tenant.lease.id, &run.plan));
+    let waiting: u64 = aggregates
+        .iter()
+        .flat_map(|known| &known.waiting)
+        .map(|table| table.entries)
+        .sum();
+    if waiting > WAITING_MAX && run.plan.accrues() {
+        return Ok(Ruling::Refuse(format!(
+            "the stream has more than {WAITING_MAX} aggregates and counted values that wait for a flush. Run \
+             `meterpost flush {} --all`, and map fewer fields or shorten `wait`",
+            run.stream
+        )));
+    }
+    let known = state.tenant().streams.get(&run.plan.first_name);
+    let mut claiming = state
+        .claiming()
+        .filter(|other| other.plan.first_name == run.plan.first_name);
+    let billed_until = claiming
+        .by_ref()
+        .filter_map(|other| Some(other.span?.last))
+        .chain(known.and_then(|known| known.latest))
+        .max();
+    let groupings = &mut admission.stream.groupings;
+    for charge in &run.plan.charges {
+        let new = grouping(&run.plan, charge, span);
+        let of_charge = |other: &&Grouping| other.charge == charge.name;
+        let overlaps = |other: &Grouping| {
+            other.periods.first <= new.periods.last && new.periods.first <= other.periods.last
+        };
+        let clash = groupings
+            .iter()
+            .filter(of_charge)
+            .find(|other| other.hash != new.hash && overlaps(other));
+        let mut until = clash.map(|other| other.periods.last);
+        let adds = charge
+            .aggregate
+            .as_ref()
+            .is_none_or(|aggregate| aggregate.take == Take::Sum);
+        let is_known = groupings
+            .iter()
+            .any(|other| other.charge == charge.name && other.hash == new.hash);
+        if !adds && !is_known && known.is_some_and(|known| known.has_charge(charge.name.as_deref()))
+        {
+            until = until.or(billed_until.filter(|billed| *billed >= new.periods.first));
+        }
+        if let Some(until) = until {
+            let what = charge
+                .name
+                .as_ref()
+                .map_or("this stream".into(), |name| format!("the charge `{name}`"));
+            return Ok(Ruling::Refuse(format!(
+                "usage of {what} up to {until} was counted under another `aggregate` or mapping, so a peak or a count \
+                 would be billed twice. Change it back until that period is over, or `meterpost restate` the period"
+            )));
+        }
+        let same = groupings
+            .iter_mut()
+            .find(|other| other.charge == charge.name && other.hash == new.hash);
+        match same {
+            Some(same) => {
+                same.periods = Span {
+                    first: same.periods.first.min(new.periods.first),
+                    last: same.periods.last.max(new.periods.last),
+                }
+            }
+            None => groupings.extend((!adds).then_some(new)),
+        }
+    }
+    Ok(Ruling::Pass)
+}
+
+fn grouping(plan: &Plan, charge: &Charge, span: Span) -> Grouping {
+    let (mut periods, mut settings) = (span, String::new());
+    if let Some(aggregate) = &charge.aggregate {
+        settings = format!("{} {}", aggregate.take.name(), aggregate.periods);
+        periods.first = aggregate.periods.around(span.first).start;
+        periods.last =
+            aggregate.periods.around(span.last).end - jiff::SignedDuration::from_millis(1);
+    }
+    let parts = [&plan.dialect, &charge.grouping, &settings].map(|part| part.as_bytes());
+    Grouping {
+        charge: charge.name.clone(),
+        hash: Key::of("grouping", &parts),
+        periods,
+    }
+}
