@@ -113,13 +113,17 @@ impl<'a> PeriodCache<'a> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn start(&mut self, time: Timestamp) -> i64 {
         let quarter = whole_second(time).div_euclid(Self::QUARTER);
-        let known = &mut self.quarters[quarter as usize % Self::QUARTERS];
-        if known.0 == quarter {
-            return known.1;
+        match self.quarters[quarter as usize % Self::QUARTERS] {
+            (known, start) if known == quarter => start,
+            _ => self.learn(quarter, time),
         }
+    }
+
+    #[cold]
+    fn learn(&mut self, quarter: i64, time: Timestamp) -> i64 {
         let start = self.periods.start(time);
         // Today's zones change periods only on the quarter, but some older ones did not.
         let agrees = |offset| {
@@ -127,7 +131,7 @@ impl<'a> PeriodCache<'a> {
                 .is_ok_and(|time| self.periods.start(time) == start)
         };
         if agrees(0) && agrees(Self::QUARTER - 1) {
-            *known = (quarter, start);
+            self.quarters[quarter as usize % Self::QUARTERS] = (quarter, start);
         }
         start
     }

@@ -115,6 +115,18 @@ impl Record {
         }
     }
 
+    /// A quick `get` for the usual field: one that is a whole cell or member, and holds text or a
+    /// number. With it comes whether it is a typed number.
+    #[inline(always)]
+    pub fn get_spelled(&self, slot: usize) -> Option<(&str, bool)> {
+        let value = self.row.values.get(*self.slots.get(slot)?)?;
+        let (Value::Text(span) | Value::Number(span)) = value else {
+            return None;
+        };
+        let is_number = matches!(value, Value::Number(_));
+        Some((self.row.text.get(span.range())?, is_number))
+    }
+
     /// The physical line on which the record starts, its sheet row, or its row number, from 1.
     #[inline]
     pub fn line(&self) -> u64 {

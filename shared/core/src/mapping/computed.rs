@@ -128,6 +128,14 @@ impl<'a> Computed<'a> {
         })
     }
 
+    #[inline(always)]
+    pub fn number(&self) -> Option<Ratio> {
+        match self.held {
+            Held::Number(number) => Some(number),
+            _ => None,
+        }
+    }
+
     #[cold]
     pub fn why_absent(&self, row: Row) -> String {
         let Definition { name, reads, .. } = self.definition;
@@ -147,6 +155,20 @@ impl<'a> Computed<'a> {
     pub fn fail(&mut self, fault: &Fault) {
         if !matches!(self.held, Held::Null) {
             self.held = Held::Failed(fault.clone());
+        }
+    }
+
+    #[inline(never)]
+    fn evaluate(&mut self, row: Row, mark_signs: Option<&mut MarkSigns>) -> Held {
+        let Definition {
+            name, expression, ..
+        } = self.definition;
+        match (Evaluator { row, mark_signs }).evaluate(expression) {
+            Ok(Some(datum)) => self.hold(datum.value()),
+            Ok(None) => Held::Null,
+            Err(fault) => {
+                Held::Failed(fault.reword(|why| format!("`{name}` cannot be computed: {why}")))
+            }
         }
     }
 
@@ -177,22 +199,14 @@ pub fn compute(
         let (earlier, [field, ..]) = fields.split_at_mut(index) else {
             return;
         };
-        let Definition {
-            name, expression, ..
-        } = field.definition;
-        let mut evaluator = Evaluator {
-            row: Row {
-                computed: earlier,
-                ..Row::new(record, input)
-            },
-            mark_signs: mark_signs.as_deref_mut(),
+        let row = Row {
+            computed: earlier,
+            ..Row::new(record, input)
         };
-        field.held = match evaluator.evaluate(expression) {
-            Ok(Some(datum)) => field.hold(datum.value()),
-            Ok(None) => Held::Null,
-            Err(fault) => {
-                Held::Failed(fault.reword(|why| format!("`{name}` cannot be computed: {why}")))
-            }
+        let minds_points = MarkSigns::minds_points(mark_signs.as_deref());
+        field.held = match field.definition.expression.plain_result(&row, minds_points) {
+            Some(number) => Held::Number(number),
+            None => field.evaluate(row, mark_signs.as_deref_mut()),
         };
     }
 }

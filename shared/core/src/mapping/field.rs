@@ -129,7 +129,17 @@ impl Field {
         }
     }
 
-    #[inline]
+    /// A short cut for `check_text`: where this holds, that finds nothing.
+    #[inline(always)]
+    pub fn plainly_takes(&self, text: &str) -> bool {
+        let is_long =
+            matches!(self.spec.kind, Kind::Text { max_chars: Some(limit) } if text.len() > limit);
+        !is_long
+            && !is_rounded_id(text)
+            && !text.ends_with(".0")
+            && self.spec.check.is_none_or(|check| check(text).is_ok())
+    }
+
     pub fn check_text(&self, text: &str) -> Result<(), Fault> {
         if let Kind::Text {
             max_chars: Some(limit),

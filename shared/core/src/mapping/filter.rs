@@ -56,11 +56,22 @@ impl Filter {
     }
 
     /// A value that cannot be compared is a fault, unless another condition leaves the record out.
-    #[inline]
-    pub fn keeps(&self, row: Row, buffer: &mut String) -> Result<bool, Fault> {
+    #[inline(always)]
+    pub fn keeps(&self, row: &Row, buffer: &mut String) -> Result<bool, Fault> {
+        match self.0.is_empty() {
+            true => Ok(true),
+            false => self.meets_all(row, buffer),
+        }
+    }
+
+    fn meets_all(&self, row: &Row, buffer: &mut String) -> Result<bool, Fault> {
         let mut undecided = None;
         for (slot, test) in &self.0 {
-            match test.holds(slot, row, buffer) {
+            let holds = match test.plainly_holds(slot, row) {
+                Some(holds) => Ok(holds),
+                None => test.holds(slot, *row, buffer),
+            };
+            match holds {
                 Ok(true) => {}
                 Ok(false) => return Ok(false),
                 Err(fault) => {
@@ -77,6 +88,22 @@ impl Filter {
 }
 
 impl Test {
+    /// A short cut for `holds`.
+    #[inline(always)]
+    fn plainly_holds(&self, slot: &Slot, row: &Row) -> Option<bool> {
+        let Test::Compare {
+            bound: Bound::Number(bound),
+            holds,
+        } = self
+        else {
+            return None;
+        };
+        Some(holds(
+            row.plain_ratio(slot, false)?.compare((*bound).into()),
+        ))
+    }
+
+    #[inline(never)]
     fn holds(&self, slot: &Slot, row: Row, buffer: &mut String) -> Result<bool, Fault> {
         Ok(match self {
             Test::Among { values, wanted } => {

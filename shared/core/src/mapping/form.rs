@@ -68,6 +68,26 @@ impl Form {
         }
     }
 
+    /// The one field that it takes as it is, where that has a value.
+    pub fn only_field(&self) -> Option<&Slot> {
+        match &self.origin {
+            Origin::Fields(slots) if slots.len() == 1 && !self.has_steps() => slots.first(),
+            _ => None,
+        }
+    }
+
+    pub fn only_constant(&self) -> Option<&str> {
+        match &self.origin {
+            Origin::Constant(text) if !self.has_steps() => Some(text),
+            _ => None,
+        }
+    }
+
+    #[inline(always)]
+    fn has_steps(&self) -> bool {
+        self.capture.is_some() || self.case.is_some() || self.lookup.is_some()
+    }
+
     pub fn keeps_spaces(&self) -> bool {
         self.keep_spaces
     }
@@ -159,11 +179,7 @@ impl Form {
         };
         match value {
             None => Ok(self.default.as_deref().and_then(Value::literal)),
-            Some(value)
-                if self.capture.is_some() || self.case.is_some() || self.lookup.is_some() =>
-            {
-                self.steps(value, &mut scratch.steps)
-            }
+            Some(value) if self.has_steps() => self.steps(value, &mut scratch.steps),
             Some(value) => Ok(Some(value)),
         }
     }

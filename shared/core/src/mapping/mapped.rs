@@ -11,8 +11,8 @@ use super::{
     split::Piece,
 };
 use crate::{
-    Decimal,
-    value::key::{only_part, push_part},
+    Charge, Decimal,
+    value::key::{only_part, push_part, push_record_part},
     write_json_text,
 };
 
@@ -83,7 +83,9 @@ pub struct Mapped {
     pub(super) start: Option<Timestamp>,
     pub(super) end: Option<Timestamp>,
     pub(super) key: Vec<u8>,
-    pub(super) part: Vec<u8>,
+    /// The part of a record with a piece, and that of each charge's records without one.
+    pub(super) piece_part: Vec<u8>,
+    charge_parts: Vec<Vec<u8>>,
     /// As a key of one part.
     pub(super) of: Vec<u8>,
     pub(super) version: Option<[u8; 16]>,
@@ -92,6 +94,11 @@ pub struct Mapped {
 impl Mapped {
     pub(super) fn new(mapping: &Mapping) -> Mapped {
         let charges = mapping.charge_fields.iter();
+        let part = |charge: &Charge| {
+            let mut part = Vec::new();
+            push_record_part(charge.name.as_deref(), None, &mut part);
+            part
+        };
         Mapped {
             outlines: charges.map(|charge| charge.outline.clone()).collect(),
             charge: 0,
@@ -104,14 +111,15 @@ impl Mapped {
             start: None,
             end: None,
             key: Vec::new(),
-            part: Vec::new(),
+            piece_part: Vec::new(),
+            charge_parts: mapping.charges.iter().map(part).collect(),
             of: Vec::new(),
             version: None,
         }
     }
 
     /// Goes back to what a piece's charges have in common.
-    #[inline]
+    #[inline(always)]
     pub(super) fn reset(
         &mut self,
         text_length: usize,
@@ -121,7 +129,6 @@ impl Mapped {
         self.texts.truncate(text_length);
         self.start = start;
         self.end = end;
-        self.part.clear();
         self.of.clear();
         self.period = None;
         self.raw_quantity = None;
@@ -130,40 +137,48 @@ impl Mapped {
     }
 
     /// Its place in [`Mapping::charges`].
+    #[inline]
     pub fn charge(&self) -> usize {
         self.charge
     }
 
     /// `None` without `split`, and for a row that cannot be split.
+    #[inline]
     pub fn piece(&self) -> Option<Piece> {
         self.piece
     }
 
     /// Under `aggregate`, the second since 1970 at which its period starts.
+    #[inline]
     pub fn period(&self) -> Option<i64> {
         self.period
     }
 
     /// Under `take: distinct`, the value that is counted: UTF-8, spelled as a key would have it.
+    #[inline]
     pub fn of(&self) -> Option<&[u8]> {
         only_part(&self.of)
     }
 
     /// Before `multiply`, `divide` and `round`. [`Scaling::read`](crate::Scaling::read) succeeds on it.
     /// A record of `take: distinct` has none.
+    #[inline]
     pub fn raw_quantity(&self) -> Option<Decimal> {
         self.raw_quantity
     }
 
     /// As it is sent. `None` under `aggregate`, whose value is sent in its place.
+    #[inline]
     pub fn quantity(&self) -> Option<Decimal> {
         self.quantity
     }
 
+    #[inline]
     pub fn start(&self) -> Option<Timestamp> {
         self.start
     }
 
+    #[inline]
     pub fn end(&self) -> Option<Timestamp> {
         self.end
     }
@@ -184,14 +199,19 @@ impl Mapped {
 
     /// The same bytes as [`key_bytes`](crate::key_bytes) of the row's key fields. `None` unless the
     /// stream has `key: [fields]` and the record has them all.
+    #[inline]
     pub fn key(&self) -> Option<&[u8]> {
         (!self.key.is_empty()).then_some(&self.key)
     }
 
     /// What sets it apart from its row's other records, as from
     /// [`push_record_part`](crate::push_record_part).
+    #[inline]
     pub fn part(&self) -> &[u8] {
-        &self.part
+        match self.piece {
+            Some(_) => &self.piece_part,
+            None => &self.charge_parts[self.charge],
+        }
     }
 
     /// Appends the names and values of account, identity and unit fields, each behind its length.
@@ -205,6 +225,7 @@ impl Mapped {
     }
 
     /// 16 bytes that order as the `version` field does.
+    #[inline]
     pub fn version(&self) -> Option<&[u8]> {
         self.version.as_ref().map(|bytes| &bytes[..])
     }

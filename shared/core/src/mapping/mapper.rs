@@ -19,7 +19,14 @@ use super::{
     store::FieldStore,
     version,
 };
-use crate::{Fault, period::PeriodCache, value::key::push_record_part};
+use crate::{
+    Fault,
+    period::PeriodCache,
+    value::{
+        key::{push_key_text, push_record_part},
+        number::is_rounded_id,
+    },
+};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Verdict {
@@ -30,6 +37,16 @@ pub enum Verdict {
     Rejected(String),
     /// Nothing of this source may be sent, as other records could be misread without a sign.
     Refused(String),
+}
+
+impl Verdict {
+    #[cold]
+    fn of(fault: &Fault) -> Verdict {
+        match fault.clone() {
+            Fault::Record(why) => Verdict::Rejected(why),
+            Fault::Source(why) => Verdict::Refused(why),
+        }
+    }
 }
 
 pub struct Mapper<'a> {
@@ -67,9 +84,9 @@ impl<'a> Mapper<'a> {
             .charges
             .iter()
             .map(|charge| charge.aggregate.as_ref());
+        let store = FieldStore::new(mapping, now);
         Mapper {
             mapping,
-            store: FieldStore::new(mapping, now),
             computed: mapping.computed.iter().map(Computed::new).collect(),
             periods: aggregates
                 .map(|aggregate| Some(PeriodCache::new(&aggregate?.periods)))
@@ -81,11 +98,16 @@ impl<'a> Mapper<'a> {
             charges: 0..0,
             next_piece: usize::MAX,
             next_charge: 0,
-            common: Common::default(),
+            common: Common {
+                text_length: store.constants_length,
+                ..Common::default()
+            },
+            store,
         }
     }
 
     /// The record that `next` gave last.
+    #[inline]
     pub fn mapped(&self) -> &Mapped {
         &self.store.mapped
     }
@@ -112,16 +134,27 @@ impl<'a> Mapper<'a> {
             true => ENDS.len(),
             false => self.computed.len(),
         };
-        self.compute(0..needed, record);
+        if needed > 0 {
+            self.compute(0..needed, record);
+        }
         let row = self.mapping.row(record, &self.computed);
         let keyed = Row {
             record: record.as_keyed(),
             ..row
         };
         let key = &mut self.store.mapped.key;
-        let read = (mapping.key.iter())
-            .try_for_each(|slot| read_id(slot, "the key field", keyed).map(|id| id.push_key(key)));
-        self.key_fault = read.inspect_err(|_| key.clear()).err();
+        self.key_fault = None;
+        for slot in &mapping.key {
+            if let Some(text) = keyed.plain_text(slot).filter(|text| !is_rounded_id(text)) {
+                push_key_text(text, key);
+            } else if let Err(fault) =
+                read_id(slot, "the key field", keyed).map(|id| id.push_key(key))
+            {
+                key.clear();
+                self.key_fault = Some(fault);
+                break;
+            }
+        }
         if let Some(splitter) = &mapping.splitter
             && let Err(fault) =
                 splitter.cut(row, |time| self.store.check_time(time), &mut self.pieces)
@@ -186,7 +219,7 @@ impl<'a> Mapper<'a> {
         verdict
     }
 
-    #[inline]
+    #[inline(never)]
     fn compute(&mut self, places: Range<usize>, record: &Record) {
         let signs = self.store.mark_signs.as_mut();
         compute(
@@ -198,25 +231,23 @@ impl<'a> Mapper<'a> {
         );
     }
 
+    #[inline(always)]
     fn enter_piece(&mut self, record: &Record) {
         let mapping = self.mapping;
-        let piece = self.pieces.get(self.next_piece).copied();
-        self.common = Common::default();
-        self.store.mapped.piece = piece;
+        self.common.is_filtered = false;
+        self.common.faults.0 = None;
+        if mapping.splitter.is_some() {
+            self.enter_split_piece(record);
+        }
         // Its cells may be in the wrong columns, so none of them is counted.
         if record.fault().is_some() {
+            self.common.start = None;
+            self.common.end = None;
             return self.store.mapped.spans.fill(0..0);
-        }
-        if mapping.splitter.is_some() {
-            if let Some(piece) = piece {
-                self.computed[ENDS[0]].set_time(piece.from);
-                self.computed[ENDS[1]].set_time(piece.to);
-            }
-            self.compute(ENDS.len()..self.computed.len(), record);
         }
         let row = mapping.row(record, &self.computed);
         let common = &mut self.common;
-        match mapping.filter.keeps(row, &mut self.store.text) {
+        match mapping.filter.keeps(&row, &mut self.store.text) {
             Ok(keeps) => common.is_filtered = !keeps,
             Err(fault) => common.faults.note(fault),
         }
@@ -224,11 +255,12 @@ impl<'a> Mapper<'a> {
             common.faults.note(fault.clone());
         }
         if !mapping.shared.is_empty() {
-            self.store.mapped.reset(0, None, None);
+            self.store
+                .mapped
+                .reset(self.store.constants_length, None, None);
             for &index in &mapping.shared {
-                if let Err(fault) = self.store.read(index, row) {
-                    common.faults.note(fault);
-                }
+                self.store
+                    .read(index, &row, |fault| common.faults.note(fault));
             }
             let mapped = &self.store.mapped;
             common.text_length = mapped.texts.len();
@@ -237,6 +269,17 @@ impl<'a> Mapper<'a> {
         }
     }
 
+    fn enter_split_piece(&mut self, record: &Record) {
+        let piece = self.pieces.get(self.next_piece).copied();
+        self.store.mapped.piece = piece;
+        if let Some(piece) = piece {
+            self.computed[ENDS[0]].set_time(piece.from);
+            self.computed[ENDS[1]].set_time(piece.to);
+        }
+        self.compute(ENDS.len()..self.computed.len(), record);
+    }
+
+    #[inline(always)]
     fn judge(&mut self, number: usize, record: &Record) -> Verdict {
         let mapping = self.mapping;
         let charge = &mapping.charge_fields[number];
@@ -245,12 +288,11 @@ impl<'a> Mapper<'a> {
         let mapped = &mut store.mapped;
         mapped.reset(common.text_length, common.start, common.end);
         mapped.charge = number;
-        let name = mapping.charges[number].name.as_deref();
-        push_record_part(
-            name,
-            mapped.piece.map(|piece| piece.period),
-            &mut mapped.part,
-        );
+        if let Some(piece) = &mapped.piece {
+            mapped.piece_part.clear();
+            let name = mapping.charges[number].name.as_deref();
+            push_record_part(name, Some(piece.period), &mut mapped.piece_part);
+        }
         if let Some(fault) = record.fault() {
             return match record.is_framing() {
                 true => Verdict::Filtered,
@@ -261,16 +303,17 @@ impl<'a> Mapper<'a> {
         if common.is_filtered || self.is_left_out {
             return filtered(mapping, charge, row, store);
         }
-        let mut faults = common.faults.clone();
-        match charge.filter.keeps(row, &mut store.text) {
+        let mut faults = Faults::default();
+        if let Some(fault) = &common.faults.0 {
+            faults.note(fault.clone());
+        }
+        match charge.filter.keeps(&row, &mut store.text) {
             Ok(true) => {}
             Ok(false) => return filtered(mapping, charge, row, store),
             Err(fault) => faults.note(fault),
         }
         for &index in &charge.own {
-            if let Err(fault) = store.read(index, row) {
-                faults.note(fault);
-            }
+            store.read(index, &row, |fault| faults.note(fault));
         }
         let mapped = &mut store.mapped;
         if let Some(slot) = &charge.of
@@ -280,18 +323,16 @@ impl<'a> Mapper<'a> {
             faults.note(fault);
         }
         // Whatever is computed from a session's ends would only repeat this.
-        let fault = (self.split_fault.clone().or(faults.0))
-            .or_else(|| check_whole(mapping, charge, row, mapped).err());
-        match fault {
-            None => {
-                if let (Some(periods), Some(start)) = (&mut self.periods[number], mapped.start) {
-                    mapped.period = Some(periods.start(start));
-                }
-                Verdict::Mapped
-            }
-            Some(Fault::Record(why)) => Verdict::Rejected(why),
-            Some(Fault::Source(why)) => Verdict::Refused(why),
+        if let Some(fault) = self.split_fault.as_ref().or(faults.0.as_ref()) {
+            return Verdict::of(fault);
         }
+        if let Err(fault) = check_whole(mapping, charge, &row, mapped) {
+            return Verdict::of(&fault);
+        }
+        if let (Some(periods), Some(start)) = (&mut self.periods[number], mapped.start) {
+            mapped.period = Some(periods.start(start));
+        }
+        Verdict::Mapped
     }
 }
 
@@ -307,23 +348,26 @@ impl Mapping {
 
 /// Reads what a receipt counts. What is wrong with such a record does not matter, unless its
 /// quantity shows that the quantities of the others are misread.
+#[inline(never)]
 fn filtered(mapping: &Mapping, charge: &ChargeFields, row: Row, store: &mut FieldStore) -> Verdict {
     let mut verdict = Verdict::Filtered;
     for &index in &charge.own {
         let role = mapping.fields[index].spec.role;
         if role == Role::Other {
             store.mapped.spans[index] = 0..0;
-        } else if let Err(Fault::Source(why)) = store.read(index, row)
-            && role == Role::Quantity
-        {
-            verdict = Verdict::Refused(why);
+            continue;
         }
+        store.read(index, &row, |fault| {
+            if let (Fault::Source(why), Role::Quantity) = (fault, role) {
+                verdict = Verdict::Refused(why);
+            }
+        });
     }
     verdict
 }
 
 /// A value by which records are told apart.
-#[inline]
+#[inline(never)]
 fn read_id<'a>(slot: &Slot, what: &str, row: Row<'a>) -> Result<Value<'a>, Fault> {
     let value = row
         .require(slot)
@@ -337,11 +381,11 @@ fn read_id<'a>(slot: &Slot, what: &str, row: Row<'a>) -> Result<Value<'a>, Fault
 }
 
 /// The rules that span fields.
-#[inline]
+#[inline(always)]
 fn check_whole(
     mapping: &Mapping,
     charge: &ChargeFields,
-    row: Row,
+    row: &Row,
     mapped: &mut Mapped,
 ) -> Result<(), Fault> {
     let is_empty = |group: &&Vec<usize>| group.iter().all(|&index| mapped.spans[index].is_empty());
@@ -349,7 +393,7 @@ fn check_whole(
         let (names, reasons): (Vec<_>, Vec<_>) = group
             .iter()
             .map(|&index| &mapping.fields[index])
-            .map(|field| (field.spec.name.as_str(), field.form.why_absent(row)))
+            .map(|field| (field.spec.name.as_str(), field.form.why_absent(*row)))
             .unzip();
         return Err(Fault::Record(format!(
             "{} needs a value, and {}",
@@ -376,7 +420,7 @@ fn check_whole(
 }
 
 /// A record's faults. All are told at once, so that one round of fixing is enough.
-#[derive(Clone, Default)]
+#[derive(Default)]
 struct Faults(Option<Fault>);
 
 impl Faults {

@@ -15,6 +15,12 @@ pub struct MarkSigns {
 }
 
 impl MarkSigns {
+    /// Whether numbers still need noting.
+    #[inline(always)]
+    pub fn minds_points(signs: Option<&MarkSigns>) -> bool {
+        signs.is_some_and(|signs| signs.point.is_none())
+    }
+
     /// `text` is what a numeric field has read.
     #[inline]
     pub fn note_number(&mut self, text: &str, record: &Record) {
@@ -34,13 +40,17 @@ impl MarkSigns {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn doubt(&self) -> Option<String> {
-        let (point, comma) = (self.point.as_ref()?, self.comma.as_ref()?);
-        Some(format!(
-            "the point in {point} may mark thousands, as the file also has {comma}; set `input.decimal` to \",\" or \".\""
-        ))
+        Some(doubt(self.comma.as_ref()?, self.point.as_ref()?))
     }
+}
+
+#[cold]
+fn doubt(comma: &str, point: &str) -> String {
+    format!(
+        "the point in {point} may mark thousands, as the file also has {comma}; set `input.decimal` to \",\" or \".\""
+    )
 }
 
 fn placed(text: &str, record: &Record) -> String {

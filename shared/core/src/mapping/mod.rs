@@ -14,6 +14,7 @@ pub mod mapper;
 mod mark_signs;
 pub mod schema;
 mod sent;
+mod shortcut;
 mod source;
 pub mod split;
 mod store;

@@ -7,8 +7,9 @@ use meterpost_formats::{Cell, FieldPath, Record, Wanted};
 
 use super::computed::Computed;
 use crate::{
-    Decimal, Fault, Input, Mistakes, Moment, Node, read_number,
+    Decimal, DecimalMark, Fault, Input, Mistakes, Moment, Node, read_number,
     value::{
+        decimal::parse_short,
         key::{push_key_text, push_key_time},
         number::{read_plain, without_float_ending},
         quoted,
@@ -235,8 +236,7 @@ impl<'a> Row<'a> {
         if slot.is_computed {
             return self.computed[slot.index].get();
         }
-        let is_null =
-            |text: &str| text.is_empty() || self.input.nulls.iter().any(|null| null == text);
+        let is_null = |text: &str| text.is_empty() || self.is_null_marker(text);
         Ok(match self.record.get(slot.index) {
             Cell::Missing | Cell::Null => None,
             Cell::Text(text) => {
@@ -272,6 +272,50 @@ impl<'a> Row<'a> {
     pub fn require(self, slot: &Slot) -> Result<Value<'a>, Fault> {
         self.get(slot)?
             .ok_or_else(|| Fault::Record(self.why_absent(slot)))
+    }
+
+    /// For a short cut: a source field's text, if it is a value and has nothing to trim.
+    #[inline(always)]
+    pub fn plain_text(&self, slot: &Slot) -> Option<&'a str> {
+        let (text, _) = self.spelled(slot)?;
+        let bytes = text.as_bytes();
+        let is_trimmed = bytes.first()?.is_ascii_graphic() && bytes.last()?.is_ascii_graphic();
+        (is_trimmed && !self.is_null_marker(text)).then_some(text)
+    }
+
+    /// For a short cut: a field's number, if it is spelled plainly. `minds_points`: one like `2.000`
+    /// is left to the general path, which notes it as a sign.
+    #[inline(always)]
+    pub fn plain_number(&self, slot: &Slot, minds_points: bool) -> Option<Decimal> {
+        if slot.is_computed {
+            return self.computed[slot.index].number()?.to_decimal();
+        }
+        let (text, is_typed) = self.spelled(slot)?;
+        let is_doubtful = match self.input.decimal {
+            Some(mark) => mark == DecimalMark::Comma && text.contains('.'),
+            None => minds_points && matches!(text.as_bytes(), [.., b'.', _, _, _]),
+        };
+        (is_typed || !is_doubtful).then_some(())?;
+        parse_short(text.as_bytes()).filter(|_| !self.is_null_marker(text))
+    }
+
+    #[inline(always)]
+    pub fn plain_ratio(&self, slot: &Slot, minds_points: bool) -> Option<Ratio> {
+        match slot.is_computed {
+            true => self.computed[slot.index].number(),
+            false => self.plain_number(slot, minds_points).map(Ratio::from),
+        }
+    }
+
+    #[inline(always)]
+    fn spelled(&self, slot: &Slot) -> Option<(&'a str, bool)> {
+        (!slot.is_computed).then_some(())?;
+        self.record.get_spelled(slot.index)
+    }
+
+    #[inline(always)]
+    fn is_null_marker(&self, text: &str) -> bool {
+        self.input.nulls.iter().any(|null| null == text)
     }
 
     /// A list or an object is there, though it has no one value.

@@ -9,6 +9,7 @@ use super::{
     mapped::Mapped,
     mark_signs::MarkSigns,
     schema::{Kind, Role},
+    shortcut::{HourCache, Shortcut},
     source::{Row, Value},
 };
 use crate::{Fault, write_time};
@@ -18,6 +19,11 @@ const AHEAD_MAX: SignedDuration = SignedDuration::from_hours(48);
 
 pub struct FieldStore<'a> {
     fields: &'a [Field],
+    /// One for each field.
+    shortcuts: Vec<Shortcut<'a>>,
+    hours: HourCache,
+    /// Of the texts that stay in the mapped record.
+    pub constants_length: usize,
     earliest: Timestamp,
     latest: Timestamp,
     pub mapped: Mapped,
@@ -33,13 +39,18 @@ pub struct FieldStore<'a> {
 
 impl<'a> FieldStore<'a> {
     pub fn new(mapping: &'a Mapping, now: Timestamp) -> FieldStore<'a> {
+        let mut mapped = Mapped::new(mapping);
+        let shortcut = |field| Shortcut::of(field, &mapping.input, &mut mapped.texts);
         FieldStore {
             fields: &mapping.fields,
+            shortcuts: mapping.fields.iter().map(shortcut).collect(),
+            hours: HourCache::default(),
+            constants_length: mapped.texts.len(),
             earliest: mapping
                 .not_before
                 .map_or(Timestamp::MIN, |not_before| not_before.at(now)),
             latest: now.checked_add(AHEAD_MAX).unwrap_or(Timestamp::MAX),
-            mapped: Mapped::new(mapping),
+            mapped,
             is_aggregated: false,
             mark_signs: mapping.input.decimal.is_none().then(MarkSigns::default),
             scratch: mapping.fields.iter().map(|_| Scratch::default()).collect(),
@@ -60,8 +71,54 @@ impl<'a> FieldStore<'a> {
         }
     }
 
+    /// Reads the field at this place, and tells `fail` what is wrong with it.
     #[inline(always)]
-    pub fn read(&mut self, index: usize, row: Row) -> Result<(), Fault> {
+    pub fn read(&mut self, index: usize, row: &Row, fail: impl FnOnce(Fault)) {
+        if self.read_plainly(index, row).is_none()
+            && let Err(fault) = self.read_generally(index, *row)
+        {
+            fail(fault);
+        }
+    }
+
+    #[inline(always)]
+    fn read_plainly(&mut self, index: usize, row: &Row) -> Option<()> {
+        let field = &self.fields[index];
+        let mapped = &mut self.mapped;
+        match &self.shortcuts[index] {
+            Shortcut::None => return None,
+            Shortcut::Constant(span) => mapped.spans[index] = span.clone(),
+            Shortcut::Text(slot) => {
+                let text = row.plain_text(slot)?;
+                field.plainly_takes(text).then_some(())?;
+                let from = mapped.texts.len();
+                mapped.texts.push_str(text);
+                mapped.spans[index] = from..from + text.len();
+            }
+            Shortcut::Quantity(slot) => {
+                let minds_points = MarkSigns::minds_points(self.mark_signs.as_ref());
+                let raw = row
+                    .plain_number(slot, minds_points)
+                    .filter(|raw| raw.is_short())?;
+                if !self.is_aggregated {
+                    mapped.quantity = Some(field.scaling.send(raw).ok()?);
+                }
+                mapped.raw_quantity = Some(raw);
+            }
+            Shortcut::Time(slot) => {
+                let time = self.hours.read(row.plain_text(slot)?, row.input.times());
+                let time = time.filter(|time| self.earliest <= *time && *time <= self.latest)?;
+                match field.spec.role {
+                    Role::Start => mapped.start = Some(time),
+                    _ => mapped.end = Some(time),
+                }
+            }
+        }
+        Some(())
+    }
+
+    #[inline(never)]
+    fn read_generally(&mut self, index: usize, row: Row) -> Result<(), Fault> {
         let field = &self.fields[index];
         self.mapped.spans[index] = 0..0;
         match self.store(field, index, row) {

@@ -94,6 +94,12 @@ impl Decimal {
         (self.mantissa, self.scale)
     }
 
+    /// Whether it has at most 15 digits, on both sides of the point together.
+    #[inline(always)]
+    pub(crate) fn is_short(self) -> bool {
+        self.mantissa.unsigned_abs() < POWERS_OF_TEN[15].unsigned_abs() && self.scale <= 15
+    }
+
     pub fn is_zero(self) -> bool {
         self.mantissa == 0
     }
@@ -170,20 +176,29 @@ impl FromStr for Decimal {
 }
 
 /// The usual quantity: no sign, no exponent, and within 64 bits.
-#[inline]
-fn parse_short(text: &[u8]) -> Option<Decimal> {
+#[inline(always)]
+pub(crate) fn parse_short(text: &[u8]) -> Option<Decimal> {
     if text.len() > 19 || !text.first()?.is_ascii_digit() {
         return None;
     }
-    let (mut mantissa, mut scale) = (0u64, None);
+    let mut mantissa = 0u64;
+    let mut point = None;
     for (index, &byte) in text.iter().enumerate() {
-        match byte {
-            b'0'..=b'9' => mantissa = mantissa * 10 + u64::from(byte - b'0'),
-            b'.' if scale.is_none() => scale = Some((text.len() - index - 1) as u8),
+        match byte.wrapping_sub(b'0') {
+            digit @ 0..=9 => mantissa = mantissa * 10 + u64::from(digit),
+            _ if byte == b'.' && point.is_none() => point = Some(index),
             _ => return None,
         }
     }
-    Decimal::from_parts(mantissa.into(), scale.unwrap_or(0))
+    let mut scale = point.map_or(0, |point| text.len() - point - 1) as u8;
+    while scale > 0 && mantissa.is_multiple_of(10) {
+        mantissa /= 10;
+        scale -= 1;
+    }
+    Some(Decimal {
+        mantissa: mantissa.into(),
+        scale,
+    })
 }
 
 /// Any number, as a mantissa and a scale that may be negative.

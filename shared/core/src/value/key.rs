@@ -12,7 +12,7 @@ use meterpost_formats::composed;
 
 use super::{
     number::{is_whole_number, without_float_ending},
-    time::{Moment, iso},
+    time::{Moment, iso, may_be_iso},
     trim,
 };
 
@@ -107,7 +107,7 @@ pub(crate) fn only_part(key: &[u8]) -> Option<&[u8]> {
 }
 
 /// Appends a part behind its length (LEB128), so that `a-b`, `c` differs from `a`, `b-c`.
-#[inline]
+#[inline(always)]
 pub(crate) fn push_part(part: &[u8], out: &mut Vec<u8>) {
     push_length(part.len(), out);
     out.extend_from_slice(part);
@@ -122,8 +122,16 @@ fn push_length(mut length: usize, out: &mut Vec<u8>) {
     out.push(length as u8);
 }
 
-#[inline]
+#[inline(always)]
 pub(crate) fn push_key_text(text: &str, out: &mut Vec<u8>) {
+    match may_be_iso(text) || !text.is_ascii() {
+        true => push_respelled(text, out),
+        false => push_part(text.as_bytes(), out),
+    }
+}
+
+#[inline(never)]
+fn push_respelled(text: &str, out: &mut Vec<u8>) {
     match iso(text) {
         Some(moment) => push_key_time(moment, out),
         None => push_part(composed(text).as_bytes(), out),

@@ -125,7 +125,7 @@ pub fn has_decimal_comma(text: &str) -> bool {
 }
 
 /// Whether an id looks like `1.23457E+15`: a long number whose last digits a spreadsheet dropped.
-#[inline]
+#[inline(always)]
 pub fn is_rounded_id(text: &str) -> bool {
     let [b'1'..=b'9', rest @ ..] = text.as_bytes() else {
         return false;

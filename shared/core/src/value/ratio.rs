@@ -45,8 +45,11 @@ impl Ratio {
         self.above == 0
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn compare(self, other: Ratio) -> Ordering {
+        if self.below == other.below {
+            return self.above.cmp(&other.above);
+        }
         product(self.above, other.below).cmp(&product(other.above, self.below))
     }
 
@@ -64,7 +67,13 @@ impl Ratio {
         }
     }
 
-    #[inline]
+    /// The parts, if they are small enough for the processor's own arithmetic.
+    #[inline(always)]
+    fn narrow(self) -> Option<(i64, i64)> {
+        Some((self.above.try_into().ok()?, self.below.try_into().ok()?))
+    }
+
+    #[inline(always)]
     pub fn plus(self, other: Ratio) -> Option<Ratio> {
         if self.below == other.below
             && let Some(above) = self.above.checked_add(other.above)
@@ -72,11 +81,26 @@ impl Ratio {
         {
             return Some(Ratio { above, ..self });
         }
+        self.plus_wide(other)
+    }
+
+    fn plus_wide(self, other: Ratio) -> Option<Ratio> {
         let above = product(self.above, other.below) + product(other.above, self.below);
         Ratio::new(above, product(self.below, other.below))
     }
 
+    #[inline(always)]
     pub fn times(self, other: Ratio) -> Option<Ratio> {
+        match (self.narrow(), other.narrow()) {
+            (Some(left), Some(right)) => Some(Ratio {
+                above: i128::from(left.0) * i128::from(right.0),
+                below: i128::from(left.1) * i128::from(right.1),
+            }),
+            _ => self.times_wide(other),
+        }
+    }
+
+    fn times_wide(self, other: Ratio) -> Option<Ratio> {
         Ratio::new(
             product(self.above, other.above),
             product(self.below, other.below),
@@ -84,9 +108,14 @@ impl Ratio {
     }
 
     /// `other` is not zero.
+    #[inline(always)]
     pub fn over(self, other: Ratio) -> Option<Ratio> {
         self.times(Ratio {
-            above: other.below * other.above.signum(),
+            above: if other.above < 0 {
+                -other.below
+            } else {
+                other.below
+            },
             below: other.above.abs(),
         })
     }
@@ -97,10 +126,15 @@ impl Ratio {
         Ratio::new(above, product(self.below, other.below))
     }
 
+    #[inline(always)]
     pub fn floor(self) -> Ratio {
-        Ratio::whole(self.above.div_euclid(self.below))
+        Ratio::whole(match self.narrow() {
+            Some((above, below)) => above.div_euclid(below).into(),
+            None => self.above.div_euclid(self.below),
+        })
     }
 
+    #[inline(always)]
     pub fn ceil(self) -> Ratio {
         self.negated().floor().negated()
     }

@@ -130,6 +130,19 @@ impl Scaling {
         scaling
     }
 
+    /// Whether `read` succeeds on every number that [is short](Decimal::is_short).
+    pub(crate) fn is_moderate(&self) -> bool {
+        let Written {
+            multiply, divide, ..
+        } = self.written;
+        let is_plain = |(mantissa, scale): (i128, u8)| mantissa.abs() <= 1 << 42 && scale <= 9;
+        let ratio = Ratio::from(multiply).over(divide.into());
+        let limit = Ratio::from(Decimal::from(10_000));
+        is_plain(multiply.parts())
+            && is_plain(divide.parts())
+            && ratio.is_some_and(|ratio| ratio.abs().compare(limit).is_le())
+    }
+
     pub(crate) fn rounds(&self) -> bool {
         self.written.round.is_some()
     }

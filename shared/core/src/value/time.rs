@@ -182,12 +182,15 @@ pub(crate) fn at_offset(civil: DateTime, offset: Offset) -> Timestamp {
     })
 }
 
+#[inline(always)]
+pub(crate) fn may_be_iso(text: &str) -> bool {
+    matches!(text.as_bytes(), [_, _, _, _, b'-', _, _, b'-', _, _, ..])
+}
+
 /// ISO 8601 and its everyday variants.
 #[inline]
 pub(crate) fn iso(text: &str) -> Option<Moment> {
-    let &[_, _, _, _, b'-', _, _, b'-', _, _, ..] = text.as_bytes() else {
-        return None;
-    };
+    may_be_iso(text).then_some(())?;
     let mut rest = Cursor(text.as_bytes());
     let date = rest.date(b"-")?;
     rest.clock(date)

@@ -7,6 +7,7 @@ mod forms;
 mod input_values;
 mod keys;
 mod properties;
+mod shortcuts;
 mod split;
 mod support;
 mod tables;

@@ -5,7 +5,7 @@ use std::cmp::Ordering;
 use jiff::Timestamp;
 use meterpost_formats::composed;
 
-use super::{Arithmetic, Binary, Datum, Expression, Unary};
+use super::{Binary, Datum, Expression, Unary};
 use crate::{
     Decimal, Fault,
     mapping::{
@@ -85,20 +85,17 @@ impl<'a> Evaluator<'a, '_> {
         operand: &Expression,
         datum: Datum<'a>,
     ) -> Result<Datum<'a>, Fault> {
-        let mut number = || self.number(&datum).map_err(blame(operand));
         Ok(match operator {
-            Unary::Plus => Datum::Number(number()?),
-            Unary::Minus => Datum::Number(number()?.negated()),
-            Unary::Abs => Datum::Number(number()?.abs()),
-            Unary::Ceil => Datum::Number(number()?.ceil()),
-            Unary::Floor => Datum::Number(number()?.floor()),
-            Unary::Round(places) => Datum::Number(number()?.round(*places).ok_or_else(too_large)?),
             Unary::Not => Datum::Truth(!datum.truth().map_err(blame(operand))?),
             Unary::Lower => Datum::Text(datum.text()?.to_lowercase().into()),
             Unary::Upper => Datum::Text(datum.text()?.to_uppercase().into()),
             Unary::PeriodStart(periods) => {
                 let start = periods.start(self.time(&datum).map_err(blame(operand))?);
                 Datum::Time(Timestamp::from_second(start).map_err(|_| too_large())?)
+            }
+            _ => {
+                let number = self.number(&datum).map_err(blame(operand))?;
+                Datum::Number(operator.apply(number).ok_or_else(too_large)?)
             }
         })
     }
@@ -115,7 +112,14 @@ impl<'a> Evaluator<'a, '_> {
             Binary::Arithmetic(operator) => {
                 let left = self.number(&left).map_err(blame(&sides[0]))?;
                 let right = self.number(&right).map_err(blame(&sides[1]))?;
-                Datum::Number(operator.apply(left, right)?)
+                Datum::Number(
+                    operator
+                        .apply(left, right)
+                        .ok_or_else(|| match right.is_zero() {
+                            true => Fault::Record(format!("{left} is divided by zero")),
+                            false => too_large(),
+                        })?,
+                )
             }
             Binary::Equal(wanted) => Datum::Truth(self.equal(&left, &right)? == wanted),
             Binary::Order(holds) => Datum::Truth(holds(self.order(&left, &right)?)),
@@ -236,23 +240,6 @@ impl<'a> Evaluator<'a, '_> {
             let [left, right] = [left.clone().text()?, right.clone().text()?];
             Ok(same_text(&composed(&left), &composed(&right)))
         }
-    }
-}
-
-impl Arithmetic {
-    #[inline]
-    fn apply(self, left: Ratio, right: Ratio) -> Result<Ratio, Fault> {
-        let result = match self {
-            Arithmetic::Divide | Arithmetic::Remainder if right.is_zero() => {
-                return Err(Fault::Record(format!("{left} is divided by zero")));
-            }
-            Arithmetic::Add => left.plus(right),
-            Arithmetic::Subtract => left.plus(right.negated()),
-            Arithmetic::Multiply => left.times(right),
-            Arithmetic::Divide => left.over(right),
-            Arithmetic::Remainder => left.remainder(right),
-        };
-        result.ok_or_else(too_large)
     }
 }
 

@@ -1,5 +1,6 @@
 //! SQL scalar expressions, as a stream's `fields` have them.
 
+mod arithmetic;
 mod datum;
 mod evaluate;
 mod parse;
