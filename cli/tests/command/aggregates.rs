@@ -88,7 +88,8 @@ fn days_are_the_tenants_and_duplicates_are_left_out(destination: Destination) {
 
 #[test]
 fn each_kind_sends_its_rounded_value_less_what_was_sent() {
-    let cases: [(&str, &str, &[&[&str]], &[&str]); 9] = [
+    type Quantities = &'static [&'static str];
+    let cases: [(&str, &str, &[Quantities], Quantities); 9] = [
         ("sum", ", round: 0", &[&["0.4"], &["0.4"], &["0.4"]], &["1"]),
         (
             "sum",

@@ -6,17 +6,15 @@ It prints how many records Zuora accepted.
 
 import csv
 import json
-import os
 import sqlite3
 import sys
 from collections.abc import Iterator
 from datetime import datetime
-from http.client import HTTPConnection
 from itertools import islice
 from json.encoder import encode_basestring as quoted
-from urllib.parse import urlencode, urlsplit
 
-RECORDS_PER_REQUEST = 50
+from zuora import RECORDS_PER_REQUEST, Zuora
+
 KEYS_PER_TRANSACTION = 20_000
 
 Rows = list[list[str]]
@@ -43,14 +41,7 @@ def new_rows(rows: Iterator[list[str]], path: str) -> Iterator[list[str]]:
 
 def main() -> None:
     url, path, *keys = sys.argv[1:]
-    zuora = HTTPConnection(urlsplit(url).netloc)
-    login = json.loads(os.environ["METERPOST_SECRET_ZUORA"]) | {"grant_type": "client_credentials"}
-    zuora.request("POST", "/oauth/token", urlencode(login), {"Content-Type": "application/x-www-form-urlencoded"})
-    headers = {
-        "Authorization": f"Bearer {json.load(zuora.getresponse())['access_token']}",
-        "Content-Type": "application/json",
-        "X-Zuora-WSDL-Version": "137",
-    }
+    zuora = Zuora(url)
     accepted, parse_time = 0, datetime.fromisoformat
     with open(path, newline="", encoding="utf-8") as file:
         rows: Iterator[list[str]] = csv.reader(file)
@@ -66,8 +57,7 @@ def main() -> None:
                     if parse_time(time) and float(quantity) >= 0
                 ]
             )
-            zuora.request("POST", "/v1/action/create", f'{{"type":"Usage","objects":[{objects}]}}'.encode(), headers)
-            accepted += sum([result["Success"] for result in json.loads(zuora.getresponse().read())])
+            accepted += zuora.create(objects)
     print(accepted)
 
 

@@ -107,7 +107,7 @@ impl Laptop {
             ended.errors
         );
         ensure!(
-            outcome == "delivered" || booked(&self.vendors) == booked_before,
+            ["delivered", "accrued"].contains(&outcome) || booked(&self.vendors) == booked_before,
             "something was billed"
         );
         let violations = self.vendors.violations();
@@ -115,11 +115,17 @@ impl Laptop {
         Ok(ended.used)
     }
 
-    /// Runs the Python peer, which must bill so many records.
-    pub async fn run_peer(&self, file: &Path, keeps_keys: bool, records: u64) -> Result<Used> {
-        let mut words = peer("post_usage.py").to_vec();
+    /// Runs a Python peer, which must bill so many records.
+    pub async fn run_peer(
+        &self,
+        script: &str,
+        file: &Path,
+        option: Option<&str>,
+        records: u64,
+    ) -> Result<Used> {
+        let mut words = peer("benchmark", script).to_vec();
         words.extend([self.server.url().into(), file.into()]);
-        words.extend(keeps_keys.then(|| "keys.sqlite".into()));
+        words.extend(option.map(Into::into));
         let ended = self.execute(words).await?;
         ensure!(
             ended.output.trim() == records.to_string(),

@@ -29,11 +29,11 @@ pub fn binary(name: &str) -> Result<PathBuf> {
     Ok(std::env::current_exe()?.with_file_name(name))
 }
 
-/// The Python of the emulator, which has boto3, and one of the peers.
-pub fn peer(script: &str) -> [PathBuf; 2] {
+/// The Python of a set of tools, and one of the peers.
+pub fn peer(tools: &str, script: &str) -> [PathBuf; 2] {
     let folder = Path::new(env!("CARGO_MANIFEST_DIR"));
     [
-        folder.join("../../.tools/emulator/bin/python"),
+        folder.join(format!("../../.tools/{tools}/bin/python")),
         folder.join("peers").join(script),
     ]
 }

@@ -1,5 +1,7 @@
 //! Markdown tables, printed a row at a time.
 
+const TARGETS: &[&str] = &["What", "Target", "Measured", ""];
+
 #[derive(Default)]
 pub struct Report {
     heading: &'static [&'static str],
@@ -8,8 +10,11 @@ pub struct Report {
 impl Report {
     pub fn target(&mut self, what: &str, target: &str, measured: String, is_met: bool) {
         let verdict = if is_met { "met" } else { "**missed**" };
-        let heading = &["What", "Target", "Measured", ""];
-        self.row(heading, &[what, target, &measured, verdict]);
+        self.row(TARGETS, &[what, target, &measured, verdict]);
+    }
+
+    pub fn beside_targets(&mut self, what: &str, measured: &str) {
+        self.row(TARGETS, &[what, "none", measured, ""]);
     }
 
     /// Starts a table unless the last row had the same heading.

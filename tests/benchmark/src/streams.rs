@@ -17,14 +17,6 @@ pub fn zuora_with(key: &str, settings: &str) -> String {
     stream(STREAM, "zuora", key, settings)
 }
 
-/// By account, unit and day.
-pub fn sums(key: &str) -> String {
-    zuora_with(
-        key,
-        "aggregate: { every: 1d }, map: { AccountNumber: account, UOM: unit, Quantity: quantity, StartDateTime: time }",
-    )
-}
-
 pub fn active_rating() -> String {
     zuora_with(
         "[id]",

@@ -22,7 +22,7 @@ pub const COLUMNS: [&str; 7] = [
 pub const ACCOUNTS: u64 = 100_000;
 
 /// 2026-03-01T00:00:00Z.
-const FIRST_SECOND: i64 = 1_772_323_200;
+pub const FIRST_SECOND: i64 = 1_772_323_200;
 const FIRST_SAP_CUSTOMER: u64 = 4_000_000_001;
 const EXTRA_COLUMNS: usize = 100;
 

@@ -40,7 +40,7 @@ pub async fn invoke<T>(
     } else {
         Duration::from_secs(1 << 24)
     };
-    let ended = timeout(life, instance.run(work(&instance))).await;
+    let ended = timeout(life, instance.run(Box::pin(work(&instance)))).await;
     let mut state = world.state();
     state.counts.add(
         "invocations cut off at their deadline",

@@ -60,6 +60,8 @@ fn on_virtual_time(story: impl Future<Output = History>) -> History {
         .start_paused(true)
         .build()
         .expect("a runtime without I/O always starts");
+    // A debug build copies a future through each frame, and a story is large.
+    let story = Box::pin(story);
     let played = AssertUnwindSafe(|| runtime.block_on(story));
     catch_unwind(played).unwrap_or_else(|_| History {
         breaches: vec![Breach::new(Promise::Finishes, "the simulation panicked")],

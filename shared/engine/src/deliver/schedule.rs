@@ -107,7 +107,9 @@ pub fn schedule(state: &TenantState, conditions: &Conditions<'_>) -> Schedule {
             }
         }
         let has_windows = !run.work.unopened.is_empty() || !run.work.windows.is_empty();
-        if run.phase == Phase::Active && !has_windows && activity.passes.is_empty() {
+        // Closing can change what a run's work files say, so no load of them may be under way.
+        let is_idle = activity.staged.is_some() && !activity.is_busy && activity.passes.is_empty();
+        if is_idle && !has_windows {
             done.push(run.id);
         }
     }

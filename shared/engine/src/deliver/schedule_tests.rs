@@ -279,6 +279,11 @@ fn each_phase_has_its_task() {
             vec![Task::Keys(KeyTask::Close(vec![FIRST]))],
         ),
         (
+            "done, and not loaded",
+            Case::new(&[Active], 0).and(|case| case.state.activity_mut(FIRST).staged = None),
+            vec![Task::Load(FIRST)],
+        ),
+        (
             "closing",
             Case::new(&[Closing], 0),
             vec![Task::Finish(FIRST)],

@@ -34,7 +34,7 @@ pub async fn measure(report: &mut Report) -> Result<()> {
     let mut times_ms = [Vec::new(), Vec::new()];
     for _ in 0..STARTS {
         times_ms[0].push(first_call_ms(&[binary("meterpost-zuora")?], layer.path()).await?);
-        times_ms[1].push(first_call_ms(&peer("first_call.py"), layer.path()).await?);
+        times_ms[1].push(first_call_ms(&peer("emulator", "first_call.py"), layer.path()).await?);
     }
     let [ours, peers] =
         times_ms.map(|mut times| *times.select_nth_unstable_by(STARTS / 2, f64::total_cmp).1);

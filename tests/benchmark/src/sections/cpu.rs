@@ -9,7 +9,9 @@ use crate::streams::zuora;
 use crate::usage::{Input, Shape};
 
 /// The two sides take turns, and each one's best round counts.
-const ROUNDS: usize = 3;
+pub const ROUNDS: usize = 3;
+const PEER: &str = "post_usage.py";
+const KEYS: Option<&str> = Some("keys.sqlite");
 
 const CASES: [(&str, f64); 3] = [
     ("CSV to Zuora, `key: source`, records per CPU-second", 3.0),
@@ -38,7 +40,9 @@ pub async fn measure(rows: u64, report: &mut Report) -> Result<()> {
                 case,
                 [
                     ours.run(&[input.path()], rows, "delivered").await?,
-                    peers.run_peer(input.path(), keeps_keys, rows).await?,
+                    peers
+                        .run_peer(PEER, input.path(), KEYS.filter(|_| keeps_keys), rows)
+                        .await?,
                 ],
             );
             if keeps_keys {
@@ -46,7 +50,7 @@ pub async fn measure(rows: u64, report: &mut Report) -> Result<()> {
                     2,
                     [
                         ours.run(&[repeats.path()], rows, "duplicate").await?,
-                        peers.run_peer(repeats.path(), true, 0).await?,
+                        peers.run_peer(PEER, repeats.path(), KEYS, 0).await?,
                     ],
                 );
             }
@@ -57,13 +61,7 @@ pub async fn measure(rows: u64, report: &mut Report) -> Result<()> {
         }
     }
     for ((what, target), [ours, peers]) in CASES.into_iter().zip(best) {
-        let rate = |cpu_s| rounded(rows as f64 / cpu_s);
-        let measured = format!(
-            "{}x: {} against {}",
-            at_least(peers / ours, 2),
-            rate(ours),
-            rate(peers)
-        );
+        let measured = ratio(rows, ours, peers);
         report.target(
             what,
             &format!("{target}x the peer"),
@@ -72,4 +70,15 @@ pub async fn measure(rows: u64, report: &mut Report) -> Result<()> {
         );
     }
     Ok(())
+}
+
+/// Of two sides' CPU-seconds for the same rows.
+pub fn ratio(rows: u64, ours: f64, peers: f64) -> String {
+    let rate = |cpu_s| rounded(rows as f64 / cpu_s);
+    format!(
+        "{}x: {} against {}",
+        at_least(peers / ours, 2),
+        rate(ours),
+        rate(peers)
+    )
 }

@@ -4,7 +4,7 @@ use anyhow::Result;
 
 use crate::laptop::Laptop;
 use crate::report::{Report, count};
-use crate::streams::{sums, zuora};
+use crate::streams::zuora;
 use crate::usage::Shape;
 
 pub async fn measure(rows: u64, report: &mut Report) -> Result<()> {
@@ -17,7 +17,6 @@ pub async fn measure(rows: u64, report: &mut Report) -> Result<()> {
         ("`key: source`", zuora("source")),
         ("`key: [id]`", zuora("[id]")),
         ("`key: content`", zuora("content")),
-        ("`key: [id]`, summed", sums("[id]")),
     ] {
         let run = async |size: usize| {
             let laptop = Laptop::new(&stream).await?;

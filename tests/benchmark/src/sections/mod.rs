@@ -5,6 +5,7 @@ mod formats;
 mod interfaces;
 mod limits;
 mod memory;
+mod meters;
 mod wide;
 
 use anyhow::Result;
@@ -15,6 +16,8 @@ use crate::report::Report;
 pub enum Section {
     /// Records per CPU-second, beside the Python peer
     Cpu,
+    /// Aggregates beside DuckDB, and their memory
+    Meters,
     /// How much of what slow vendors allow is used
     Limits,
     /// Peak memory and time at ten times the rows
@@ -36,6 +39,7 @@ pub enum Section {
 impl Section {
     pub const WITH_TARGETS: &[Self] = &[
         Self::Cpu,
+        Self::Meters,
         Self::Limits,
         Self::Memory,
         Self::ColdStart,
@@ -45,6 +49,7 @@ impl Section {
     pub async fn measure(self, rows: u64, report: &mut Report) -> Result<()> {
         match self {
             Self::Cpu => cpu::measure(rows, report).await,
+            Self::Meters => meters::measure(rows * 2, report).await,
             Self::Limits => limits::measure(rows, report).await,
             Self::Memory => memory::measure(rows, report).await,
             Self::ColdStart => cold_start::measure(report).await,

@@ -86,7 +86,6 @@ async fn mappings(rows: u64, report: &mut Report) -> Result<()> {
             "",
             "where: { unit: { not: [DAY] }, quantity: { above: 0 } }, not_before: 2026-01-01,",
         ),
-        ("`aggregate`", "quantity", "", "aggregate: { every: 1d },"),
     ] {
         let map = format!(
             "AccountNumber: account, UOM: unit, StartDateTime: time, Quantity: {quantity}, {more}"
@@ -245,10 +244,10 @@ pub async fn measure_full_ledger(rows: u64, report: &mut Report) -> Result<()> {
             .run(
                 &[Shape::Plain.file(keys - records..keys)?.path()],
                 records,
-                "delivered",
+                "accrued",
             )
             .await?;
-        std::fs::remove_dir_all(laptop.folder.path().join(".meterpost/logs"))?;
+        std::fs::remove_dir_all(laptop.folder.path().join(".meterpost/accrued"))?;
         anyhow::Ok(used)
     };
     for records in [1, 1000, rows] {
