@@ -3,6 +3,7 @@
 mod commands;
 mod context;
 mod exit;
+mod expectations;
 mod export;
 mod follow;
 mod home;

@@ -20,3 +20,9 @@ streams:
       end_time: closed
       text01: country
       boolean01: roaming
+tests:
+  bytes-become-megabytes:
+    stream: data-sessions
+    given: corrections.csv
+    expect:
+      - { service_resource_identifier: sim-0002, usage_amount: 703.5, boolean01: true }

@@ -25,3 +25,13 @@ streams:
       UOM: { value: kWh }
       Quantity: energy
       StartDateTime: day
+tests:
+  german-numbers-and-dates:
+    stream: charging
+    given:
+      - reading: r-01
+        energy: "1.204,8"
+        day: 02.03.2026
+        customer: { SAPSBQueryResponse: { externalObjectReferences: [{ externalId: A-1 }] } }
+    expect:
+      - { AccountNumber: A-1, Quantity: 1204.8, StartDateTime: 2026-03-01T23:00:00Z }

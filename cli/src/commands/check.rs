@@ -12,6 +12,7 @@ use serde_json::json;
 
 use crate::context::Context;
 use crate::exit::Exit;
+use crate::expectations::{print_results, run_tests};
 use crate::home::wire;
 use crate::print::{Table, count};
 
@@ -20,7 +21,7 @@ Examples:
   meterpost check
   meterpost check --connect --config production.yaml";
 
-/// Report every mistake in the configuration, each with its line
+/// Report every mistake in the configuration, each with its line, and run its tests
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Arguments {
@@ -52,17 +53,19 @@ pub async fn execute(Arguments { connect }: Arguments, context: &Context) -> Res
             out.json(&json!({ "ok": false, "mistakes": mistakes.iter().collect::<Vec<_>>() }));
         }
     })?;
+    let tests = run_tests(context, &setup).await?;
     let trials = if connect {
         try_all(&setup).await
     } else {
         Vec::new()
     };
-    let ok = trials
-        .iter()
-        .all(|trial| matches!(trial.result, Reach::Reached(_)));
+    let ok = tests.iter().all(|test| test.ok)
+        && trials
+            .iter()
+            .all(|trial| matches!(trial.result, Reach::Reached(_)));
     if out.is_json() {
         let streams: Vec<_> = setup.routes.keys().collect();
-        out.json(&json!({ "ok": ok, "mistakes": [], "streams": streams, "trials": trials }));
+        out.json(&json!({ "ok": ok, "mistakes": [], "streams": streams, "tests": tests, "trials": trials }));
         return Ok(Exit::well_if(ok));
     }
     out.line(format_args!(
@@ -78,6 +81,7 @@ pub async fn execute(Arguments { connect }: Arguments, context: &Context) -> Res
         table.row([name, connection, route.vendor(), address]);
     }
     out.lines(table.lines());
+    print_results(out, &tests);
     for Trial { kind, name, result } in &trials {
         out.line(match result {
             Reach::Reached(what) => format!("The {kind} `{name}` works: {what}"),

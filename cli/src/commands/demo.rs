@@ -50,7 +50,7 @@ macro_rules! example {
     };
 }
 
-const EXAMPLES: [Example; 4] = [
+const EXAMPLES: [Example; 5] = [
     example!(
         "zuora-usage",
         ["meterpost.yaml", "subscriptions.csv", "usage.csv"],
@@ -75,6 +75,16 @@ const EXAMPLES: [Example; 4] = [
         &[Step {
             story: "JSON events are summed by day, and go to Zuora's Active Rating.",
             file: "jobs.jsonl",
+            lose_reply: None,
+        }]
+    ),
+    example!(
+        "metered",
+        ["meterpost.yaml", "requests.csv"],
+        "llm",
+        &[Step {
+            story: "Each request counts towards input, output and seats, which go to Zuora as totals.",
+            file: "requests.csv",
             lose_reply: None,
         }]
     ),

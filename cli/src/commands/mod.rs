@@ -72,7 +72,7 @@ impl Command {
             Self::Simulator(arguments) => simulator::execute(arguments, context).await,
             Self::Schema(arguments) => schema::execute(arguments, context),
             Self::Completions(arguments) => completions::execute(arguments, context),
-            Self::Layer(arguments) => layer::execute(arguments, context),
+            Self::Layer(arguments) => layer::execute(arguments, context).await,
         }
     }
 }

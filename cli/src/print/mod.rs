@@ -1,6 +1,7 @@
 //! All printing. Users' and vendors' text passes through here, so none of it can drive a terminal.
 
 mod dead_letters;
+pub mod preview;
 mod receipt;
 mod table;
 mod text;

@@ -303,7 +303,7 @@ fn preview_shows_the_aggregates_and_their_totals() {
     let previewed = bench
         .run("preview usage usage.csv")
         .exits(0)
-        .says("Its aggregates")
+        .says("The aggregates")
         .json();
     assert_eq!(
         Vec::from_iter(previewed.iter().map(|record| &record["Quantity"])),

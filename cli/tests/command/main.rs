@@ -1,6 +1,7 @@
 //! The real binary against a simulator on loopback.
 
 mod aggregates;
+mod before_shipping;
 mod bench;
 mod charges;
 mod conflicts;

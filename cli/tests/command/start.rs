@@ -44,6 +44,11 @@ fn the_demo_bills_every_example() {
             "Zuora A-00000011 1.78 Hour",
             "Zuora A-00000012 3.52 Hour",
             "Zuora A-00000017 79.5 kWh",
+            "Zuora A-00000021 0.132 InputMTok",
+            "Zuora A-00000021 0.033 OutputMTok",
+            "Zuora A-00000021 2 Seat",
+            "Zuora A-00000022 0.55 InputMTok",
+            "Zuora A-00000022 1 Seat",
             "Zuora A-00000023 19.375 kWh",
             "Zuora A-00000042 1204.8 kWh",
         ]

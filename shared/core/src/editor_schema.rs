@@ -13,6 +13,7 @@ use crate::{
         location::LOG_SETTINGS,
         meter::{AGGREGATE_SETTINGS, CHARGE_SETTINGS, SPLIT_SETTINGS},
         stream::{RESPONSES_SETTINGS, RETRY_SETTINGS, STREAM_SETTINGS},
+        tests::TEST_SETTINGS,
     },
     mapping::{filter::CONDITION_SETTINGS, form::FORM_SETTINGS},
 };
@@ -33,6 +34,7 @@ fn the_schema_lists_exactly_the_settings_that_are_read() {
         ("/definitions/aggregate", AGGREGATE_SETTINGS),
         ("/definitions/retry", RETRY_SETTINGS),
         ("/definitions/responses", RESPONSES_SETTINGS),
+        ("/definitions/test", TEST_SETTINGS),
         ("/definitions/logs", LOG_SETTINGS),
     ] {
         let listed = schema.pointer(block).unwrap()["properties"]

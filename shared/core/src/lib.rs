@@ -24,6 +24,7 @@ pub use config::{
     node::{Entry, Node, Shape},
     settings::Settings,
     stream::{KeyKind, OnError, Responses, Stream},
+    tests::{Expected, Given, Test},
 };
 pub use mapping::{
     Mapping,

@@ -122,6 +122,15 @@ impl Setup {
         })
     }
 
+    /// For a configuration's tests, which must not fail for growing old.
+    pub fn without_ages(mut self) -> Self {
+        for route in self.routes.values_mut() {
+            route.mapping.take_any_age();
+            route.plan.remember = None;
+        }
+        self
+    }
+
     pub fn route(&self, stream: &str) -> Result<&Route> {
         self.routes.get(stream).ok_or_else(|| {
             let known: Vec<_> = self.routes.keys().map(String::as_str).collect();

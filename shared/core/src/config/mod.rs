@@ -9,6 +9,7 @@ pub mod node;
 mod references;
 pub mod settings;
 pub mod stream;
+pub mod tests;
 mod yaml;
 
 use std::{
@@ -23,10 +24,18 @@ use self::{
     node::{Entry, Node},
     settings::Settings,
     stream::Stream,
+    tests::Test,
 };
 use crate::value::quoted;
 
-pub(crate) const FILE_SETTINGS: &[&str] = &["stack", "state", "include", "connections", "streams"];
+pub(crate) const FILE_SETTINGS: &[&str] = &[
+    "stack",
+    "state",
+    "include",
+    "connections",
+    "streams",
+    "tests",
+];
 /// Each run's document names its vendor's other streams, and the ledger holds 400 KB of it.
 const DECLARED_MAX: usize = 4_000;
 
@@ -44,6 +53,7 @@ pub struct Config {
     pub connections: Vec<Connection>,
     /// The connection of each is among `connections`.
     pub streams: Vec<Stream>,
+    pub tests: Vec<Test>,
     files: Vec<PathBuf>,
 }
 
@@ -95,9 +105,13 @@ impl Config {
             .iter()
             .filter_map(|entry| Stream::parse(entry, &connections, mistakes))
             .collect();
+        let stream_names = names(&found.streams);
+        let tests = (found.tests.iter())
+            .filter_map(|entry| Test::parse(entry, &stream_names, mistakes))
+            .collect();
         references::check(
             &streams,
-            &names(&found.streams),
+            &stream_names,
             &names(&found.connections),
             mistakes,
         );
@@ -123,6 +137,7 @@ impl Config {
             home,
             connections,
             streams,
+            tests,
             files: found.files,
         }
     }
@@ -143,12 +158,13 @@ impl Config {
     }
 }
 
-/// The connections and streams of a file and its includes.
+/// The connections, streams and tests of a file and its includes.
 #[derive(Default)]
 struct Declarations {
     files: Vec<PathBuf>,
     connections: Vec<Entry>,
     streams: Vec<Entry>,
+    tests: Vec<Entry>,
     /// By block and folded name, each one's place in its list.
     names: HashMap<(&'static str, String), usize>,
 }
@@ -167,6 +183,7 @@ impl Declarations {
         for (name, declared) in [
             ("connections", &mut self.connections),
             ("streams", &mut self.streams),
+            ("tests", &mut self.tests),
         ] {
             for entry in settings
                 .get(name)

@@ -48,7 +48,7 @@ pub(super) fn check(
     }
 }
 
-fn check_exists(what: &str, node: &Node, names: &[&str], mistakes: &mut Mistakes) {
+pub(super) fn check_exists(what: &str, node: &Node, names: &[&str], mistakes: &mut Mistakes) {
     if let Some(name) = node
         .as_text()
         .filter(|name| !name.is_empty() && !names.contains(name))

@@ -143,6 +143,11 @@ impl Mapping {
             .any(|field| field.spec.name == field_name)
     }
 
+    /// Drops a `not_before` that is an age.
+    pub fn take_any_age(&mut self) {
+        self.not_before = self.not_before.filter(|limit| limit.fixed().is_some());
+    }
+
     pub fn mapper(&self, now: Timestamp) -> Mapper<'_> {
         Mapper::new(self, now)
     }

@@ -18,7 +18,9 @@ pub async fn flush(tenant: &LeasedTenant<'_>, id: Key, order: Option<FlushOrder>
     let store = engine.aggregate_store(tenant.lease.id);
     let run = order.map_or_else(|| engine.new_id(), |order| order.run);
     let reach = order.map_or(Reach::DueOnSchedule, |order| order.reach);
-    let (after, run) = engine.stage_flush(run, &store, &before, reach).await?;
+    let (after, run) = engine
+        .stage_flush(run, &store, &before, reach, |_| {})
+        .await?;
     let vendor = &before.plan.vendor;
     let created = run
         .map(|run| Run::open_document(vendor, run.id).put(Expect::Absent, engine.random(), &run));

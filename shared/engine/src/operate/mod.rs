@@ -31,7 +31,7 @@ pub use errors::{Errors, Unbilled};
 pub use figures::{Figures, Latency, StreamFigures, UnitUsage};
 pub use fixes::Fixed;
 pub use loose_ends::{LooseEnd, LooseEnds};
-pub use preview::{Preview, Previewed};
+pub use preview::{Bill, Change, Preview, Previewed, Sent, Show};
 pub use reconcile::{
     AccountTotal, Difference, DifferenceKind, Period, Reconciliation, Summary, write_totals,
 };

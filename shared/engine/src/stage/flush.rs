@@ -15,12 +15,14 @@ use crate::{Engine, Key, Result, RunId};
 
 impl Engine {
     /// Returns the aggregates as they are once the run is committed. There is no run if nothing is owed.
+    /// `note` sees each difference, in the order of their ordinals.
     pub(crate) async fn stage_flush(
         &self,
         id: RunId,
         store: &AggregateStore<'_>,
         before: &StreamAggregates,
         reach: Reach,
+        mut note: impl FnMut(&Difference),
     ) -> Result<(StreamAggregates, Option<Run>)> {
         let source = Source {
             name: "flush".into(),
@@ -51,6 +53,7 @@ impl Engine {
 
         let mut flush = Flush::begin(store, before, reach).await?;
         while let Some(difference) = flush.next_difference().await? {
+            note(&difference);
             let Difference {
                 key,
                 group,
