@@ -16,7 +16,8 @@ Examples:
 
 /// Rebuild a stream's keys from the vendor's books
 ///
-/// Use it when a ledger is lost, or to move from a laptop to a stack. What the vendor holds of the
+/// Use it when a ledger or its `keys/` is lost or restored from a backup, or to move from a laptop
+/// to a stack. What the vendor holds of the
 /// stream then counts as a duplicate. The stream needs its old name (or `was`) and its old `key`.
 /// It sends nothing, and can be repeated.
 #[derive(clap::Args)]
@@ -77,5 +78,16 @@ pub async fn execute(arguments: Arguments, context: &Context) -> Result<Exit> {
     if adoption.adopted + adoption.known == 0 {
         out.note("The books hold nothing of this stream. If it had another name, give that as `was`, and adopt again.");
     }
-    Ok(Exit::Well)
+    if adoption.unflushed_lost > 0 {
+        out.note(format_args!(
+            "Lost aggregates held {}, which will not be billed; `accrued/` lists them.",
+            count(adoption.unflushed_lost, "record")
+        ));
+    }
+    for stream in &adoption.left {
+        out.note(format_args!(
+            "Stream `{stream}` still has usage without keys; adopt it next."
+        ));
+    }
+    Ok(Exit::well_if(adoption.unflushed_lost == 0))
 }

@@ -11,6 +11,8 @@ mod damage;
 mod delivery;
 mod destination;
 mod exports;
+mod mishaps;
+mod moves;
 mod operate;
 mod operate_books;
 mod operate_replay;

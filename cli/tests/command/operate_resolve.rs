@@ -8,7 +8,7 @@ use crate::operate::{differences, text};
 
 /// Rows 1 to 3 are in doubt: their request failed, and the tenant holds an unmarked twin of each.
 /// Gives the run and the twins' ids.
-fn in_doubt() -> (Bench, String, [String; 3]) {
+pub fn in_doubt() -> (Bench, String, [String; 3]) {
     let bench = Destination::Usage.bench(&[]);
     let twins = [("A-1", "1"), ("A-2", "2"), ("A-0", "3")];
     let twins = twins.map(|(account, quantity)| bench.enter(Destination::Usage, account, quantity));

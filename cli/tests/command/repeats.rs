@@ -6,6 +6,7 @@ use jiff::{SignedDuration, Timestamp};
 
 use crate::bench::{Bench, outcomes};
 use crate::destination::{Destination, HEADER, for_each_destination, once_each, row, usage};
+use crate::moves::advised_name;
 
 for_each_destination!(
     a_renamed_or_reordered_file_sends_only_what_is_new,
@@ -202,6 +203,11 @@ fn another_tenant_starts_clean(destination: Destination) {
             .read("meterpost.yaml")
             .replace(&sandbox.url, &production.url),
     );
+    let settings = format!(
+        "other_than: '{}', settle",
+        advised_name(&sandbox, "usage.csv")
+    );
+    sandbox.config(&sandbox.read("meterpost.yaml").replace("settle", &settings));
     assert_eq!(sandbox.deliver("usage.csv", 0), "2 delivered");
     assert_eq!([sandbox.billed(), production.billed()], [["1", "2"]; 2]);
 }

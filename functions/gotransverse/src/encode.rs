@@ -119,6 +119,7 @@ impl Encode for Mode {
             // Each event takes a request of its own.
             look_up_records_max: 1,
             refuses_repeats: *self == Self::Fail,
+            repeat_codes: &["ALREADY_EXISTS"],
             check_first_run: false,
             stop_at_held: *self == Self::Fail,
             key_memory: None,

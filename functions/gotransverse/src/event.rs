@@ -129,6 +129,7 @@ impl Event {
             unit: self.fields.unit().into(),
             quantity: self.amount,
             start: self.start,
+            created: None,
             billed,
         }
     }

@@ -112,6 +112,7 @@ impl Encode for Encoder {
             request_records_max: 1,
             look_up_records_max: 1,
             refuses_repeats: false,
+            repeat_codes: &[],
             check_first_run: false,
             stop_at_held: false,
             key_memory: None,

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use async_trait::async_trait;
 use bytes::Bytes;
 use meterpost_engine::vendor::{
-    Attempt, Call, Catalog, Finding, Listing, Page, Parcel, ReadBack, Trouble,
+    Attempt, Call, Catalog, Finding, Listing, Page, Parcel, ReadBack, Trouble, Usage,
 };
 use meterpost_http::{Session, unanswered};
 
@@ -88,6 +88,13 @@ impl ReadBack for Client {
         match self.api(parcel.dialect, parcel.marker_field)? {
             Api::Usage(api) => api.find(parcel.items).await,
             Api::Rating(api) => api.find(parcel.items).await,
+        }
+    }
+
+    async fn copies(&self, parcel: Parcel<'_>) -> Result<Vec<Vec<Usage>>, Trouble> {
+        match self.api(parcel.dialect, parcel.marker_field)? {
+            Api::Usage(api) => api.copies(parcel.items).await,
+            Api::Rating(_) => Err(Trouble::Impossible("its markers are unique".into())),
         }
     }
 

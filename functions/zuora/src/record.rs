@@ -50,6 +50,7 @@ impl<'a> Record<'a> {
                 .text("StartDateTime")
                 .and_then(|text| text.parse().ok())
                 .ok_or_else(|| unreadable("StartDateTime"))?,
+            created: self.text("CreatedDate").and_then(|text| text.parse().ok()),
             // Usage that a prepaid balance covers is processed before it is invoiced.
             billed: (self.text("RbeStatus"))
                 .filter(|status| !status.starts_with("Processed"))

@@ -135,6 +135,13 @@ impl Destination for Tenant {
         self.connection.concurrency.unwrap_or(CONCURRENCY_DEFAULT)
     }
 
+    /// A name is a host, a tenant's id and an entity's id, either of which may be empty.
+    fn tells_apart(&self, one: &str, other: &str) -> bool {
+        let ids = one.rsplit('/').zip(other.rsplit('/'));
+        ids.take(2)
+            .any(|(one, other)| !one.is_empty() && !other.is_empty() && one != other)
+    }
+
     fn marker_field(&self) -> &str {
         &self.marker_field
     }

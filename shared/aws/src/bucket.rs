@@ -89,12 +89,7 @@ impl Objects for Bucket {
         let bytes = self.read(key, Some(header)).await?;
         bytes
             .filter(|bytes| bytes.len() as u64 == range.end - range.start)
-            .ok_or_else(|| {
-                Error::Unreadable(format!(
-                    "cannot {}: it is missing or cut short",
-                    self.action("read", key)
-                ))
-            })
+            .ok_or_else(|| Error::lost_file(key, "is missing or cut short"))
     }
 
     async fn list(&self, prefix: &str) -> Result<Vec<String>> {

@@ -1,7 +1,7 @@
 //! The engine itself: a set-up, its ports, and what a warm process may keep.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use jiff::Timestamp;
 
@@ -11,7 +11,7 @@ use crate::stored::run::{Plan, Run};
 use crate::stored::tenant::Tenant;
 use crate::stored::work::{Folder, RunFolder};
 use crate::stored::{DocumentId, Revised};
-use crate::vendor::{Call, Wire};
+use crate::vendor::{Call, Trouble, Wire};
 use crate::{Key, Result, RunId, Setup};
 
 pub struct Engine {
@@ -19,6 +19,8 @@ pub struct Engine {
     pub(crate) ports: Ports,
     /// By connection. Each keeps its secret and its token.
     pub(crate) clients: BTreeMap<String, Arc<dyn Call>>,
+    /// By tenant: the latest `known_until` that this process has set.
+    pub(crate) known_until: Mutex<BTreeMap<Key, Timestamp>>,
     tables: Arc<TableCache>,
 }
 
@@ -37,12 +39,27 @@ impl Engine {
             clients: clients.collect(),
             setup,
             ports,
+            known_until: Mutex::default(),
             tables: Arc::default(),
         }
     }
 
     pub fn setup(&self) -> &Setup {
         &self.setup
+    }
+
+    /// The name under which the ledger knows a connection's tenant.
+    pub(crate) async fn identify(&self, connection: &str) -> Result<String, Trouble> {
+        let reached = self.clients[connection].identify().await?;
+        let endpoint = &self.setup.endpoints[connection];
+        match &endpoint.connection.same_as {
+            Some(known) if endpoint.destination.tells_apart(&reached, known) => {
+                Err(Trouble::Blocked(format!(
+                    "`same_as` names `{known}`, and these credentials lead to another tenant, `{reached}`"
+                )))
+            }
+            known => Ok(known.clone().unwrap_or(reached)),
+        }
     }
 
     pub(crate) fn now(&self) -> Timestamp {

@@ -23,6 +23,23 @@ impl Error {
     pub fn store(action: impl Display, cause: impl Display) -> Self {
         Self::Store(format!("cannot {action}: {cause}"))
     }
+
+    /// A stored file that is missing or damaged, with the way on.
+    pub fn lost_file(key: &str, problem: impl Display) -> Self {
+        let mut parts = key.split(['/', '.']);
+        let without_backup = match (parts.next(), parts.next(), parts.next()) {
+            (Some("keys"), ..) => {
+                ", or rebuild the keys with `meterpost adopt STREAM --from DATE`".into()
+            }
+            (Some("work"), Some(vendor), Some(run)) if vendor != "handover" => {
+                format!(", or give its run up with `meterpost cancel {run}`")
+            }
+            _ => String::new(),
+        };
+        Self::Unreadable(format!(
+            "the file {key} {problem}; restore it from a backup{without_backup}"
+        ))
+    }
 }
 
 impl From<std::io::Error> for Error {

@@ -107,7 +107,9 @@ impl Receipt {
             in_doubt,
             ..
         } = self.records;
-        self.status == Status::Complete && rejected + failed + in_doubt == 0
+        self.status == Status::Complete
+            && self.reason.is_none()
+            && rejected + failed + in_doubt == 0
     }
 
     /// Its place in the bucket.
@@ -270,11 +272,15 @@ impl Tally {
     }
 
     pub(crate) fn settle_pending(&mut self, outcome: Outcome) {
-        let pending = std::mem::take(&mut self.records.pending);
-        *self.records.term(Some(outcome)) += pending;
+        self.shift_all(None, outcome);
+    }
+
+    pub(crate) fn shift_all(&mut self, from: Option<Outcome>, to: Outcome) {
+        let records = std::mem::take(self.records.term(from));
+        *self.records.term(Some(to)) += records;
         for (_, quantities) in &mut self.units {
-            let pending = std::mem::take(&mut quantities.pending);
-            *quantities.term(Some(outcome)) += pending;
+            let quantity = std::mem::take(quantities.term(from));
+            *quantities.term(Some(to)) += quantity;
         }
     }
 

@@ -27,6 +27,16 @@ pub enum Safeguard {
     StreamChange,
     /// The vendor's books are searched before a stream's first run.
     PriorUsage,
+    /// A worker asks what the vendor has stored since the ledger last wrote.
+    UnknownUsage,
+    /// What the books show of an inherited run is read back before it is sent.
+    ShownRows,
+    /// "Absent" counts only once the books show a write that was accepted since.
+    Witness,
+    /// What was sent again is looked for again, in case it is there twice.
+    Recount,
+    /// A refused repeat that cannot be found is in doubt.
+    RefusedRepeat,
 }
 
 impl Safeguard {

@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use meterpost_core::{
-    Config, Connection, FieldSpec, KeyKind, Mapping, Mistakes, Responses, Role, Scaling, Stream,
-    suggestion,
+    Config, Connection, FieldSpec, KeyKind, Mapping, Mistakes, Periods, Responses, Role, Scaling,
+    Stream, suggestion,
 };
 
 use crate::stored::run::{Plan, Target};
@@ -234,6 +234,7 @@ impl Route {
             key: stream.key.clone(),
             retry: stream.retry,
             on_error: stream.on_error,
+            zone: stream.input.timezone.clone(),
             key_definitions: mapping.key_definitions().to_vec(),
             split: stream.split.as_ref().map(|split| split.periods.clone()),
             charges: mapping.charges().to_vec(),
@@ -283,6 +284,12 @@ impl Route {
 
     pub fn dialect(&self) -> &str {
         &self.plan.dialect
+    }
+
+    /// Those of its aggregates.
+    pub(crate) fn periods(&self) -> impl Iterator<Item = &Periods> {
+        let charges = self.plan.charges.iter();
+        charges.filter_map(|charge| Some(&charge.aggregate.as_ref()?.periods))
     }
 
     /// A message's own id changes on a redrive, so only key fields can tell a repeat.

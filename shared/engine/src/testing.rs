@@ -79,6 +79,7 @@ impl Encode for Batches {
             request_records_max: 50,
             look_up_records_max: 50,
             refuses_repeats: false,
+            repeat_codes: &[],
             check_first_run: false,
             stop_at_held: false,
             key_memory: None,

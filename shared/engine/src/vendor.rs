@@ -28,6 +28,11 @@ pub trait Destination: Send + Sync {
     /// only to the address that it was staged for.
     fn address(&self) -> &str;
     fn concurrency(&self) -> usize;
+    /// Whether two answers of [`Call::identify`] show by the vendor's own ids that they are two
+    /// tenants, and not one at two addresses.
+    fn tells_apart(&self, _one: &str, _other: &str) -> bool {
+        false
+    }
     /// The field that carries markers, where the vendor lets the user choose it.
     fn marker_field(&self) -> &str {
         ""
@@ -94,6 +99,8 @@ pub struct Rules {
     pub look_up_records_max: usize,
     /// The vendor refuses a marker that it holds, so a repeat of an ended request bills nothing.
     pub refuses_repeats: bool,
+    /// A refusal that holds one of these is for a marker that the vendor has. Others may be.
+    pub repeat_codes: &'static [&'static str],
     /// The books can be listed by time, and must be searched for a stream's markers before its
     /// first run, as nothing else would stop a repeat.
     pub check_first_run: bool,
@@ -232,6 +239,11 @@ pub enum Trouble {
 pub trait ReadBack: Send + Sync {
     /// What the books hold under each item's marker, in order.
     async fn find(&self, parcel: Parcel<'_>) -> Result<Vec<Finding>, Trouble>;
+    /// For each item, every record under its marker, and the unmarked ones that could be it. Only
+    /// a vendor that takes a marker twice needs to offer this.
+    async fn copies(&self, _parcel: Parcel<'_>) -> Result<Vec<Vec<Usage>>, Trouble> {
+        Err(Trouble::Impossible("the vendor does not say".into()))
+    }
     /// One page of the books. `cursor` is `None`, then each page's `next`.
     async fn list(&self, listing: &Listing<'_>, cursor: Option<&str>) -> Result<Page, Trouble>;
     /// Those of these records that are on an invoice, where that takes a read of its own.
@@ -262,6 +274,8 @@ pub struct Listing<'a> {
     /// Usage that starts at or after `from` and before `to`.
     pub from: Timestamp,
     pub to: Timestamp,
+    /// Only what the vendor has stored since then, by its own clock.
+    pub created_from: Option<Timestamp>,
     /// A vendor that lists only by account answers [`Trouble::Impossible`] without one.
     pub account: Option<&'a str>,
 }
@@ -284,6 +298,8 @@ pub struct Usage {
     pub unit: String,
     pub quantity: Decimal,
     pub start: Timestamp,
+    /// When the vendor stored it, where it says.
+    pub created: Option<Timestamp>,
     /// Whether it is on an invoice, where the record says. See [`ReadBack::invoiced`].
     pub billed: Option<bool>,
 }

@@ -163,9 +163,7 @@ impl Objects for Folder {
         });
         match read.await? {
             bytes if bytes.len() as u64 == length => Ok(bytes.into()),
-            _ => Err(Error::Unreadable(format!(
-                "the file {key} is missing or cut short"
-            ))),
+            _ => Err(Error::lost_file(key, "is missing or cut short")),
         }
     }
 

@@ -36,6 +36,8 @@ macro_rules! switches {
 pub struct Alternatives {
     /// A stored write shows in look-ups after a random time up to this.
     pub lag_ms: u64,
+    /// Every write takes this much longer to show, as when look-ups go to a copy that is behind.
+    pub backlog_ms: u64,
     pub tenant: Tenant,
     pub zuora: Zuora,
     pub gotransverse: Gotransverse,
@@ -54,6 +56,7 @@ impl Alternatives {
             } else {
                 0
             },
+            backlog_ms: 0,
             tenant: Tenant::default(),
             zuora: Zuora::random(rng.u64(..)),
             gotransverse: Gotransverse::random(rng.u64(..)),

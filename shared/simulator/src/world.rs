@@ -241,6 +241,7 @@ impl World {
             request: call.serial,
             stored_at: now,
             visible_at: now
+                + Duration::from_millis(self.options.alternatives.backlog_ms)
                 + Duration::from_millis(self.rng.u64(..=self.options.alternatives.lag_ms)),
             billable: zuora::bills_from(self, draft.api)
                 && zuora::catalog::would_invoice(self, draft),

@@ -1,6 +1,6 @@
 //! What a billing engineer does once the faults are over.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use meterpost_engine::{Decision, Resolution};
@@ -74,6 +74,35 @@ pub async fn cancel_newest(world: Arc<World>) {
         .state()
         .counts
         .add("runs cancelled", is_cancelled.into());
+}
+
+/// Does what the Error log asks for each record that it says is billed more than once.
+pub fn delete_doubles(world: &World) {
+    let mut state = world.state();
+    let logs = state
+        .stores
+        .objects
+        .iter()
+        .filter(|(key, _)| key.contains("/Error/"));
+    let texts = logs.map(|(_, bytes)| str::from_utf8(bytes).expect("logs are text"));
+    let lists = texts.flat_map(|text| text.split(" times, as ").skip(1));
+    let surplus: BTreeSet<String> = lists
+        .flat_map(|list| {
+            list.split(',')
+                .next()
+                .unwrap_or_default()
+                .split(" and ")
+                .skip(1)
+        })
+        .map(String::from)
+        .collect();
+    for id in &surplus {
+        world
+            .vendors
+            .delete(id)
+            .expect("the log names a record of the books");
+    }
+    state.counts.add("doubles reported", surplus.len() as u64);
 }
 
 /// Looks each record up in the books, and records the decision for those that are or are not there.

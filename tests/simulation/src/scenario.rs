@@ -4,8 +4,8 @@ use std::fmt;
 use std::time::Duration;
 
 use fastrand::Rng;
-use meterpost_simulator::alternatives::UniqueKeyFeature;
-use meterpost_simulator::{Alternatives, Faults};
+use meterpost_simulator::alternatives::{RefusedRequest, UniqueKeyFeature};
+use meterpost_simulator::{Alternatives, Fault, Faults};
 
 use crate::usage::{Row, Upload, random_uploads};
 
@@ -23,6 +23,8 @@ pub struct Scenario {
     pub span: Duration,
     pub hazards: Hazards,
     pub faults: Faults,
+    /// What becomes of the first writes to the first stream's biller.
+    pub first_writes: Vec<Fault>,
     pub alternatives: Alternatives,
     pub latency_ms: u64,
     pub concurrency: usize,
@@ -108,6 +110,10 @@ pub enum Event {
     Cancel,
     /// With the bucket, and with every process.
     LoseLedger,
+    /// Of the ledger and the bucket at one instant, whatever is under way.
+    BackUp,
+    /// Ends every process, and puts the backup in place of the stores.
+    Restore,
 }
 
 /// The chance of each at any call of a store, the ledger or a vendor.
@@ -226,6 +232,7 @@ impl Scenario {
             span: Duration::from_secs(600),
             hazards: Hazards::default(),
             faults: Faults::default(),
+            first_writes: Vec::new(),
             alternatives: Alternatives::default(),
             latency_ms: 200,
             concurrency: 10,
@@ -289,6 +296,7 @@ impl Scenario {
                 damage: 0.0,
             },
             faults: random_faults(rng, slow_s),
+            first_writes: Vec::new(),
             alternatives,
             latency_ms: pick(rng, [10, 200, 2000]),
             concurrency: pick(rng, [1, 3, 10]),
@@ -308,10 +316,23 @@ impl Scenario {
         scenario
     }
 
+    /// The books show each write only after so many times `settle`.
+    ///
+    /// Two things then end as not billed on the word of `settle` alone, if no later write is
+    /// accepted: a record with no retry left, and one that a refused request has stored.
+    pub fn lag_beyond_settle(&mut self, times: u32) {
+        self.alternatives.backlog_ms = (self.settle * times).as_millis() as u64;
+        self.alternatives.gotransverse.refused_request = RefusedRequest::Nothing;
+        self.streams
+            .iter_mut()
+            .for_each(|stream| stream.retries = 12);
+    }
+
     fn add_events(&mut self, rng: &mut Rng) {
         // Most strike while an upload is on its way.
+        let arrivals: Vec<_> = self.uploads.iter().map(|upload| upload.at).collect();
         let soon = |rng: &mut Rng| {
-            let upload = self.uploads[rng.usize(..self.uploads.len())].at;
+            let upload = arrivals[rng.usize(..arrivals.len())];
             let wait_ms = pick(rng, [300, 5_000, 200_000]);
             upload + Duration::from_millis(rng.u64(..wait_ms))
         };
@@ -331,19 +352,33 @@ impl Scenario {
         // No ledger and no search by time: nothing could tell a new sum from one with other members.
         let survives_loss = !self.drops_markers
             && (self.streams.iter()).all(|stream| !stream.accrues() || stream.vendor() == "zuora");
+        let has_outage = events
+            .iter()
+            .any(|(_, event)| matches!(event, Event::Outage(_)));
         let at = soon(rng);
         match rng.u32(..16) {
             0 => events.push((at, Event::Rename { with_was: true })),
             1 => events.push((at, Event::Rename { with_was: false })),
             2 => events.push((at, Event::ChangeKey)),
             3 if survives_loss => events.push((at, Event::LoseLedger)),
+            4 | 5 if survives_loss => {
+                events.push((at, Event::BackUp));
+                events.push((
+                    at.max(soon(rng)) + Duration::from_secs(rng.u64(1..60)),
+                    Event::Restore,
+                ));
+            }
+            6 | 7 if !has_outage => self.lag_beyond_settle(rng.u32(1..=3)),
             _ => {}
         }
         if rng.bool() {
             events.push((soon(rng), Event::RollBack));
         }
         // An adopted key does not say what it billed.
-        if one_in(rng, 4) && events.iter().all(|(_, event)| *event != Event::LoseLedger) {
+        let loses_keys = events
+            .iter()
+            .any(|(_, event)| matches!(event, Event::LoseLedger | Event::Restore));
+        if one_in(rng, 4) && !loses_keys {
             events.push((soon(rng), Event::Rescale));
         }
         self.events = events;

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 const TRANSACTION_ITEMS_MAX: usize = 100;
 const ITEM_BYTES_MAX: usize = 400_000;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Stores {
     pub objects: BTreeMap<String, Bytes>,
     /// Logs that were written twice, with different bytes.

@@ -1,6 +1,8 @@
 //! The three acts of a history.
 
+use std::collections::BTreeSet;
 use std::fmt::Write;
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -23,9 +25,17 @@ const PATIENCE: Duration = Duration::from_secs(48 * 3600);
 struct Story {
     world: Arc<World>,
     uploads: Vec<Upload>,
-    /// What the books hold from before this time, no log knows of.
-    ledger_since: Timestamp,
+    backup: Backup,
+    /// No log need know of what the books hold from these times.
+    forgotten: Range<Timestamp>,
     has_all_books: bool,
+}
+
+#[derive(Default)]
+struct Backup {
+    stores: Stores,
+    acknowledged: BTreeSet<String>,
+    taken: Option<Timestamp>,
 }
 
 enum Step {
@@ -76,7 +86,8 @@ impl Story {
         Self {
             uploads: world.scenario.uploads.clone(),
             world,
-            ledger_since: Timestamp::MIN,
+            backup: Backup::default(),
+            forgotten: Timestamp::MIN..Timestamp::MIN,
             has_all_books: true,
         }
     }
@@ -85,6 +96,8 @@ impl Story {
         let (vendors, mut state) = (&self.world.vendors, self.world.state());
         let (stats, mut counts) = (vendors.stats(), state.counts.clone());
         counts.add("histories", 1);
+        let lags = self.world.scenario.alternatives.backlog_ms > 0;
+        counts.add("vendors that lag beyond `settle`", lags.into());
         counts.add("crash points", state.crash_points);
         counts.add(
             "vendor faults",
@@ -113,6 +126,7 @@ impl Story {
         world.calm_down();
         operator::mend_configuration(&world);
         self.finish_open_work().await?;
+        operator::delete_doubles(&world);
         let doubts = self.check(false)?.doubts;
         world
             .state()
@@ -125,7 +139,7 @@ impl Story {
             }
         }
 
-        if self.ledger_since > Timestamp::MIN && world.scenario.adopts {
+        if !self.forgotten.is_empty() && world.scenario.adopts {
             operator::adopt(&world).await;
         }
         for (stream, run) in self.check(false)?.failed_flushes {
@@ -233,18 +247,40 @@ impl Story {
                 ("tries to cancel", edition)
             }
             Event::LoseLedger => {
-                // It takes a person longer than `settle` to notice, and to start again.
-                let pause = world.scenario.settle + world.scenario.timeout;
-                self.ledger_since = world.vendors.now() + pause;
-                let mut state = world.state();
-                (state.stores, state.warm, state.acknowledged) = Default::default();
-                (state.era, state.halted_until) = (state.era + 1, Some(Instant::now() + pause));
+                self.restore(Backup::default());
                 ("ledgers lost", edition)
+            }
+            Event::BackUp => {
+                let state = world.state();
+                self.backup = Backup {
+                    stores: state.stores.clone(),
+                    acknowledged: state.acknowledged.clone(),
+                    taken: Some(world.vendors.now()),
+                };
+                ("backups", edition)
+            }
+            Event::Restore => {
+                let backup = std::mem::take(&mut self.backup);
+                self.restore(backup);
+                ("backups restored", edition)
             }
         };
         let mut state = world.state();
         state.counts.add(name, 1);
         state.edition = edition;
+    }
+
+    fn restore(&mut self, backup: Backup) {
+        let world = &self.world;
+        // It takes a person longer than `settle` to notice, and to start again.
+        let pause = world.scenario.settle + world.scenario.timeout;
+        self.forgotten = backup.taken.unwrap_or(Timestamp::MIN)..world.vendors.now() + pause;
+        let mut state = world.state();
+        state.stores = backup.stores;
+        state.acknowledged = backup.acknowledged;
+        state.warm.clear();
+        state.era += 1;
+        state.halted_until = Some(Instant::now() + pause);
     }
 
     /// Then waits `settle`, so that whatever was still on its way is in the books.
@@ -306,7 +342,7 @@ impl Story {
             books: self.has_all_books.then(|| vendors.books()),
             violations: vendors.violations(),
             stats: vendors.stats(),
-            ledger_since: self.ledger_since,
+            forgotten: self.forgotten.clone(),
             is_end,
         }
         .check()

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use fastrand::Rng;
-use meterpost_simulator::{Faults, Latency, Options, Simulator};
+use meterpost_simulator::{Faults, Latency, Options, Simulator, Vendor};
 use tokio::time::Instant;
 
 use crate::configuration::Edition;
@@ -64,6 +64,11 @@ impl World {
             alternatives: scenario.alternatives,
             ..Options::default()
         });
+        let biller = match scenario.streams[0].vendor() {
+            "zuora" => Vendor::Zuora,
+            _ => Vendor::Gotransverse,
+        };
+        vendors.script(biller, scenario.first_writes.clone());
         let state = State {
             hazards: scenario.hazards,
             rng: Some(Rng::with_seed(!scenario.seed)),

@@ -72,6 +72,7 @@ impl Encode for Encoder {
             request_records_max: 50,
             look_up_records_max: 50,
             refuses_repeats: true,
+            repeat_codes: &["DuplicateValue"],
             check_first_run: false,
             stop_at_held: false,
             key_memory: None,

@@ -18,7 +18,8 @@ use crate::fault::{read, refuses_every_read};
 const PAGE_SIZE: usize = 2000;
 /// Well within the 8 KB at which servers commonly refuse a URL.
 const FILTER_BYTES_MAX: usize = 4000;
-const FIELDS: &str = "id,uniqueKey,accountNumber,tag,unitOfMeasure,quantity,startDateTime,status";
+const FIELDS: &str =
+    "id,uniqueKey,accountNumber,tag,unitOfMeasure,quantity,startDateTime,status,createdOn";
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -32,6 +33,7 @@ pub struct Record {
     quantity: Decimal,
     start_date_time: Timestamp,
     status: Option<String>,
+    created_on: Option<Text>,
 }
 
 impl From<Record> for Usage {
@@ -44,6 +46,7 @@ impl From<Record> for Usage {
             unit: record.unit_of_measure,
             quantity: record.quantity,
             start: record.start_date_time,
+            created: record.created_on.and_then(|time| time.0.parse().ok()),
             billed: record.status.map(|status| status == "Processed"),
         }
     }
@@ -151,12 +154,16 @@ impl RatingApi<'_> {
         let number = cursor
             .map_or(Ok(0), str::parse)
             .map_err(|_| Trouble::Impossible("the cursor is not one of Active Rating".into()))?;
-        let conditions = format!(
+        let mut conditions = format!(
             "{} AND startDateTime >= '{}' AND startDateTime <= '{}'",
             among("status", &["Pending", "Rated", "Processed"]),
             floor(listing.from).display_with_offset(Offset::UTC),
             ceiling(listing.to).display_with_offset(Offset::UTC),
         );
+        if let Some(from) = listing.created_from {
+            let from = floor(from).display_with_offset(Offset::UTC);
+            conditions += &format!(" AND createdOn >= '{from}'");
+        }
         let records = self.page(&conditions, number).await?;
         Ok(Page {
             next: (records.len() >= PAGE_SIZE).then(|| (number + 1).to_string()),

@@ -99,6 +99,7 @@ impl Encode for Encoder {
             request_records_max: 50,
             look_up_records_max: 50,
             refuses_repeats: false,
+            repeat_codes: &["DUPLICATE_VALUE"],
             check_first_run: true,
             stop_at_held: false,
             // Zuora keeps a key for 24 hours.

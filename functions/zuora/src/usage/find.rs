@@ -10,7 +10,7 @@ use meterpost_http::{
 use serde::Deserialize;
 
 use super::{UNIQUE_KEY, UsageApi, list::starting_within};
-use crate::zoql::{Alternative, equal, literal, queries};
+use crate::zoql::{Alternative, Rows, equal, literal, queries};
 
 /// No quantity is sent with more.
 const PLACES_MAX: u8 = 9;
@@ -31,7 +31,16 @@ struct Sought<'a> {
     candidates: Vec<Usage>,
 }
 
-impl Sought<'_> {
+impl<'a> Sought<'a> {
+    fn all(items: &'a [Item<'a>]) -> Result<Vec<Self>, Trouble> {
+        let sought = |(item, members)| Self {
+            item,
+            members,
+            candidates: Vec::new(),
+        };
+        Ok(items.iter().zip(read_members(items)?).map(sought).collect())
+    }
+
     /// Holds for the record as it was sent, and for few others.
     fn as_sent(&self, custom_marker: Option<&str>) -> Vec<Alternative> {
         let Members {
@@ -84,12 +93,15 @@ impl Sought<'_> {
                 || agree(&self.members.account_id, &usage.account_id))
     }
 
+    fn is_candidate(&self, usage: &Usage) -> bool {
+        match &usage.marker {
+            Some(marker) => same_text(marker, self.item.marker),
+            None => self.is_like(usage, 0),
+        }
+    }
+
     fn look_at(&mut self, page: &[Usage]) {
         for usage in page {
-            let is_candidate = match &usage.marker {
-                Some(marker) => same_text(marker, self.item.marker),
-                None => self.is_like(usage, 0),
-            };
             // One of each kind is enough, and a crowded second may hold any number.
             let is_new = || {
                 !self.candidates.iter().any(|known| {
@@ -98,7 +110,7 @@ impl Sought<'_> {
                         && self.is_like(known, 0) == self.is_like(usage, 0)
                 })
             };
-            if is_candidate && is_new() {
+            if self.is_candidate(usage) && is_new() {
                 self.candidates.push(usage.clone());
             }
         }
@@ -148,17 +160,25 @@ impl UsageApi<'_> {
         }
     }
 
+    pub async fn copies(&self, items: &[Item<'_>]) -> Result<Vec<Vec<Usage>>, Trouble> {
+        let mut sought = Sought::all(items)?;
+        let alternatives: BTreeSet<_> = sought.iter().flat_map(Sought::in_any_form).collect();
+        let keep_candidates = |rows: &Rows| {
+            for usage in self.usage_in(rows)? {
+                for one in sought.iter_mut().filter(|one| one.is_candidate(&usage)) {
+                    one.candidates.push(usage.clone());
+                }
+            }
+            Ok(ControlFlow::Continue(()))
+        };
+        let queries = queries(&self.select(true), alternatives);
+        self.actions.read_pages(queries, keep_candidates).await?;
+        Ok(sought.into_iter().map(|one| one.candidates).collect())
+    }
+
     /// The narrow search finds most records. Only the wide one shows that a record is absent.
     async fn search(&self, items: &[Item<'_>], with_marker: bool) -> Result<Vec<Finding>, Trouble> {
-        let mut sought: Vec<_> = items
-            .iter()
-            .zip(read_members(items)?)
-            .map(|(item, members)| Sought {
-                item,
-                members,
-                candidates: Vec::new(),
-            })
-            .collect();
+        let mut sought = Sought::all(items)?;
         let custom_marker =
             Some(self.marker_field).filter(|field| with_marker && *field != UNIQUE_KEY);
         for is_wide in [false, true] {

@@ -12,7 +12,8 @@ use crate::{
     zoql::{Alternative, NO_ID, Rows, equal, queries},
 };
 
-const FIELDS: &str = "Id, AccountId, AccountNumber, UOM, Quantity, StartDateTime, RbeStatus";
+const FIELDS: &str =
+    "Id, AccountId, AccountNumber, UOM, Quantity, StartDateTime, RbeStatus, CreatedDate";
 
 /// Whole seconds that take in both ends, whatever the tenant did with their fractions.
 pub fn starting_within(first: Timestamp, last: Timestamp) -> Alternative {
@@ -72,8 +73,12 @@ impl UsageApi<'_> {
         let rows = match cursor {
             Some(locator) => self.actions.query_more(locator).await?,
             None => {
-                let span = starting_within(listing.from, listing.to).join(" and ");
-                let query = format!("{} where {span}", self.select(true));
+                let mut conditions = starting_within(listing.from, listing.to);
+                conditions.extend(listing.created_from.map(|from| {
+                    let from = floor(from).display_with_offset(Offset::UTC);
+                    format!("CreatedDate >= '{from}'")
+                }));
+                let query = format!("{} where {}", self.select(true), conditions.join(" and "));
                 let rows = self.actions.query(&query).await;
                 if let Err(Trouble::Impossible(_)) = rows {
                     self.check_marker_field().await?;

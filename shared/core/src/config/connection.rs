@@ -18,6 +18,8 @@ pub(crate) const CONNECTION_SETTINGS: &[&str] = &[
     "concurrency",
     "timeout",
     "settle",
+    "same_as",
+    "other_than",
 ];
 
 /// The way to one tenant.
@@ -32,6 +34,10 @@ pub struct Connection {
     pub concurrency: Option<usize>,
     pub timeout: Duration,
     pub settle: Duration,
+    /// The name under which the ledger knows this tenant from an earlier address.
+    pub same_as: Option<String>,
+    /// The names of tenants in the ledger that this is not.
+    pub other_than: Vec<String>,
     pub settings: Settings,
 }
 
@@ -54,6 +60,11 @@ impl Connection {
         let settle = settings
             .get("settle")
             .and_then(|node| node.duration(mistakes));
+        let same_as =
+            (settings.get("same_as")).and_then(|node| node.text(mistakes).map(String::from));
+        let other_than = (settings.get("other_than").into_iter().flat_map(Node::items))
+            .filter_map(|node| node.text(mistakes).map(String::from))
+            .collect();
         let vendor = settings
             .require("type", "name the vendor, as in `type: zuora`", mistakes)?
             .text(mistakes)?;
@@ -66,6 +77,8 @@ impl Connection {
             concurrency,
             timeout: timeout.unwrap_or(Duration::from_secs(125)),
             settle: settle.unwrap_or(Duration::from_secs(180)),
+            same_as,
+            other_than,
             settings,
         })
     }

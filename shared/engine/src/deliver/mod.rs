@@ -181,6 +181,12 @@ impl Engine {
             {
                 match self.stage_handover(route, vendor, handover).await {
                     Ok(_) => changed = true,
+                    Err(Error::Unreadable(why)) => {
+                        delivery.errors.push(Error::Unreadable(format!(
+                            "{why}, or give its records up with `meterpost cancel {}`",
+                            handover.data.run
+                        )))
+                    }
                     Err(error) => delivery.errors.push(error),
                 }
             }

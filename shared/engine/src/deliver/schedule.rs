@@ -47,6 +47,8 @@ pub enum KeyTask {
     Close(Vec<RunId>),
     /// Of these aggregates, by an order or on schedule.
     Flush(Key, Option<FlushOrder>),
+    /// An inherited run would send, and the ledger may have been restored since it was admitted.
+    Search(RunId),
     Sweep,
 }
 
@@ -76,6 +78,7 @@ pub fn schedule(state: &TenantState, conditions: &Conditions<'_>) -> Schedule {
         schedule: Schedule::default(),
         passes: 0,
         pass_bytes: 0,
+        unsearched: None,
     };
     let mut busy = 0;
     for OpenRun { activity, .. } in state.admitted() {
@@ -132,6 +135,8 @@ struct Scheduler<'a> {
     /// Those under way, and those scheduled so far.
     passes: usize,
     pass_bytes: u64,
+    /// The first run that waits for [`KeyTask::Search`].
+    unsearched: Option<&'a Run>,
 }
 
 /// An active run, with its passes as they will be once the schedule has been started.
@@ -160,6 +165,9 @@ impl<'a> Scheduler<'a> {
         if !done.is_empty() {
             done.truncate(RUNS_PER_KEY_TASK);
             return Some(KeyTask::Close(done));
+        }
+        if let Some(run) = self.unsearched.filter(|run| self.may_search(run)) {
+            return Some(KeyTask::Search(run.id));
         }
         let waiting = self.admissible();
         if !waiting.is_empty() {
@@ -210,6 +218,11 @@ impl<'a> Scheduler<'a> {
             && !runs.any(|run| run.plan.is_flush || now < due.on_schedule + GATHERING)
     }
 
+    fn may_search(&mut self, run: &Run) -> bool {
+        let search = run.work.prior_usage.as_ref();
+        search.is_none_or(|search| self.is_due(search.due.max(self.conditions.reads_from)))
+    }
+
     fn admissible(&mut self) -> Vec<RunId> {
         let state = self.state;
         let moving = state
@@ -230,8 +243,7 @@ impl<'a> Scheduler<'a> {
             let search = run.work.prior_usage.as_ref();
             if awaited.is_none_or(|other| other.run.phase == Phase::Closing)
                 && self.is_rested(open)
-                && search
-                    .is_none_or(|search| self.is_due(search.due.max(self.conditions.reads_from)))
+                && self.may_search(run)
                 && (self.conditions.is_connected)(run)
             {
                 chosen.push(run.id);
@@ -352,8 +364,14 @@ impl<'a> Scheduler<'a> {
         }
         let is_fresh = window.next_due.fresh && !self.state.is_breaker_open();
         let send_at = is_fresh.then_some(now).or(window.next_due.retry)?;
-        self.is_due(send_at.max(writes_from))
-            .then_some(PassKind::Send)
+        if !self.is_due(send_at.max(writes_from)) {
+            return None;
+        }
+        if staged.rules.check_first_run && !self.state.searched.contains(&run.plan.dialect) {
+            self.unsearched.get_or_insert(self.state.run(run.id));
+            return None;
+        }
+        Some(PassKind::Send)
     }
 }
 

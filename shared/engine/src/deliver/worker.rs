@@ -10,7 +10,7 @@ use futures::{FutureExt, StreamExt};
 use jiff::Timestamp;
 use tokio::sync::{Notify, Semaphore};
 
-use super::admit::admit_all;
+use super::admit::{admit_all, search_before_sending};
 use super::close::{close_all, finish, sweep};
 use super::flush::flush;
 use super::schedule::{ADMITTED_MAX, Conditions, KeyTask, Task, schedule};
@@ -74,6 +74,7 @@ pub async fn work_for_tenant(
     let tenant = LeasedTenant {
         engine,
         connections,
+        open,
         lease,
         limiter: RequestLimiter::new(
             &*engine.ports.clock,
@@ -84,6 +85,7 @@ pub async fn work_for_tenant(
         wake: Notify::new(),
         publishing: Semaphore::new(2),
     };
+    tenant.date_knowledge();
     let mut worker = TenantWorker {
         tenant: &tenant,
         terms,
@@ -304,6 +306,9 @@ impl<'a> TenantWorker<'a> {
             Task::Keys(KeyTask::Close(ids)) => close_all(tenant, ids).map(Done::Keys).boxed(),
             Task::Keys(KeyTask::Flush(id, order)) => flush(tenant, id, order)
                 .map(move |result| Done::Flush(id, order, result))
+                .boxed(),
+            Task::Keys(KeyTask::Search(id)) => search_before_sending(tenant, id)
+                .map(move |result| Done::Keys(vec![(id, result)]))
                 .boxed(),
             Task::Keys(KeyTask::Sweep) => sweep(tenant).map(|()| Done::Keys(Vec::new())).boxed(),
         });

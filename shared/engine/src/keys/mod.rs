@@ -21,7 +21,7 @@ pub use judge::Judge;
 pub use judgement::{Conflict, Judgement, Repeats};
 pub use merge::{Input, compact_index, merge_into_index};
 pub use sort::{Claim, ClaimSorter};
-pub use table::{TableCache, TableStore};
+pub use table::{TABLE_VERSION, TableCache, TableStore};
 pub use writer::TableWriter;
 
 pub use crate::stored::key_table::KeyTable;

@@ -19,7 +19,7 @@ use crate::stored::work::Folder;
 use crate::stored::{Packed, WRONG_CHECKSUM, check_version, damaged_file};
 use crate::{Key, Result};
 
-pub(super) const TABLE_VERSION: u8 = 2;
+pub const TABLE_VERSION: u8 = 2;
 pub(super) const BLOCK_ENTRIES: usize = 256;
 pub(super) const CHUNK_BLOCKS: usize = 256;
 pub(super) const CHUNK_ENTRIES: usize = BLOCK_ENTRIES * CHUNK_BLOCKS;
@@ -132,6 +132,19 @@ impl TableStore {
         Ok(all
             .filter(|entry| range.contains(&entry.key.value()))
             .collect())
+    }
+
+    /// Reads all that a look-up could.
+    pub async fn verify(&self, table: &KeyTable) -> Result<()> {
+        for chunk in 0..table.chunks() {
+            self.chunk(table, chunk).await?;
+            if let Head::Fences(fences) = self.head(table).await?
+                && chunk < fences.tag_checksums.len()
+            {
+                self.tags(table, &fences, chunk).await?;
+            }
+        }
+        Ok(())
     }
 
     /// Those of a chunk's blocks that reach into the table's range, each for [`entries`].

@@ -10,8 +10,8 @@ use super::books::{Books, Coverage};
 use crate::keys::{Input, KeyEntry, Kind, TableWriter, merge_into_index};
 use crate::spool::{InOrder, SortedSpool};
 use crate::stored::Numbers;
-use crate::stored::open::Open;
 use crate::stored::run::{Origin, Run, Source, Span};
+use crate::stored::tenant::{Tenant, UnknownUsage};
 use crate::tenant::billed_rows::BilledRows;
 use crate::tenant::lease::LeasedState;
 use crate::tenant::stream_change::check_stream_change;
@@ -20,10 +20,6 @@ use crate::vendor::Usage;
 use crate::{Engine, Error, Key, Markers, Result};
 
 const KEYS_PER_LOOK_UP: usize = 65_536;
-const LEASE: Duration = Duration::from_secs(10 * 60);
-/// A function holds a lease for 15 minutes at most.
-const LEASE_PATIENCE: Duration = Duration::from_secs(20 * 60);
-const LOOK_EVERY: Duration = Duration::from_millis(500);
 
 #[derive(Debug, Serialize)]
 pub struct Adoption {
@@ -36,6 +32,10 @@ pub struct Adoption {
     pub known: u64,
     /// Records without a marker of this stream.
     pub others: u64,
+    /// The tenant's streams that are still refused until they are adopted.
+    pub left: Vec<String>,
+    /// Other streams' accrued records that were lost with their aggregates, and are not billed.
+    pub unflushed_lost: u64,
 }
 
 /// What the books hold of a stream.
@@ -60,23 +60,38 @@ impl Engine {
     ) -> Result<Adoption> {
         let route = self.setup.route(stream)?;
         let plan = route.plan(self.now());
-        if plan.accrues() {
-            return Err(Error::WrongCall(format!(
-                "the stream `{stream}` has aggregates, whose markers do not say which records are in them. Set its \
-                 `not_before` to the start of a period after the last one that was sent, or go on using the old ledger"
-            )));
-        }
         let books = Books::open(self, route).await?;
+        let mut tenant = books
+            .stored_tenant()
+            .await?
+            .map_or_else(Tenant::default, |stored| stored.data);
+        let began = self.now();
+        let lost = self
+            .lost_tables(route.vendor(), books.tenant, &tenant)
+            .await?;
+        if plan.accrues() {
+            return self.refuse_aggregates(&books, &lost, is_alone).await;
+        }
         let mut first = books.start_of(from)?;
-        if first > self.now() {
+        if first > began {
             return Err(Error::WrongCall(format!("{from} is still to come")));
         }
+        tenant.drop_tables(&lost, began);
+        let known = tenant.streams.get(&plan.first_name);
         // What is searched is one stretch, so a gap before `from` is listed too.
-        let known = books.stored_tenant().await?;
-        if let Some(searched) =
-            known.and_then(|known| known.data.streams.get(&plan.first_name)?.searched)
-        {
+        if let Some(searched) = known.and_then(|known| known.searched) {
             first = first.min(searched.last);
+        }
+        let unknown = known.and_then(|known| known.unknown.clone());
+        if let Some(unknown) = &unknown {
+            first = first.min(unknown.span.first);
+            let settled = unknown.sent + books.endpoint.connection.settle;
+            if let Ok(wait) = Duration::try_from(settled.duration_since(self.now())) {
+                tracing::warn!(
+                    "the books may not show all usage until {settled:.0}; waiting for that"
+                );
+                tokio::time::sleep(wait).await;
+            }
         }
 
         let (markers, mut found) = (Markers::new(&plan.first_name), Found::default());
@@ -114,8 +129,13 @@ impl Engine {
             adopted: 0,
             known: 0,
             others: found.others,
+            left: Vec::new(),
+            unflushed_lost: 0,
         };
-        let leased = self.wait_for_lease(&books, is_alone).await?;
+        let leased = self
+            .wait_for_lease(route.vendor(), &books.tenant_name, is_alone)
+            .await?;
+        adoption.unflushed_lost = self.do_without(&lost, &mut leased.state(), began);
         let before = leased.state().tenant().tables.clone();
         let stand_in = Run::new(
             self.new_id(),
@@ -124,39 +144,39 @@ impl Engine {
             Origin::Upload,
             plan,
         );
-        let recorded = self.record(&leased, &stand_in, found, first, &mut adoption);
+        let recorded = self.record(&leased, &stand_in, found, first, unknown, &mut adoption);
         leased.release_after(recorded).await?;
         let after = leased.state().tenant().tables.clone();
         self.delete_merged_tables(leased.id, &before, &after).await;
         Ok(adoption)
     }
 
-    async fn wait_for_lease<'a>(
-        &'a self,
-        books: &Books<'a>,
+    /// Aggregates cannot be adopted, but tables that are lost must not hold the stream up for ever.
+    async fn refuse_aggregates(
+        &self,
+        books: &Books<'_>,
+        lost: &[String],
         is_alone: bool,
-    ) -> Result<LeasedState<'a>> {
-        let (vendor, give_up) = (books.route.vendor(), self.now() + LEASE_PATIENCE);
-        while self.now() < give_up {
-            let open = Open::read(self.ledger(), vendor).await?;
-            let stored = open.tenants.get(&books.tenant);
-            let deadline = (!is_alone).then(|| self.now() + LEASE);
-            if LeasedState::is_free(stored, deadline, self.now())
-                && let Some(leased) =
-                    LeasedState::acquire(self, vendor, &books.tenant_name, stored, deadline).await?
-            {
-                // What active runs are about to bill counts when the stream is checked.
-                let runs = open.runs.into_values();
-                runs.filter(|run| run.data.tenant == Some(leased.id))
-                    .for_each(|run| leased.state().add(run));
-                return Ok(leased);
+    ) -> Result<Adoption> {
+        let mut refusal = format!(
+            "the stream `{}` has aggregates, whose markers do not say which records are in them. Set its `not_before` \
+             to the start of a period after the last one that was sent, or go on using the old ledger",
+            books.route.stream.name
+        );
+        if !lost.is_empty() {
+            let leased = self
+                .wait_for_lease(books.route.vendor(), &books.tenant_name, is_alone)
+                .await?;
+            let dropping = async { Ok(self.do_without(lost, &mut leased.state(), self.now())) };
+            let unflushed = leased.release_after(dropping).await?;
+            refusal += ". This ledger now does without its lost keys";
+            if unflushed > 0 {
+                refusal += &format!(
+                    ", and without {unflushed} accrued record(s) that are not billed; `accrued/` lists them"
+                );
             }
-            tokio::time::sleep(LOOK_EVERY).await;
         }
-        Err(Error::store(
-            "adopt the keys",
-            "deliveries to this tenant have not paused; try again when `meterpost status` shows none",
-        ))
+        Err(Error::WrongCall(refusal))
     }
 
     /// The stream counts as searched only in the last commit, which holds the index too.
@@ -166,6 +186,7 @@ impl Engine {
         stand_in: &Run,
         found: Found,
         first: Timestamp,
+        covered: Option<UnknownUsage>,
         adoption: &mut Adoption,
     ) -> Result<()> {
         // Adopting must not be a way round the refusal of a renamed stream or a changed key.
@@ -208,7 +229,9 @@ impl Engine {
             self.delete_merged_tables(leased.id, &new, &[]).await;
         }
 
-        stream.latest = stream.latest.max(found.latest);
+        if let Some(latest) = found.latest {
+            stream.note_usage(latest, &stand_in.plan);
+        }
         if adoption.listed == Coverage::All {
             stream.searched = Some(Span {
                 first: stream
@@ -217,10 +240,19 @@ impl Engine {
                 last: Timestamp::MAX,
             });
         }
+        // More may have come to light while the books were read.
+        stream
+            .unknown
+            .take_if(|unknown| covered.as_ref() == Some(unknown));
         let mut state = leased.state();
         let tenant = state.tenant_mut();
         tenant.tables = tables;
         (tenant.streams).insert(stand_in.plan.first_name.clone(), stream);
+        let left = tenant
+            .streams
+            .values()
+            .filter(|stream| stream.unknown.is_some());
+        adoption.left = left.map(|stream| stream.name.clone()).collect();
         Ok(())
     }
 
@@ -237,7 +269,10 @@ impl Engine {
             while next_stem(&rows) == Some(stem) {
                 billed.extend(rows.next().transpose()?.map(Key::number));
             }
-            let mut known = BilledRows::read(self, leased.id, stem).await?;
+            let mut known = match BilledRows::read(self, leased.id, stem).await {
+                Err(Error::Unreadable(_)) => BilledRows::none(leased.id, stem),
+                known => known?,
+            };
             adoption.known += billed.intersection_len(&known.ordinals);
             adoption.adopted += billed.difference_len(&known.ordinals);
             if billed.is_subset(&known.ordinals) {

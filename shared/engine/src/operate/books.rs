@@ -62,7 +62,7 @@ impl<'a> Books<'a> {
             vendor,
             quiet_until: Mutex::default(),
         };
-        let identified = books.patiently(|| call.identify()).await;
+        let identified = books.patiently(|| engine.identify(connection)).await;
         books.tenant_name = identified.map_err(|trouble| books.error(trouble))?;
         books.tenant = Tenant::id(&books.tenant_name);
         if let Some(stored) = books.stored_tenant().await? {
@@ -131,6 +131,7 @@ impl<'a> Books<'a> {
             marker_field: self.endpoint.destination.marker_field(),
             from: span.first,
             to: span.last,
+            created_from: None,
             account,
         };
         let (mut cursor, mut may_restart) = (None::<String>, true);

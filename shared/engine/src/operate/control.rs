@@ -3,9 +3,9 @@
 use super::history::no_run;
 use crate::ports::Expect;
 use crate::run::files::DOUBT_FILES;
-use crate::stored::Numbers;
 use crate::stored::open::{Open, Stop};
 use crate::stored::run::{Phase, Resolution, Run};
+use crate::stored::{Numbers, missing_files};
 use crate::{Engine, Error, Receipt, Result, RunId};
 
 /// A resolution stands in its run's document, of which DynamoDB holds 400 KB.
@@ -47,7 +47,17 @@ impl Engine {
                 "run {id} has no records in doubt"
             )));
         }
+        if let Some(advice) = run.way_on() {
+            return Err(Error::WrongCall(format!(
+                "run {id} cannot be resolved: {advice}"
+            )));
+        }
         let files = self.folder(run.work.folder()?).names(DOUBT_FILES).await?;
+        if files.is_empty() {
+            return Err(missing_files(
+                &self.folder(run.work.folder()?).key(DOUBT_FILES),
+            ));
+        }
         run.work.unopened = Numbers(
             files
                 .iter()

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 
-use crate::stored::run::{Origin, Phase, Run};
+use crate::stored::run::{GivenUp, Origin, Phase, Run};
 use crate::{Key, Receipt, RunId};
 
 const LISTED_MAX: usize = 50;
@@ -48,8 +48,10 @@ impl LooseEnds {
         let errors = records.rejected + records.failed;
         let mut errors_left = errors.saturating_sub(mended.delivered.max(mended.by_best_replay));
         let mut is_refused = !run.logs_every_row();
+        let mut has_doubts = records.in_doubt > 0;
         if self.is_repeated_later(run) {
             (errors_left, is_refused) = (0, false);
+            has_doubts &= run.given_up != Some(GivenUp::Sending);
         }
         if let Origin::Replay(parent) = run.origin {
             let parents = self.replays.entry(parent).or_default();
@@ -59,7 +61,7 @@ impl LooseEnds {
             // They stand under the run that first read them.
             errors_left = 0;
         }
-        if is_refused || run.phase != Phase::Closed || errors_left + records.in_doubt > 0 {
+        if is_refused || run.phase != Phase::Closed || errors_left > 0 || has_doubts {
             self.count += 1;
             if self.runs.len() < LISTED_MAX {
                 self.runs.push(LooseEnd {

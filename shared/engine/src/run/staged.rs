@@ -4,15 +4,16 @@ use std::sync::Arc;
 
 use meterpost_core::{KeyKind, key_parts};
 
+use super::files::unbilled_files;
 use crate::identity::source_stem;
 use crate::keys::TableStore;
 use crate::stored::manifest::{Manifest, Reasons, Verdicts};
 use crate::stored::row::{StagedRow, Treatment, WireForm};
-use crate::stored::run::{Plan, Resolution, Run, Source};
+use crate::stored::run::{Plan, Resolution, Run, ShownRows, Source};
 use crate::stored::work::{Blob, INLINE_IN_DOCUMENT_BYTES};
-use crate::stored::{Numbers, damaged_work_file, to_work_file};
+use crate::stored::{Numbers, damaged_work_file, missing_files, to_work_file};
 use crate::vendor::{Encode, Rules, Shape};
-use crate::{Engine, Error, Key, Markers, Outcome, Result, RunId};
+use crate::{Engine, Error, Key, Markers, Outcome, Records, Result, RunId};
 
 /// What a run is for. It decides which checks admit it, and what its passes and its close do.
 #[derive(Debug, Clone)]
@@ -151,6 +152,41 @@ impl StagedRun {
         (self.run.plan.key == KeyKind::Source && rejected > allowed).then(|| {
             format!("{rejected} record(s) are rejected, and under `key: source` `max_rejected` allows {allowed}. The first: {first}")
         })
+    }
+
+    /// Whether nothing at the vendor would stop its usage from being billed again. One that refuses
+    /// repeated markers still takes the same rows in a sum with other members.
+    pub fn could_repeat(&self) -> bool {
+        let plan = &self.run.plan;
+        self.rules.check_first_run || plan.sums || plan.accrues() || plan.is_flush
+    }
+
+    /// The rows that were sent, or were to be, and are certainly not billed. All its windows are done.
+    pub async fn unbilled(&self, records: Records) -> Result<Numbers> {
+        let mut unbilled = Numbers::default();
+        let sent_errors =
+            (records.rejected + records.failed).saturating_sub(self.rejected(&self.verdicts));
+        if sent_errors == 0 {
+            return Ok(unbilled);
+        }
+        let work = &self.work.folder;
+        let start = unbilled_files(self.run.reopenings);
+        for name in work.names(&start).await? {
+            *unbilled |= work.load::<Numbers>(&Blob::File(name)).await?.0;
+        }
+        if unbilled.len() < sent_errors && !self.run.kind.is_resolution() {
+            return Err(missing_files(&work.key(&start)));
+        }
+        Ok(unbilled)
+    }
+
+    /// `None`: the books may show any of its rows.
+    pub async fn shown_rows(&self, shown: Option<&ShownRows>) -> Result<Option<Numbers>> {
+        match shown.map(|shown| &shown.rows) {
+            Some(Some(rows)) => self.work.folder.load(rows).await.map(Some),
+            Some(None) => Ok(None),
+            None => Ok(Some(Numbers::default())),
+        }
     }
 
     pub fn sends_nothing(&self, window: u32) -> bool {

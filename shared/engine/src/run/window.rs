@@ -35,6 +35,8 @@ pub struct Window<'a> {
 pub struct WindowEntry {
     /// Among the window's rows. Withheld rows may stand in between.
     pub rows: Range<u32>,
+    /// Of its first row.
+    pub ordinal: u32,
     pub amount: Amount,
     pub quantity: Decimal,
     pub lane: u64,
@@ -159,6 +161,7 @@ impl<'a> Window<'a> {
         }
         self.entries.push(WindowEntry {
             rows: index..index + 1,
+            ordinal: row.ordinal,
             amount,
             quantity: wire.quantity.unwrap_or(Decimal::ZERO),
             lane: wire.lane,

@@ -33,13 +33,27 @@ pub struct Batch {
     pub blocked: u8,
     /// When the last attempt ended that may have billed it. Only a result or a read-back clears this.
     pub doubt: Option<Timestamp>,
-    /// There has been such an attempt, so a record under its marker may be ours.
-    pub doubted: bool,
+    pub doubted: Doubted,
     /// That attempt may still be running.
     pub running: bool,
     /// The idempotency key of an attempt that got no reply, and when it was first used.
     pub unanswered_key: Option<(String, Timestamp)>,
     pub marker_field: String,
+}
+
+/// Whether an earlier attempt may have billed a batch. Version 1 stored the first two as a `bool`,
+/// which has the same bytes.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub enum Doubted {
+    #[default]
+    Never,
+    /// A record under its marker may be ours.
+    Possibly,
+    /// The attempts that ended at these times were read back as absent. Books that lag behind
+    /// `settle` may yet show them.
+    Dismissed { first: Timestamp, last: Timestamp },
+    /// It was then sent again and billed, perhaps twice.
+    Billed,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -60,6 +74,11 @@ pub enum IfAbsent {
     /// With each entry's reason.
     Reject(BTreeMap<u32, String>),
     Fail(String),
+    /// The entries were billed under these ids. Once all show, each one's copies are counted.
+    Recount {
+        ids: BTreeMap<u32, String>,
+        since: Timestamp,
+    },
 }
 
 /// Failures in a row.

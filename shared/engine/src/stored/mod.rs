@@ -127,15 +127,11 @@ pub fn check_version(found: u8, latest: u8, what: impl Fn() -> String) -> Result
 pub const WRONG_CHECKSUM: &str = "its checksum does not match";
 
 pub fn damaged_file(key: &str, cause: impl std::fmt::Display) -> Error {
-    Error::Unreadable(format!(
-        "the file {key} is damaged: {cause}; restore it from a backup"
-    ))
+    Error::lost_file(key, format_args!("is damaged: {cause}"))
 }
 
 pub fn missing_files(prefix: &str) -> Error {
-    Error::Unreadable(format!(
-        "files are missing from {prefix}; restore them from a backup"
-    ))
+    Error::lost_file(&format!("{prefix}*"), "is missing")
 }
 
 pub fn damaged_work_file(cause: impl std::fmt::Display) -> Error {

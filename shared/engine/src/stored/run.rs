@@ -5,6 +5,7 @@ use std::ops::Range;
 use std::time::Duration;
 
 use jiff::Timestamp;
+use jiff::tz::TimeZone;
 use meterpost_core::{Charge, KeyKind, LogPlace, OnError, Periods, Retry, Scaling, SourceFields};
 use serde::{Deserialize, Serialize};
 
@@ -36,6 +37,8 @@ pub struct Run {
     pub tenant: Option<Key>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub refusal: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub given_up: Option<GivenUp>,
     /// The last thing that held it up.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub hindrance: Option<String>,
@@ -65,6 +68,16 @@ pub enum Phase {
     /// Every record has its outcome and the keys are in the index. Responses and the receipt are due.
     Closing,
     Closed,
+}
+
+/// When a run was cancelled because its files were lost.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum GivenUp {
+    /// Before its keys entered the index.
+    Sending,
+    /// Afterwards, with records in doubt, or as a flush.
+    InDoubt,
 }
 
 /// The file or the messages that the records first came from.
@@ -113,6 +126,23 @@ pub struct Span {
     pub last: Timestamp,
 }
 
+impl Span {
+    pub fn at(time: Timestamp) -> Self {
+        Self {
+            first: time,
+            last: time,
+        }
+    }
+
+    /// The least that holds both.
+    pub fn join(self, other: Self) -> Self {
+        Self {
+            first: self.first.min(other.first),
+            last: self.last.max(other.last),
+        }
+    }
+}
+
 /// The files that list a run's accrued records.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Evidence {
@@ -146,6 +176,13 @@ pub struct Plan {
     pub key: KeyKind,
     pub retry: Retry,
     pub on_error: OnError,
+    /// `input.timezone`.
+    #[serde(
+        default,
+        skip_serializing_if = "Option::is_none",
+        with = "jiff::fmt::serde::tz::optional"
+    )]
+    pub zone: Option<TimeZone>,
     /// The computed fields that `key` depends on, as they are written.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub key_definitions: Vec<String>,
@@ -197,6 +234,7 @@ impl Plan {
             key: KeyKind::Source,
             retry: Retry::default(),
             on_error: OnError::Ignore,
+            zone: None,
             key_definitions: Vec::new(),
             split: None,
             charges: Vec::new(),
@@ -328,6 +366,8 @@ pub struct Work {
     pub settles_copies: bool,
     #[serde(rename = "survey", skip_serializing_if = "Option::is_none")]
     pub prior_usage: Option<PriorUsageSearch>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub shown: Option<ShownRows>,
     /// The status and the pending count in the receipt that was last written.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reported: Option<(Status, u64)>,
@@ -339,7 +379,16 @@ impl Work {
     }
 }
 
-/// An unfinished search of the vendor's books before a first run.
+/// Rows that the books showed when a worker took the run over. A restored ledger may still have
+/// them as unsent.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct ShownRows {
+    pub at: Timestamp,
+    /// [`Numbers`], by ordinal. `None`: it may be any of them.
+    pub rows: Option<Blob>,
+}
+
+/// An unfinished search of the vendor's books, before the run may send.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct PriorUsageSearch {
     /// The stretch that was being listed, and the page to go on from.
@@ -440,6 +489,7 @@ impl Run {
             earliest_session: None,
             tenant: None,
             refusal: None,
+            given_up: None,
             hindrance: None,
             finished: None,
             children: Vec::new(),
@@ -486,6 +536,18 @@ impl Run {
         self.source.messages || self.is_replay() || self.origin == Origin::Flush
     }
 
+    /// What is left for a person to do about a run that was given up.
+    pub fn way_on(&self) -> Option<String> {
+        Some(match self.given_up? {
+            GivenUp::Sending => format!(
+                "its files were lost. Run `meterpost adopt {} --from DATE`, and then send its records again",
+                self.stream
+            ),
+            GivenUp::InDoubt => "its files were lost, so nothing will send its records in doubt. Look for them at the vendor, \
+                 and enter there any that it lacks".into(),
+        })
+    }
+
     /// When it next has something to do, if that is not at once.
     pub fn waits_until(&self, now: Timestamp) -> Option<Timestamp> {
         let Work {
@@ -514,7 +576,7 @@ impl Run {
         let due = self.waits_until(now);
         let (status, reason) = match self.phase {
             Phase::Closed if self.refusal.is_some() => (Status::Refused, self.refusal.clone()),
-            Phase::Closed => (Status::Complete, None),
+            Phase::Closed => (Status::Complete, self.way_on()),
             Phase::Queued => (Status::Waiting, self.hindrance.clone()),
             _ if due.is_some() => (Status::Waiting, self.hindrance.clone()),
             _ => (Status::Delivering, self.hindrance.clone()),

@@ -4,13 +4,15 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use meterpost_core::{KeyKind, Periods};
+use jiff::civil::DateTime;
+use meterpost_core::{Decimal, KeyKind, Periods};
 use serde::{Deserialize, Serialize};
 
 use super::key_table::KeyTable;
 use super::run::{Run, Span};
 use super::work::Blob;
 use super::{DocumentId, open};
+use crate::receipt::is_default;
 use crate::{Key, RunId};
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -32,6 +34,38 @@ pub struct Tenant {
     /// Its active and closing runs, as a worker left them. `None`: only a scan can tell.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub admitted: Option<Vec<RunId>>,
+    /// By dialect: the ledger knows all that the vendor had stored under its streams' markers by then.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub known_until: BTreeMap<String, Timestamp>,
+    /// The `environment` of its connection, when a run was last admitted.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub environment: Option<String>,
+    /// Kept only while some outcome is unknown.
+    #[serde(skip_serializing_if = "is_default")]
+    pub witnesses: Witnesses,
+}
+
+/// Accepted writes, by which to tell how far the vendor's books lag.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Witnesses {
+    /// The books show a write that was accepted then.
+    pub shown: Option<Timestamp>,
+    /// It was looked for in vain. It stays, as under steady traffic the latest never shows.
+    pub awaited: Option<Witness>,
+    pub latest: Option<Witness>,
+}
+
+/// One record, as it was sent.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Witness {
+    pub accepted: Timestamp,
+    pub dialect: String,
+    pub marker_field: String,
+    pub marker: String,
+    pub members: String,
+    pub quantity: Decimal,
+    pub start: Timestamp,
+    pub end: Option<Timestamp>,
 }
 
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
@@ -64,6 +98,11 @@ pub struct StreamState {
     pub latest: Option<Timestamp>,
     /// Usage up to here may have been billed under other keys.
     pub floor: Option<Timestamp>,
+    /// `latest` and `floor` as their sources wrote them, before `input.timezone` had its say.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub latest_written: Option<DateTime>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub floor_written: Option<DateTime>,
     /// Streams that had left the configuration when this one began. It may be one of them, renamed.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub succeeds: Vec<String>,
@@ -75,6 +114,23 @@ pub struct StreamState {
     /// Of its aggregates that are no sums.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub groupings: Vec<Grouping>,
+    /// Up to then it has sent sums whose markers the index lacks: those of version 1, or of lost files.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub summed_until: Option<Timestamp>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub unknown: Option<UnknownUsage>,
+}
+
+/// Usage that may be billed and has no keys. Its stream is refused until `adopt` or `not_before`.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct UnknownUsage {
+    /// Of its starts, as far as they are known.
+    pub span: Span,
+    /// The last of it reached the vendor by then.
+    pub sent: Timestamp,
+    pub reason: String,
+    /// What its aggregates have as sent is still right, so they can be flushed.
+    pub spares_flushes: bool,
 }
 
 /// One way in which a charge's records have been grouped, and for which periods.
@@ -104,11 +160,23 @@ impl StreamState {
             source_fields: Vec::new(),
             latest: None,
             floor: None,
+            latest_written: None,
+            floor_written: None,
             succeeds: Vec::new(),
             searched: None,
             forgets: None,
             groupings: Vec::new(),
+            summed_until: None,
+            unknown: None,
         }
+    }
+
+    /// The first reason stays.
+    pub fn add_unknown(&mut self, more: UnknownUsage) {
+        let unknown = self.unknown.get_or_insert_with(|| more.clone());
+        unknown.span = unknown.span.join(more.span);
+        unknown.sent = unknown.sent.max(more.sent);
+        unknown.spares_flushes &= more.spares_flushes;
     }
 }
 

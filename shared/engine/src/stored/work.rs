@@ -46,7 +46,7 @@ impl Folder {
     pub async fn get(&self, name: &str) -> Result<Bytes> {
         let key = self.key(name);
         let bytes = self.objects.get(&key).await?;
-        bytes.ok_or_else(|| Error::Unreadable(format!("the file {key} is missing")))
+        bytes.ok_or_else(|| Error::lost_file(&key, "is missing"))
     }
 
     /// Stores a work file, with its checksum.

@@ -14,13 +14,17 @@ pub struct BilledRows {
 }
 
 impl BilledRows {
-    pub async fn read(engine: &Engine, tenant: Key, stem: Key) -> Result<Self> {
-        let mut rows = Self {
+    pub fn none(tenant: Key, stem: Key) -> Self {
+        Self {
             records: None,
             ordinals: Numbers::default(),
             tenant,
             stem,
-        };
+        }
+    }
+
+    pub async fn read(engine: &Engine, tenant: Key, stem: Key) -> Result<Self> {
+        let mut rows = Self::none(tenant, stem);
         let document = SourceState::document(tenant, stem);
         if let Some(stored) = document.get::<SourceState>(engine.ledger()).await? {
             let folder = engine.key_store(tenant).folder;

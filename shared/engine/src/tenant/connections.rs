@@ -204,7 +204,7 @@ impl<'a> Connections<'a> {
             _ => {}
         }
         let call = &self.engine.clients[name];
-        let mut reached = call.identify().await;
+        let mut reached = self.engine.identify(name).await;
         if state.pause.is_some() && reached.is_ok() {
             reached = call.probe(Some(&plan.dialect)).await.and(reached);
         }

@@ -15,7 +15,7 @@ use crate::keys::KeyTable;
 use crate::ports::Expect;
 use crate::run::{RunFacts, StagedRun};
 use crate::stored::journal::Failures;
-use crate::stored::open::{Stop, hindered_receipt};
+use crate::stored::open::{Open, Stop, hindered_receipt};
 use crate::stored::run::{Run, shortened};
 use crate::vendor::Trouble;
 use crate::{Engine, Receipt, Result, RunId};
@@ -23,6 +23,8 @@ use crate::{Engine, Receipt, Result, RunId};
 pub struct LeasedTenant<'a> {
     pub engine: &'a Engine,
     pub connections: &'a Connections<'a>,
+    /// The vendor's open work, as it was when the lease was taken.
+    pub open: &'a Open,
     pub lease: LeasedState<'a>,
     pub limiter: RequestLimiter<'a>,
     /// Nothing new starts from then on.

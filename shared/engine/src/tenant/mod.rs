@@ -3,6 +3,7 @@
 pub mod billed_rows;
 mod breaker;
 pub mod connections;
+mod known_until;
 pub mod lease;
 mod leased;
 pub mod limiter;

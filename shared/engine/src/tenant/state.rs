@@ -31,6 +31,8 @@ pub struct TenantState {
     pub stops: BTreeMap<String, (Stop, bool)>,
     /// Runs that a person changed in the ledger meanwhile. Nothing of them is committed any more.
     lost: BTreeSet<RunId>,
+    /// The dialects in which this worker has made sure that the ledger knows what the books hold.
+    pub searched: BTreeSet<String>,
     changed: bool,
     changed_runs: BTreeSet<RunId>,
     /// Each is committed whole, no earlier than the tenant's changes and no later than the runs'.

@@ -1,12 +1,14 @@
 //! Refuses a run whose stream has changed so that old usage would get new keys.
 
-use jiff::Timestamp;
+use jiff::civil::DateTime;
+use jiff::tz::Offset;
+use jiff::{SignedDuration, Timestamp};
 use meterpost_core::{KeyKind, Periods, quoted};
 
 use super::state::TenantState;
 use crate::safeguard::Safeguard;
 use crate::stored::run::{Plan, Run};
-use crate::stored::tenant::StreamState;
+use crate::stored::tenant::{StreamState, UnknownUsage};
 
 /// The stream's state once this run is admitted, or why it is refused.
 pub fn check_stream_change(run: &Run, state: &TenantState) -> Result<StreamState, String> {
@@ -35,9 +37,10 @@ pub fn check_stream_change(run: &Run, state: &TenantState) -> Result<StreamState
         }
         let is_related =
             stream.succeeds.contains(first_name) || other.succeeds.contains(&plan.first_name);
-        let Some(latest) = latest(state, first_name).filter(|_| is_related) else {
+        let Some(billed) = latest(state, first_name).filter(|_| is_related) else {
             continue;
         };
+        let latest = billed.read_by(plan);
         if known.is_none() && !is_past(latest) {
             return Err(format!(
                 "stream `{}` is new to this tenant, and `{}`, which billed usage up to {latest}, has left the \
@@ -46,10 +49,11 @@ pub fn check_stream_change(run: &Run, state: &TenantState) -> Result<StreamState
                 run.stream, other.name
             ));
         }
-        stream.floor = stream.floor.max(Some(latest));
+        stream.raise_floor(billed);
     }
     if let Some(change) = new_keys(&stream, plan) {
-        let latest = latest(state, &plan.first_name);
+        let billed = latest(state, &plan.first_name);
+        let latest = billed.map(|billed| billed.read_by(plan));
         if let Some(latest) = latest.filter(|latest| !is_past(*latest)) {
             return Err(format!(
                 "{change}, so usage up to {latest} could be billed again. Change it back, or set `not_before` past \
@@ -59,7 +63,9 @@ pub fn check_stream_change(run: &Run, state: &TenantState) -> Result<StreamState
         if stream.split.is_none() && plan.split.is_some() {
             stream.unsplit_until = latest;
         }
-        stream.floor = stream.floor.max(latest);
+        if let Some(billed) = billed {
+            stream.raise_floor(billed);
+        }
         stream.key = plan.key.clone();
         stream.key_definitions.clone_from(&plan.key_definitions);
         stream.split.clone_from(&plan.split);
@@ -73,7 +79,11 @@ pub fn check_stream_change(run: &Run, state: &TenantState) -> Result<StreamState
              before the stream had `split`. Take them out, or let them begin where their billed time ends"
         ));
     }
-    match (stream.floor, run.span) {
+    let floor = stream.floor.map(|time| {
+        let written = stream.floor_written.unwrap_or(DateTime::MIN);
+        UsageTime { time, written }.read_by(plan)
+    });
+    match (floor, run.span) {
         (Some(floor), Some(span)) if span.first <= floor => Err(format!(
             "it holds usage from {}, and usage up to {floor} may have been billed under another `key`, charge, `split` or \
              stream name. Set `not_before` past that time",
@@ -83,21 +93,55 @@ pub fn check_stream_change(run: &Run, state: &TenantState) -> Result<StreamState
     }
 }
 
+/// The end of some usage, which another `input.timezone` would move.
+#[derive(Clone, Copy)]
+struct UsageTime {
+    time: Timestamp,
+    /// The latest that its source can have written without an offset.
+    written: DateTime,
+}
+
+impl UsageTime {
+    fn of(time: Timestamp, plan: &Plan) -> Self {
+        // Where clocks have just gone back, earlier usage was written with a later time.
+        let before = time
+            .checked_sub(SignedDuration::from_hours(2))
+            .unwrap_or(time);
+        let written = plan.zone.as_ref().map_or(DateTime::MIN, |zone| {
+            (zone.to_offset(time).max(zone.to_offset(before))).to_datetime(time)
+        });
+        Self { time, written }
+    }
+
+    /// The latest that `plan` could make of the same source.
+    fn read_by(self, plan: &Plan) -> Timestamp {
+        let zone = plan.zone.as_ref();
+        let moved = zone.and_then(|zone| zone.to_ambiguous_timestamp(self.written).later().ok());
+        moved.map_or(self.time, |moved| moved.max(self.time))
+    }
+}
+
 /// The latest usage that a stream has billed or is about to.
-fn latest(state: &TenantState, first_name: &str) -> Option<Timestamp> {
+fn latest(state: &TenantState, first_name: &str) -> Option<UsageTime> {
+    /// Version 1 kept no zone, so it may have been any.
+    const EASTERNMOST: Offset = Offset::constant(14);
     let active = state
         .claiming()
         .filter(|run| run.plan.first_name == first_name);
-    let billed = state
-        .tenant()
-        .streams
-        .get(first_name)
-        .and_then(|stream| stream.latest);
+    let billed = state.tenant().streams.get(first_name).and_then(|stream| {
+        let time = stream.latest?;
+        let written = stream
+            .latest_written
+            .unwrap_or(EASTERNMOST.to_datetime(time));
+        Some(UsageTime { time, written })
+    });
     active
-        .filter_map(|run| run.span)
-        .map(|span| span.last)
+        .filter_map(|run| Some(UsageTime::of(run.span?.last, &run.plan)))
         .chain(billed)
-        .max()
+        .reduce(|one, other| UsageTime {
+            time: one.time.max(other.time),
+            written: one.written.max(other.written),
+        })
 }
 
 /// What has changed so that old usage would get new keys. Removing one of several charges gives none.
@@ -151,10 +195,45 @@ impl StreamState {
         earlier.max(run.plan.remember.map(ago))
     }
 
+    fn raise_floor(&mut self, floor: UsageTime) {
+        self.floor = self.floor.max(Some(floor.time));
+        self.floor_written = self.floor_written.max(Some(floor.written));
+    }
+
+    /// Notes that usage which `plan` dates at `start` is billed.
+    pub fn note_usage(&mut self, start: Timestamp, plan: &Plan) {
+        let latest = self.latest.map_or(start, |latest| latest.max(start));
+        // Version 1 kept no zone, and this one is the best guess at it.
+        let new = if self.latest_written.is_some() {
+            start
+        } else {
+            latest
+        };
+        self.latest_written = self
+            .latest_written
+            .max(Some(UsageTime::of(new, plan).written));
+        self.latest = Some(latest);
+    }
+
+    /// Notes that any of a run's records may be billed without a key in the index.
+    pub fn lose_track_of(&mut self, run: &Run, now: Timestamp, why: &str) {
+        let Some(span) = run.span else { return };
+        self.note_billed(run);
+        self.add_unknown(UnknownUsage {
+            span,
+            sent: now,
+            spares_flushes: !run.plan.is_flush,
+            reason: format!(
+                "this ledger does not know what run {} has billed, as {why}",
+                run.id
+            ),
+        });
+    }
+
     /// Notes that a run has billed some of its records.
     pub fn note_billed(&mut self, run: &Run) {
         let Some(span) = run.span else { return };
-        self.latest = self.latest.max(Some(span.last));
+        self.note_usage(span.last, &run.plan);
         if let Some(remember) = run.plan.remember {
             let (shortest, latest) = self.forgets.unwrap_or((remember, span.last));
             self.forgets = Some((shortest.min(remember), latest.max(span.last)));

@@ -407,6 +407,7 @@ impl Rig {
     /// All pages of the day that holds [`START`].
     pub async fn list(&self, account: Option<&str>) -> Result<Vec<Usage>, Trouble> {
         let listing = Listing {
+            created_from: None,
             dialect: self.route().dialect(),
             marker_field: self.destination().marker_field(),
             from: "2026-03-04T00:00:00Z".parse().unwrap(),

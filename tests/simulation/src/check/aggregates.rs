@@ -306,7 +306,7 @@ impl<'a> Flushes<'a> {
     fn check_books(&self, mut books: Vec<&Booked>, breaches: &mut Breaches) -> Vec<Doubt> {
         let Evidence {
             scenario,
-            ledger_since,
+            ref forgotten,
             is_end,
             ..
         } = *self.evidence;
@@ -352,7 +352,7 @@ impl<'a> Flushes<'a> {
             );
             let has_cause = account.starts_with("UNKNOWN")
                 || difference.hundredths < 0
-                || ledger_since > Timestamp::MIN;
+                || !forgotten.is_empty();
             breaches.unless(
                 has_cause || !difference.is("rejected"),
                 Promise::NothingLost,
@@ -361,9 +361,13 @@ impl<'a> Flushes<'a> {
             if is_in_doubt {
                 let cannot_be_known =
                     scenario.streams[*stream].biller == Biller::Usage && scenario.drops_markers;
-                breaches.unless(cannot_be_known && !is_end, Promise::DoubtHasCause, || {
-                    format!("{marker} is in doubt")
-                });
+                let may_be_repeat = account.starts_with("UNKNOWN") || difference.hundredths < 0;
+                let lags = scenario.alternatives.backlog_ms > 0;
+                breaches.unless(
+                    (cannot_be_known || may_be_repeat || lags) && !is_end,
+                    Promise::DoubtHasCause,
+                    || format!("{marker} is in doubt"),
+                );
                 let run = difference
                     .outcomes
                     .last()
@@ -380,7 +384,7 @@ impl<'a> Flushes<'a> {
         }
         for booked in books {
             breaches.unless(
-                booked.stored_at < ledger_since,
+                forgotten.contains(&booked.stored_at),
                 Promise::NothingUnlisted,
                 || format!("no log has {}: {}", booked.id, booked.json),
             );

@@ -2,14 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use jiff::Timestamp;
 use meterpost_simulator::Booked;
 
 use super::logs::{Outcome, Outcomes};
 use super::receipts::Receipt;
 use super::{Breaches, Doubt, Evidence, Promise, hundredths};
 use crate::scenario::{Biller, Event, Stream};
-use crate::usage::Row;
+use crate::usage::{Flaw, Row};
 
 struct Audit<'a> {
     evidence: &'a Evidence<'a>,
@@ -139,7 +138,7 @@ impl<'a> Audit<'a> {
         for booked in &self.books {
             let Some(members) = claims.remove(booked.id.as_str()) else {
                 let is_listed = booked.voided
-                    || booked.stored_at < self.evidence.ledger_since
+                    || self.evidence.forgotten.contains(&booked.stored_at)
                     || unnamed.iter().any(|outcome| self.may_be(booked, outcome));
                 breaches.unless(is_listed, Promise::NothingUnlisted, || {
                     format!("no log has {}: {}", booked.id, booked.json)
@@ -183,7 +182,7 @@ impl<'a> Audit<'a> {
         let delivered = ids(|outcome| matches!(outcome.name, "delivered" | "accrued"));
         let doubted = ids(|outcome| outcome.decided || outcome.name == "in_doubt");
         // Nothing says what the keys from before a lost ledger billed.
-        let has_all_keys = self.evidence.ledger_since == Timestamp::MIN;
+        let has_all_keys = self.evidence.forgotten.is_empty();
         for (run, outcome) in self.named("duplicate") {
             let id = outcome.row.id;
             let entry = self.by_record.get(&id).map(|entries| entries[0]);
@@ -213,7 +212,7 @@ impl<'a> Audit<'a> {
         let scenario = self.evidence.scenario;
         let has =
             |wanted: fn(&Event) -> bool| scenario.events.iter().any(|(_, event)| wanted(event));
-        let has_lost_ledger = has(|event| *event == Event::LoseLedger);
+        let has_lost_ledger = has(|event| matches!(event, Event::LoseLedger | Event::Restore));
         let has_changed_key = has(|event| *event == Event::ChangeKey);
         // Any stream that is new to the tenant could be the one that has left.
         let has_lost_name = has(|event| *event == Event::Rename { with_was: false });
@@ -264,8 +263,11 @@ impl<'a> Audit<'a> {
         let doubt = |(run, outcome): &(&str, &Outcome<'_>)| {
             let cannot_be_known = self.stream(outcome).biller == Biller::Usage
                 && (scenario.drops_markers || scenario.look_alikes.contains(outcome.row));
+            // A vendor's reason for a refusal may not tell a bad record from a repeat.
+            let may_be_repeat = outcome.row.flaw == Some(Flaw::UnknownAccount);
+            let lags = scenario.alternatives.backlog_ms > 0;
             breaches.unless(
-                cannot_be_known && !self.evidence.is_end,
+                (cannot_be_known || may_be_repeat || lags) && !self.evidence.is_end,
                 Promise::DoubtHasCause,
                 || format!("record {} of run {run} is in doubt", outcome.row.id),
             );

@@ -8,6 +8,7 @@ mod receipts;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
+use std::ops::Range;
 
 use bytes::Bytes;
 use jiff::Timestamp;
@@ -91,7 +92,7 @@ pub struct Evidence<'a> {
     pub books: Option<Vec<Booked>>,
     pub violations: Vec<Violation>,
     pub stats: Stats,
-    pub ledger_since: Timestamp,
+    pub forgotten: Range<Timestamp>,
     /// All usage has been sent again without faults, so every good record must be billed.
     pub is_end: bool,
 }
@@ -154,8 +155,8 @@ impl Evidence<'_> {
         // A timed-out request gives up its slot once its records show. After a lost ledger, they
         // can be there from before at a vendor that is not searched first.
         let mut streams = self.scenario.streams.iter();
-        let may_overlap = self.ledger_since > Timestamp::MIN
-            && streams.any(|stream| stream.biller != Biller::Usage);
+        let may_overlap =
+            !self.forgotten.is_empty() && streams.any(|stream| stream.biller != Biller::Usage);
         for violation in &self.violations {
             let is_overlap = matches!(violation.rule, Rule::OverConcurrency | Rule::SridInFlight);
             breaches.unless(is_overlap && may_overlap, Promise::LimitsAreKept, || {

@@ -21,6 +21,8 @@ fn three_hundred_seeds_lose_and_double_nothing() {
         "streams renamed",
         "keys changed",
         "ledgers lost",
+        "backups restored",
+        "vendors that lag beyond `settle`",
     ] {
         assert!(campaign.counts.get(fault) > 0, "no {fault}:\n{campaign}");
     }

@@ -3,7 +3,9 @@ mod backlogs;
 mod bugs;
 mod campaign;
 mod crash_points;
+mod lag;
 mod released;
+mod restores;
 mod retries;
 #[cfg(feature = "safeguard-switches")]
 mod safeguards;

@@ -4,8 +4,9 @@ use std::time::Duration;
 
 use meterpost_engine::safeguard::Safeguard;
 use meterpost_simulation::{Biller, Event, Keys, Promise, Scenario, Stream, Upload, play};
+use meterpost_simulator::Fault;
 
-use crate::holds;
+use crate::{holds, lag, restores};
 
 const SEEDS_MAX: u64 = 60;
 
@@ -141,5 +142,55 @@ fn survey() {
         Safeguard::PriorUsage,
         Promise::NothingTwice,
         later(Event::LoseLedger),
+    );
+}
+
+#[test]
+fn unknown_usage() {
+    catches(
+        Safeguard::UnknownUsage,
+        Promise::NothingTwice,
+        restores::between_two_files,
+    );
+}
+
+#[test]
+fn shown_rows() {
+    catches(
+        Safeguard::ShownRows,
+        Promise::NothingTwice,
+        restores::in_mid_run,
+    );
+}
+
+#[test]
+fn witness() {
+    catches(Safeguard::Witness, Promise::NothingUnlisted, |scenario| {
+        scenario.lag_beyond_settle(2);
+        // With a retry it would be billed twice, and that would be reported.
+        scenario.streams[0].retries = 0;
+        scenario.concurrency = 1;
+        scenario.first_writes = vec![Fault::LostReply];
+    });
+}
+
+#[test]
+fn recount() {
+    catches(
+        Safeguard::Recount,
+        Promise::NothingTwice,
+        lag::only_request_is_lost,
+    );
+}
+
+#[test]
+fn refused_repeat() {
+    catches(
+        Safeguard::RefusedRepeat,
+        Promise::NothingUnlisted,
+        |scenario| {
+            scenario.streams[0].biller = Biller::ActiveRating;
+            lag::only_request_is_lost(scenario);
+        },
     );
 }

@@ -2,13 +2,16 @@
 //! their keys. A new check is a file here and a line in [`checks`].
 
 mod active_claims;
+mod address;
 mod groupings;
 mod keys;
 mod mended_rows;
 mod moves;
 mod prior_usage;
+mod search;
 mod source_fields;
 mod source_file;
+mod unknown_usage;
 
 use std::sync::Arc;
 
@@ -26,6 +29,8 @@ use crate::stored::tenant::StreamState;
 use crate::tenant::LeasedTenant;
 use crate::tenant::stream_change::check_stream_change;
 use crate::{Result, RunId};
+
+pub use unknown_usage::search_before_sending;
 
 /// A run under its checks, and what they have found so far. It is kept only if all pass.
 struct Admission<'a> {
@@ -57,19 +62,24 @@ fn checks(kind: &RunKind) -> &'static [Check] {
         RunKind::Usage => &[
             |admission| active_claims::check(admission).boxed(),
             |admission| keys::check_kind(admission).boxed(),
+            |admission| address::check(admission).boxed(),
             |admission| stream_change(admission).boxed(),
             |admission| source_fields::check(admission).boxed(),
+            |admission| unknown_usage::check_stream(admission).boxed(),
             |admission| groupings::check(admission).boxed(),
             |admission| prior_usage::check(admission).boxed(),
             |admission| keys::check(admission).boxed(),
             |admission| source_file::check(admission).boxed(),
             |admission| mended_rows::check(admission).boxed(),
             |admission| keys::explain_conflicts(admission).boxed(),
+            |admission| unknown_usage::check_books(admission).boxed(),
         ],
         RunKind::Query => &[|admission| source_fields::check(admission).boxed()],
         RunKind::Flush => &[
             |admission| active_claims::check(admission).boxed(),
             |admission| keys::check(admission).boxed(),
+            |admission| unknown_usage::check_stream(admission).boxed(),
+            |admission| unknown_usage::check_books(admission).boxed(),
             |admission| moves::check(admission).boxed(),
         ],
         RunKind::Resolution(_) => &[],

@@ -6,14 +6,12 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
+use super::search::{Listed, Search, adopt_users_markers, unknown_to_ledger, users_marker};
 use super::{Admission, Ruling};
-use crate::run::StagedRun;
+use crate::Result;
 use crate::safeguard::Safeguard;
-use crate::stored::run::{PriorUsageSearch, Span};
+use crate::stored::run::Span;
 use crate::tenant::connections::LiveConnection;
-use crate::tenant::limiter::SlotRequest;
-use crate::vendor::{FUTURE_MAX, Listing, Trouble, Usage};
-use crate::{Key, Result};
 
 /// Usage this recent is live, and the search then covers all that is to come.
 const LIVE: Duration = Duration::from_secs(2 * 24 * 3600);
@@ -29,11 +27,9 @@ pub async fn check(admission: &mut Admission<'_>) -> Result<Ruling> {
         return Ok(Ruling::Later);
     };
     let now = tenant.engine.now();
-    // A vendor that refuses repeated markers still takes the same rows in a sum with other members.
-    let could_repeat = staged.rules.check_first_run || run.plan.sums || run.plan.accrues();
     let Some(span) = run
         .span
-        .filter(|_| could_repeat && Safeguard::PriorUsage.is_on())
+        .filter(|_| staged.could_repeat() && Safeguard::PriorUsage.is_on())
     else {
         return Ok(Ruling::Pass);
     };
@@ -47,14 +43,8 @@ pub async fn check(admission: &mut Admission<'_>) -> Result<Ruling> {
     } else {
         second(span.last.as_second() + 1)
     };
-    let before = admission
-        .stream
-        .searched
-        .unwrap_or(Span { first, last: first });
-    let after = Span {
-        first: first.min(before.first),
-        last: last.max(before.last),
-    };
+    let before = admission.stream.searched.unwrap_or(Span::at(first));
+    let after = before.join(Span { first, last });
     for stretch in [
         Span {
             first: after.first,
@@ -87,109 +77,38 @@ async fn list(
         staged,
         ..
     } = *admission;
-    let now = tenant.engine.now();
-    let Some(books) = live.call.read_back() else {
-        return Ok(None);
-    };
-    let mut search = run.work.prior_usage.clone().unwrap_or_default();
-    let mut cursor = search
-        .cursor
-        .take()
-        .filter(|(listed, _)| *listed == stretch)
-        .map(|(_, cursor)| cursor);
-    let listing = Listing {
-        dialect: &run.plan.dialect,
-        marker_field: live.endpoint.destination.marker_field(),
-        from: stretch.first,
-        to: stretch.last.min(now + FUTURE_MAX).max(stretch.first),
-        account: None,
-    };
-    let search = loop {
-        let Some(permit) = tenant.limiter.enter(SlotRequest::READ, None).await else {
-            break PriorUsageSearch {
-                cursor: cursor.map(|cursor| (stretch, cursor)),
-                ..search
-            };
-        };
-        let page = books.list(&listing, cursor.as_deref()).await;
-        drop(permit);
-        match page {
-            Ok(page) => {
-                if let Some(usage) = own_usage(staged, &page.usage).await? {
-                    return Ok(Some(Ruling::Refuse(format!(
-                        "the tenant holds usage of this stream that this ledger does not know, such as {} from {}. \
-                             Run `meterpost adopt {} --from DATE`, or set `not_before` past what was sent before",
-                        usage.id.as_deref().unwrap_or("a record"),
-                        usage.start,
-                        run.stream
-                    ))));
-                }
-                cursor = page.next;
-                if cursor.is_none() {
-                    return Ok(None);
-                }
-            }
-            Err(Trouble::Impossible(_))
-                if cursor.is_none()
-                    && (run.plan.not_before.is_some() || !staged.rules.check_first_run) =>
+    let mut search = Search::new(tenant, run, live, stretch, None);
+    loop {
+        let page = match search.next().await {
+            Listed::Page(page) => page,
+            Listed::Impossible(reason)
+                if run.plan.not_before.is_none() && staged.rules.check_first_run =>
             {
-                return Ok(None);
-            }
-            Err(Trouble::Impossible(reason)) if cursor.is_none() => {
                 return Ok(Some(Ruling::Refuse(format!(
                     "the tenant cannot be searched for earlier usage of this stream ({reason}). Set `not_before` to \
-                         a time from which nothing of it has been sent"
+                     a time from which nothing of it has been sent"
                 ))));
             }
-            Err(trouble) => {
-                // A cursor that the vendor no longer takes is dropped, and the stretch starts again.
-                let (trouble, cursor) = match trouble {
-                    Trouble::Impossible(reason) => (Trouble::Passing { reason, wait: None }, None),
-                    trouble => (
-                        trouble,
-                        cursor
-                            .filter(|_| search.failures.count < 2)
-                            .map(|cursor| (stretch, cursor)),
-                    ),
-                };
-                let due = tenant
-                    .after_failed_read(run.id, live, &trouble, run.plan.retry, &mut search.failures)
-                    .await;
-                break PriorUsageSearch {
-                    cursor,
-                    due,
-                    ..search
-                };
+            Listed::End | Listed::Impossible(_) => return Ok(None),
+            Listed::Interrupted => {
+                search.postpone();
+                return Ok(Some(Ruling::Later));
             }
+        };
+        let is_own = |marker: &str| staged.markers.read(marker).is_some();
+        if let Some(usage) = page
+            .iter()
+            .find(|usage| usage.marker.as_deref().is_some_and(is_own))
+        {
+            return Ok(Some(Ruling::Refuse(format!(
+                "{}. Run `meterpost adopt {} --from DATE`, or set `not_before` past what was sent before",
+                unknown_to_ledger(usage),
+                run.stream
+            ))));
         }
-    };
-    tenant.state().run_mut(run.id).work.prior_usage = Some(search);
-    Ok(Some(Ruling::Later))
-}
-
-/// A user's markers say nothing of their stream, so they count where this run claims them.
-async fn own_usage<'a>(staged: &StagedRun, page: &'a [Usage]) -> Result<Option<&'a Usage>> {
-    let marked = || {
-        page.iter()
-            .filter_map(|usage| Some((usage.marker.as_deref()?, usage)))
-    };
-    let ours = marked()
-        .find(|(marker, _)| staged.markers.read(marker).is_some())
-        .map(|(_, usage)| usage);
-    if ours.is_some() || !staged.run.plan.users_markers {
-        return Ok(ours);
+        if run.plan.users_markers {
+            let keys = page.iter().filter_map(users_marker).collect();
+            adopt_users_markers(tenant, keys).await?;
+        }
     }
-    let mut listed: Vec<(Key, &Usage)> = marked()
-        .map(|(marker, usage)| (Key::of_users_marker(marker), usage))
-        .collect();
-    listed.sort_by_key(|(key, _)| *key);
-    let keys: Vec<Key> = listed.iter().map(|(key, _)| *key).collect();
-    let claimed = staged
-        .work
-        .find(std::slice::from_ref(&staged.manifest.claims), &keys)
-        .await?;
-    Ok(claimed
-        .iter()
-        .position(Option::is_some)
-        .map(|index| listed[index].1))
 }

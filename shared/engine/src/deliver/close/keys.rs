@@ -10,12 +10,10 @@ use super::error_keys::keep_error_keys;
 use super::finish::handovers;
 use crate::keys::{Input, KeyEntry, Kind, compact_index, merge_into_index};
 use crate::ports::{Change, Expect};
-use crate::run::files::unbilled_files;
 use crate::run::{RunKind, StagedRun};
+use crate::stored::Numbers;
 use crate::stored::run::Phase;
 use crate::stored::tenant::SourceState;
-use crate::stored::work::Blob;
-use crate::stored::{Numbers, missing_files};
 use crate::tenant::LeasedTenant;
 use crate::tenant::billed_rows::BilledRows;
 use crate::{Outcome, Result, RunId};
@@ -26,6 +24,8 @@ struct Closing {
     unbilled: Numbers,
     /// Some row is billed or in doubt.
     billed_any: bool,
+    /// The books showed a row that it lists as not billed.
+    is_contradicted: bool,
     changes: Vec<Change>,
 }
 
@@ -59,7 +59,7 @@ async fn prepare(tenant: &LeasedTenant<'_>, id: RunId) -> Result<Option<Closing>
     let bills = !run.kind.is_query() && run.refusal.is_none();
     let mut unbilled = Numbers::default();
     if bills {
-        unbilled = read_unbilled(&staged, records.rejected + records.failed).await?;
+        unbilled = staged.unbilled(records).await?;
     }
     if !stored.work.windows_with_copies.is_empty() {
         reopen_for_copies(tenant, &staged, &unbilled).await?;
@@ -70,7 +70,9 @@ async fn prepare(tenant: &LeasedTenant<'_>, id: RunId) -> Result<Option<Closing>
         .sendable
         .difference_len(&(&*staged.withheld | &*unbilled));
     let billed_any = bills && !run.kind.is_resolution() && kept > 0;
+    let shown = staged.shown_rows(stored.work.shown.as_ref()).await?;
     let mut closing = Closing {
+        is_contradicted: shown.is_some_and(|shown| !shown.is_disjoint(&unbilled)),
         staged,
         unbilled,
         billed_any,
@@ -85,24 +87,6 @@ async fn prepare(tenant: &LeasedTenant<'_>, id: RunId) -> Result<Option<Closing>
         closing.changes = kept.await?;
     }
     Ok(Some(closing))
-}
-
-/// `errors` counts the run's rejected and failed records.
-async fn read_unbilled(staged: &StagedRun, errors: u64) -> Result<Numbers> {
-    let mut unbilled = Numbers::default();
-    let sent_errors = errors.saturating_sub(staged.rejected(&staged.verdicts));
-    if sent_errors == 0 {
-        return Ok(unbilled);
-    }
-    let work = &staged.work.folder;
-    let start = unbilled_files(staged.run.reopenings);
-    for name in work.names(&start).await? {
-        *unbilled |= work.load::<Numbers>(&Blob::File(name)).await?.0;
-    }
-    if unbilled.len() < sent_errors && !staged.run.kind.is_resolution() {
-        return Err(missing_files(&work.key(&start)));
-    }
-    Ok(unbilled)
 }
 
 async fn source_changes(
@@ -175,14 +159,24 @@ async fn record_keys(tenant: &LeasedTenant<'_>, closings: &mut Vec<Closing>) -> 
         for Closing {
             staged,
             billed_any,
+            is_contradicted,
             changes,
             ..
         } in closings
         {
             let run = state.run(staged.run.id).clone();
             let stream = state.tenant_mut().streams.get_mut(&run.plan.first_name);
-            if let Some(stream) = stream.filter(|_| *billed_any) {
-                stream.note_billed(&run);
+            if let Some(stream) = stream {
+                if *billed_any {
+                    stream.note_billed(&run);
+                }
+                if *is_contradicted {
+                    stream.lose_track_of(
+                        &run,
+                        now,
+                        "the tenant holds records that it lists as errors",
+                    );
+                }
             }
             state.activity_mut(run.id).staged = None;
             state.commit_together(std::mem::take(changes));

@@ -5,5 +5,6 @@ mod publish;
 mod read_back;
 mod requests;
 mod rules;
+mod witness;
 
 pub use pass::{PassKind, SMALL_WINDOW_BYTES, give_up_pass, run_pass};

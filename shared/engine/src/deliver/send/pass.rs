@@ -7,10 +7,11 @@ use meterpost_core::OnError;
 use super::publish::publish;
 use super::requests::Sender;
 use super::rules::{chosen, next_due, resolve};
+use super::witness::drop_needless_witnesses;
 use crate::run::files::doubt_file;
 use crate::run::{RunKind, Window};
 use crate::safeguard::Safeguard;
-use crate::stored::journal::{Batch, EntryResult, Event, EventKind, Journal};
+use crate::stored::journal::{Batch, EntryResult, Event, EventKind, Journal, Step};
 use crate::stored::run::{ReservedSlot, Resolution, Run, Sending, WindowState, shortened};
 use crate::stored::to_work_file;
 use crate::stored::work::{Blob, INLINE_IN_DOCUMENT_BYTES};
@@ -84,11 +85,16 @@ pub async fn run_pass(
     }
 
     if let Some(live) = live.filter(|_| kind != PassKind::Account && !journal.batches.is_empty()) {
-        let marker_field = live.endpoint.destination.marker_field().into();
+        let marker_field = live.endpoint.destination.marker_field();
+        // A pass either sends all that is due, as a successor will assume, or only reads.
+        let sends = kind == PassKind::Send
+            && !pass
+                .hold_back_shown(&mut journal.batches, marker_field)
+                .await?;
         let sender = Sender::new(tenant, window, live);
         let batches = std::mem::take(&mut journal.batches);
-        journal.batches = if kind == PassKind::Send {
-            let sending = pass.commit_sending(marker_field).await?;
+        journal.batches = if sends {
+            let sending = pass.commit_sending(marker_field.into()).await?;
             sender.send(batches, &sending, &key_stem).await
         } else {
             sender.read_back(batches).await
@@ -197,6 +203,38 @@ impl Pass<'_> {
         Ok(journal)
     }
 
+    /// Has unsent batches read back if the books showed any of their rows. `true`: there are some.
+    async fn hold_back_shown(&self, batches: &mut [Batch], marker_field: &str) -> Result<bool> {
+        let Self { window, tenant } = self;
+        let staged = window.staged;
+        let shown = tenant.state().run(staged.run.id).work.shown.clone();
+        let Some(shown) =
+            shown.filter(|_| !staged.rules.refuses_repeats && Safeguard::ShownRows.is_on())
+        else {
+            return Ok(false);
+        };
+        let rows = staged.shown_rows(Some(&shown)).await?;
+        let is_shown = |entry: &u32| {
+            let ordinal = window.entries[*entry as usize].ordinal;
+            rows.as_ref().is_none_or(|rows| rows.contains(ordinal))
+        };
+        let mut any = false;
+        for batch in batches {
+            // What was not due by then cannot have been sent, and a read-back leaves it so.
+            if batch.step == Step::Send
+                && batch.due < shown.at
+                && batch.entries.iter().any(is_shown)
+            {
+                if batch.marker_field.is_empty() {
+                    batch.marker_field = marker_field.into();
+                }
+                batch.check_before_sending(shown.at);
+                any = true;
+            }
+        }
+        Ok(any)
+    }
+
     async fn commit_sending(&self, marker_field: String) -> Result<Sending> {
         let Self { window, tenant } = self;
         let sending = Sending {
@@ -276,7 +314,9 @@ impl Pass<'_> {
                 next_due,
                 reserved,
             };
+            drop_needless_witnesses(&mut state);
         }
+        tenant.note_progress(staged);
         tenant.lease.save_run(staged.run.id).await
     }
 

@@ -1,35 +1,64 @@
 //! Reads the vendor's books for the batches whose outcome is unknown.
 
 use futures::{StreamExt, stream};
+use jiff::Timestamp;
 
 use super::requests::Sender;
-use crate::stored::journal::{Batch, Event, EventKind, Step};
+use super::rules::Visibility;
+use crate::stored::journal::{Batch, Event, EventKind, IfAbsent, Step};
 use crate::tenant::limiter::SlotRequest;
-use crate::vendor::{Finding, Parcel, Trouble};
+use crate::vendor::{Finding, Item, Parcel, ReadBack, Trouble, Usage};
 
 impl Sender<'_> {
     /// Returns the batches that are left.
     pub async fn read_back(&self, batches: Vec<Batch>) -> Vec<Batch> {
+        let now = self.tenant.engine.now();
+        let settled = batches.iter().filter(|batch| {
+            matches!(batch.step, Step::Check(_))
+                && batch.due <= now
+                && batch
+                    .doubt
+                    .is_some_and(|since| since + self.policy.settle <= now)
+        });
+        let wanted = settled.filter_map(Batch::doubtful_attempt).max();
+        let visibility = self.visibility(wanted).await;
         stream::iter(batches)
-            .map(|batch| self.check_if_due(batch))
+            .map(|batch| self.check_if_due(batch, now, visibility))
             .buffer_unordered(self.tenant.limiter.concurrency)
             .concat()
             .await
     }
 
-    async fn check_if_due(&self, batch: Batch) -> Vec<Batch> {
-        let asked = self.tenant.engine.now();
+    async fn check_if_due(
+        &self,
+        batch: Batch,
+        asked: Timestamp,
+        visibility: Visibility,
+    ) -> Vec<Batch> {
         if !matches!(batch.step, Step::Check(_)) || batch.due > asked {
             return vec![batch];
         }
-        let mut findings = Vec::new();
-        let trouble = self.look_up(&batch, &mut findings).await.err();
-        let (read, unread) = batch.split(findings.len());
         let event = |batch: &Batch| Event::of(EventKind::ReadBack, batch, asked);
+        let mut findings = Vec::new();
+        let trouble = if matches!(batch.step, Step::Check(IfAbsent::Recount { .. })) {
+            match self.copies(&batch).await {
+                Ok(Some(copies)) => {
+                    return self.record(
+                        event(&batch),
+                        self.policy.after_recount(batch, Some(copies), asked),
+                    );
+                }
+                unread => unread.err(),
+            }
+        } else {
+            self.look_up(&batch, &mut findings).await.err()
+        };
+        let (read, unread) = batch.split(findings.len());
         let mut next = read.map_or(Vec::new(), |read| {
             self.record(
                 event(&read),
-                self.policy.after_read_back(read, findings, asked),
+                self.policy
+                    .after_read_back(read, findings, asked, visibility),
             )
         });
         match (unread, trouble) {
@@ -54,29 +83,51 @@ impl Sender<'_> {
 
     /// Adds a finding for each entry in turn, until time runs out or the connection is paused.
     async fn look_up(&self, batch: &Batch, findings: &mut Vec<Finding>) -> Result<(), Trouble> {
-        let impossible = |reason: &str| Trouble::Impossible(reason.into());
-        let books = self
-            .live
-            .call
-            .read_back()
-            .ok_or_else(|| impossible("this vendor keeps no books"))?;
+        let books = self.books()?;
         let items = self.window.items(&batch.entries);
         for items in items.chunks(self.policy.rules.look_up_records_max) {
             let permit = self.tenant.limiter.enter(SlotRequest::READ, None).await;
             if permit.is_none() || self.tenant.connections.is_paused(&self.live) {
                 break;
             }
-            let parcel = Parcel {
-                dialect: &self.window.staged.run.plan.dialect,
-                marker_field: &batch.marker_field,
+            findings.extend(one_each(
+                books.find(self.parcel(batch, items)).await?,
                 items,
-            };
-            let found = books.find(parcel).await?;
-            if found.len() != items.len() {
-                return Err(impossible("the look-up gave the wrong number of results"));
-            }
-            findings.extend(found);
+            )?);
         }
         Ok(())
     }
+
+    /// `None`: time ran out or the connection is paused.
+    async fn copies(&self, batch: &Batch) -> Result<Option<Vec<Vec<Usage>>>, Trouble> {
+        let permit = self.tenant.limiter.enter(SlotRequest::READ, None).await;
+        if permit.is_none() || self.tenant.connections.is_paused(&self.live) {
+            return Ok(None);
+        }
+        let items = self.window.items(&batch.entries);
+        let copies = self.books()?.copies(self.parcel(batch, &items)).await?;
+        one_each(copies, &items).map(Some)
+    }
+
+    pub(super) fn books(&self) -> Result<&dyn ReadBack, Trouble> {
+        (self.live.call.read_back())
+            .ok_or_else(|| Trouble::Impossible("this vendor keeps no books".into()))
+    }
+
+    fn parcel<'a>(&'a self, batch: &'a Batch, items: &'a [Item<'a>]) -> Parcel<'a> {
+        Parcel {
+            dialect: &self.window.staged.run.plan.dialect,
+            marker_field: &batch.marker_field,
+            items,
+        }
+    }
+}
+
+fn one_each<T>(results: Vec<T>, items: &[Item<'_>]) -> Result<Vec<T>, Trouble> {
+    if results.len() != items.len() {
+        return Err(Trouble::Impossible(
+            "the look-up gave the wrong number of results".into(),
+        ));
+    }
+    Ok(results)
 }

@@ -219,6 +219,8 @@ impl<'a> Sender<'a> {
             .observer
             .requested(&run.stream, items.len(), status, took);
 
+        self.keep_witness(parcel, &answer);
+
         let enrichment = if let Answer::Enriched(members) = &mut answer {
             std::mem::take(members)
         } else {

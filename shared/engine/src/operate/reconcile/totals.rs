@@ -205,6 +205,7 @@ mod tests {
                 unit: "GB".into(),
                 quantity: Decimal::ONE,
                 start: jiff::Timestamp::UNIX_EPOCH,
+                created: None,
                 billed: None,
             };
             totals.add_ours(&usage).unwrap();

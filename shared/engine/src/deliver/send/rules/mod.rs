@@ -3,6 +3,10 @@
 //! An unknown outcome is always read back before anything is sent again. Repeating it under the same
 //! idempotency key would not do: a vendor may forget the key of a request that failed after storing.
 
+mod after_read_back;
+#[cfg(test)]
+mod tests;
+
 use std::collections::BTreeMap;
 use std::time::Duration;
 
@@ -12,9 +16,11 @@ use meterpost_core::Retry;
 use crate::Outcome;
 use crate::ports::Clock;
 use crate::safeguard::Safeguard;
-use crate::stored::journal::{Batch, EntryResult, Failures, IfAbsent, Step};
+use crate::stored::journal::{Batch, Doubted, EntryResult, IfAbsent, Step};
 use crate::stored::run::{Decision, NextDue, ReservedSlot, Resolution, Sending};
-use crate::vendor::{Answer, Finding, RowResult, Rules, Shape};
+use crate::vendor::{Answer, RowResult, Rules, Shape};
+
+pub use after_read_back::Visibility;
 
 pub struct Policy<'a> {
     pub rules: Rules,
@@ -75,8 +81,34 @@ impl Batch {
     pub fn lose(&mut self, since: Timestamp, rules: Rules, settle: Duration, overwrite: bool) {
         if rules.shape != Shape::Queries && Safeguard::ReadBack.is_on() {
             let due = self.first_check(since, settle, overwrite);
-            (self.doubt, self.doubted, self.running) = (Some(since), true, true);
+            self.begin_doubt(since, true);
             (self.step, self.due) = (Step::Check(IfAbsent::Send { at: since }), due);
+        }
+    }
+
+    /// The books show some of it, though the ledger has it as unsent.
+    pub fn check_before_sending(&mut self, at: Timestamp) {
+        self.allow_for_earlier_attempt();
+        self.step = Step::Check(IfAbsent::Send { at });
+    }
+
+    fn begin_doubt(&mut self, since: Timestamp, running: bool) {
+        self.allow_for_earlier_attempt();
+        self.doubt = Some(since);
+        self.running = running;
+    }
+
+    fn allow_for_earlier_attempt(&mut self) {
+        if self.doubted == Doubted::Never {
+            self.doubted = Doubted::Possibly;
+        }
+    }
+
+    /// The end of the last attempt that absence from the books has to rule out.
+    pub fn doubtful_attempt(&self) -> Option<Timestamp> {
+        match (&self.step, self.doubted) {
+            (Step::Check(IfAbsent::Reject(_)), Doubted::Dismissed { last, .. }) => Some(last),
+            _ => self.doubt,
         }
     }
 
@@ -211,12 +243,8 @@ impl Policy<'_> {
                 };
             }
             Answer::Suspect(reason) => {
-                let next = Batch {
-                    doubt: Some(now),
-                    doubted: true,
-                    ..batch
-                }
-                .then(Step::Check(IfAbsent::SendSingly), now);
+                batch.begin_doubt(now, batch.running);
+                let next = batch.then(Step::Check(IfAbsent::SendSingly), now);
                 return Decided {
                     results: vec![EntryResult::pending(&reason); count],
                     next: vec![next],
@@ -251,12 +279,18 @@ impl Policy<'_> {
         };
         let can_be_unknown = self.rules.shape != Shape::Queries && Safeguard::ReadBack.is_on();
         let (mut held, mut deferred, mut unknown) = (BTreeMap::new(), Vec::new(), Vec::new());
+        let mut resent = BTreeMap::new();
         let mut decided = Decided {
             results: Vec::with_capacity(rows.len()),
             ..Decided::default()
         };
         for (index, row) in rows.into_iter().enumerate() {
             decided.results.push(match row {
+                RowResult::Accepted { id } if self.may_be_there_twice(batch) => {
+                    let reason = format!("it was sent again and accepted as {id}; the books must show that it is there once");
+                    resent.insert(batch.entries[index], id);
+                    EntryResult::pending(&reason)
+                }
                 RowResult::Accepted { id } => EntryResult::delivered(id),
                 RowResult::Held(reason) if self.rules.shape != Shape::Queries => {
                     held.insert(batch.entries[index], reason.clone());
@@ -276,12 +310,16 @@ impl Policy<'_> {
             });
         }
         if !held.is_empty() {
-            decided.next.push(
-                batch
-                    .part(held.keys().copied().collect())
-                    .then(Step::Check(IfAbsent::Reject(held)), now),
-            );
+            let mut part = batch.part(held.keys().copied().collect());
+            if matches!(batch.doubted, Doubted::Dismissed { .. }) {
+                // The refusal may mean that the dismissed attempt was stored after all.
+                part.doubt.get_or_insert(now);
+            }
+            decided
+                .next
+                .push(part.then(Step::Check(IfAbsent::Reject(held)), now));
         }
+        decided.next.extend(recount(batch, resent, now));
         for (indices, is_unknown) in [(deferred, false), (unknown, true)]
             .into_iter()
             .filter(|(indices, _)| !indices.is_empty())
@@ -289,7 +327,7 @@ impl Policy<'_> {
             let mut part = batch.part(indices.iter().map(|index| batch.entries[*index]).collect());
             let mut at_least = wait;
             if is_unknown {
-                (part.doubt, part.doubted, part.running) = (Some(now), true, running);
+                part.begin_doubt(now, running);
                 at_least = at_least.max(Some(self.settle).filter(|_| Safeguard::Settle.is_on()));
             }
             let retry_at = part.failures.add(self.retry, at_least, self.clock);
@@ -322,123 +360,23 @@ impl Policy<'_> {
         decided
     }
 
-    /// `asked` is when the read began: what lands after that may be missing from it.
-    pub fn after_read_back(
-        &self,
-        batch: Batch,
-        findings: Vec<Finding>,
-        asked: Timestamp,
-    ) -> Decided {
-        let Step::Check(if_absent) = &batch.step else {
-            unreachable!("only checks are read back")
-        };
-        let settles_at = batch
-            .doubt
-            .map(|since| since + self.settle)
-            .filter(|at| asked < *at && Safeguard::Settle.is_on());
-        let (mut decided, mut absent, mut in_doubt) = (Decided::default(), Vec::new(), Vec::new());
-        for (&entry, finding) in batch.entries.iter().zip(findings) {
-            let mut doubt = |reason: String| {
-                in_doubt.push(entry);
-                EntryResult::because(Outcome::InDoubt, reason)
-            };
-            decided.results.push(match finding {
-                Finding::Found { usage, same: true } if batch.doubted => {
-                    EntryResult::delivered(usage.id.unwrap_or_default())
-                }
-                Finding::Found { usage, same } if same || !self.overwrite => {
-                    let vendor_id = usage.id.unwrap_or_default();
-                    let other = if same { "" } else { ", with other content" };
-                    let reason =
-                        format!("the tenant already holds this marker as {vendor_id}{other}");
-                    if !same && batch.doubted && !self.rules.refuses_repeats {
-                        // It may be ours, changed since. Nothing would stop a replay from billing it again.
-                        EntryResult {
-                            vendor_id,
-                            ..doubt(reason)
-                        }
-                    } else {
-                        decided.held = Some(reason.clone());
-                        EntryResult {
-                            vendor_id,
-                            ..EntryResult::because(
-                                if same {
-                                    Outcome::Duplicate
-                                } else {
-                                    Outcome::Rejected
-                                },
-                                reason,
-                            )
-                        }
-                    }
-                }
-                Finding::Unclear(reason)
-                    if batch.doubt.is_some()
-                        && settles_at.is_none()
-                        && Safeguard::LookAlikes.is_on() =>
-                {
-                    doubt(reason)
-                }
-                _ => match if_absent {
-                    IfAbsent::Reject(reasons) if settles_at.is_none() => {
-                        EntryResult::because(Outcome::Rejected, &reasons[&entry])
-                    }
-                    IfAbsent::Fail(reason) if settles_at.is_none() => {
-                        EntryResult::because(Outcome::Failed, reason)
-                    }
-                    _ => {
-                        absent.push(entry);
-                        EntryResult::default()
-                    }
-                },
-            });
-        }
-        if !absent.is_empty() {
-            let mut part = Batch {
-                read_failures: Failures::default(),
-                ..batch.part(absent)
-            };
-            if settles_at.is_none() {
-                (part.doubt, part.running) = (None, false);
-            }
-            match (if_absent, settles_at) {
-                // The refused request has ended, so where repeats are refused one can do no harm.
-                (IfAbsent::SendSingly, _) if settles_at.is_none() || self.rules.refuses_repeats => {
-                    decided.next.extend(
-                        part.entries
-                            .iter()
-                            .map(|entry| part.part(vec![*entry]).then(Step::Send, asked)),
-                    );
-                }
-                (_, Some(due)) => decided.next.push(Batch { due, ..part }),
-                (IfAbsent::Send { at }, None) => decided.next.push(part.then(Step::Send, *at)),
-                _ => unreachable!("other absent entries have their outcome"),
-            }
-        }
-        if !in_doubt.is_empty() {
-            decided
-                .next
-                .push(batch.part(in_doubt).then(Step::InDoubt, asked));
-        }
-        decided
+    fn may_be_there_twice(&self, batch: &Batch) -> bool {
+        matches!(batch.doubted, Doubted::Dismissed { .. } | Doubted::Billed)
+            && !self.rules.refuses_repeats
+            && !self.overwrite
+            && Safeguard::Recount.is_on()
     }
+}
 
-    /// The tenant offers no way to know.
-    pub fn without_read_back(&self, batch: Batch, reason: &str) -> Decided {
-        let (count, now) = (batch.entries.len(), self.clock.now());
-        if batch.doubt.is_none() {
-            return self.after_read_back(batch, vec![Finding::Absent; count], now);
-        }
-        let result = EntryResult::because(
-            Outcome::InDoubt,
-            format!("the outcome is unknown and cannot be read back: {reason}"),
-        );
-        Decided {
-            results: vec![result; count],
-            next: vec![batch.then(Step::InDoubt, now)],
-            held: None,
-        }
-    }
+/// The entries that were billed under `ids`, if any, to be counted from `since` on.
+fn recount(batch: &Batch, ids: BTreeMap<u32, String>, since: Timestamp) -> Option<Batch> {
+    let part = Batch {
+        doubt: None,
+        doubted: Doubted::Billed,
+        running: false,
+        ..batch.part(ids.keys().copied().collect())
+    };
+    (!ids.is_empty()).then(|| part.then(Step::Check(IfAbsent::Recount { ids, since }), since))
 }
 
 /// Applies `resolve` to a batch in doubt. `covers` says which entries it is about.

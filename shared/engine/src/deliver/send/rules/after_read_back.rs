@@ -1,0 +1,316 @@
+//! What becomes of a batch once the books have been read.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use super::{Decided, Policy, recount};
+use crate::Outcome;
+use crate::safeguard::Safeguard;
+use crate::stored::journal::{Batch, Doubted, EntryResult, Failures, IfAbsent, Step};
+use crate::vendor::{Finding, Usage};
+
+/// What accepted writes say of how far the books lag.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Visibility {
+    /// The books show a write that was accepted then.
+    pub shown: Option<Timestamp>,
+    /// They lack one that was accepted then.
+    pub hidden: Option<Timestamp>,
+}
+
+/// What it means that a batch is not in the books.
+#[derive(Clone, Copy, PartialEq)]
+enum Absence {
+    /// Nothing yet. Look again then.
+    Unsettled(Timestamp),
+    /// Accepted writes have not shown for too long either.
+    Unknowable,
+    /// `settle` has passed, and there is no accepted write to go by.
+    Presumed,
+    Proven,
+}
+
+impl Policy<'_> {
+    /// How long the books are given to show an accepted write: an hour by default.
+    pub fn patience(&self) -> Duration {
+        (self.settle.saturating_mul(20)).max(Duration::from_secs(60))
+    }
+
+    fn next_look(&self, waiting_since: Timestamp, now: Timestamp) -> Timestamp {
+        let waited = now.duration_since(waiting_since).unsigned_abs();
+        now + (waited / 4)
+            .max(self.settle / 16)
+            .max(Duration::from_millis(10))
+    }
+
+    fn absence(&self, batch: &Batch, asked: Timestamp, visibility: Visibility) -> Absence {
+        let Some(since) = batch.doubt else {
+            return Absence::Proven;
+        };
+        if asked < since + self.settle && Safeguard::Settle.is_on() {
+            return Absence::Unsettled(since + self.settle);
+        }
+        match visibility.hidden.filter(|_| Safeguard::Witness.is_on()) {
+            _ if visibility.shown >= batch.doubtful_attempt() => Absence::Proven,
+            Some(accepted) if asked >= accepted + self.patience() => Absence::Unknowable,
+            Some(accepted) => Absence::Unsettled(self.next_look(accepted, asked)),
+            None => Absence::Presumed,
+        }
+    }
+
+    /// `asked` is when the read began: what lands after that may be missing from it. `visibility`
+    /// is from before that.
+    pub fn after_read_back(
+        &self,
+        batch: Batch,
+        findings: Vec<Finding>,
+        asked: Timestamp,
+        visibility: Visibility,
+    ) -> Decided {
+        let Step::Check(if_absent) = &batch.step else {
+            unreachable!("only checks are read back")
+        };
+        let absence = self.absence(&batch, asked, visibility);
+        let is_settled = !matches!(absence, Absence::Unsettled(_));
+        let may_be_ours = batch.doubted != Doubted::Never;
+        let was_refused = matches!(if_absent, IfAbsent::Reject(_));
+        let mut decided = Decided::default();
+        let mut absent = Vec::new();
+        let mut in_doubt = Vec::new();
+        let mut resent = BTreeMap::new();
+        for (&entry, finding) in batch.entries.iter().zip(findings) {
+            let result = match finding {
+                Finding::Found { usage, same: true }
+                    if self.may_be_there_twice(&batch) && !was_refused =>
+                {
+                    resent.insert(entry, usage.id.unwrap_or_default());
+                    EntryResult::default()
+                }
+                Finding::Found { usage, same: true } if may_be_ours => {
+                    EntryResult::delivered(usage.id.unwrap_or_default())
+                }
+                Finding::Found { usage, same } if same || !self.overwrite => {
+                    let vendor_id = usage.id.unwrap_or_default();
+                    let other = if same { "" } else { ", with other content" };
+                    let reason =
+                        format!("the tenant already holds this marker as {vendor_id}{other}");
+                    let outcome = match same {
+                        true => Outcome::Duplicate,
+                        // It may be ours, changed since. Nothing would stop a replay from billing it again.
+                        false if may_be_ours && !self.rules.refuses_repeats => Outcome::InDoubt,
+                        false => Outcome::Rejected,
+                    };
+                    if outcome != Outcome::InDoubt {
+                        decided.held = Some(reason.clone());
+                    }
+                    EntryResult {
+                        vendor_id,
+                        ..EntryResult::because(outcome, reason)
+                    }
+                }
+                Finding::Unclear(reason)
+                    if batch.doubt.is_some() && is_settled && Safeguard::LookAlikes.is_on() =>
+                {
+                    EntryResult::because(Outcome::InDoubt, reason)
+                }
+                _ => {
+                    let result = self.if_absent(&batch, if_absent, entry, absence);
+                    absent.extend(result.outcome.is_none().then_some(entry));
+                    result
+                }
+            };
+            in_doubt.extend((result.outcome == Some(Outcome::InDoubt)).then_some(entry));
+            decided.results.push(result);
+        }
+        if !absent.is_empty() {
+            decided.next = self.after_absence(batch.part(absent), if_absent, absence, asked);
+        }
+        // The last attempt may take as much longer to show as it came after the first.
+        let gap = match (batch.doubted, batch.doubt) {
+            (Doubted::Dismissed { first, .. }, Some(last)) => {
+                last.duration_since(first).unsigned_abs()
+            }
+            _ => Duration::ZERO,
+        };
+        decided
+            .next
+            .extend(recount(&batch, resent, asked + gap.min(self.patience())));
+        if !in_doubt.is_empty() {
+            decided
+                .next
+                .push(batch.part(in_doubt).then(Step::InDoubt, asked));
+        }
+        decided
+    }
+
+    /// The result of an entry that is not in the books.
+    fn if_absent(
+        &self,
+        batch: &Batch,
+        if_absent: &IfAbsent,
+        entry: u32,
+        absence: Absence,
+    ) -> EntryResult {
+        let in_doubt = |reason: &str| EntryResult::because(Outcome::InDoubt, reason);
+        match (absence, if_absent) {
+            (Absence::Unsettled(_), _) => EntryResult::default(),
+            (Absence::Unknowable, _) => in_doubt(
+                "the outcome is unknown, and the books do not even show records that the vendor has accepted",
+            ),
+            _ if batch.doubted == Doubted::Billed => {
+                in_doubt("the vendor accepted it, and the books do not show it")
+            }
+            (_, IfAbsent::Reject(reasons)) => {
+                let reason = &reasons[&entry];
+                let is_repeat = self
+                    .rules
+                    .repeat_codes
+                    .iter()
+                    .any(|code| reason.contains(code));
+                let may_be_ours = match batch.doubted {
+                    Doubted::Never => false,
+                    Doubted::Possibly => is_repeat,
+                    _ => is_repeat || absence != Absence::Proven,
+                };
+                if may_be_ours && Safeguard::RefusedRepeat.is_on() {
+                    return in_doubt(&format!(
+                        "an earlier attempt may have billed it, though the books do not show it; its repeat was refused: {reason}"
+                    ));
+                }
+                EntryResult::because(Outcome::Rejected, reason)
+            }
+            (_, IfAbsent::Fail(reason)) => EntryResult::because(Outcome::Failed, reason),
+            _ => EntryResult::default(),
+        }
+    }
+
+    /// What follows for absent entries that have no outcome.
+    fn after_absence(
+        &self,
+        mut part: Batch,
+        if_absent: &IfAbsent,
+        absence: Absence,
+        asked: Timestamp,
+    ) -> Vec<Batch> {
+        part.read_failures = Failures::default();
+        let singly = |part: &Batch| {
+            let single = |entry: &u32| part.part(vec![*entry]).then(Step::Send, asked);
+            part.entries.iter().map(single).collect()
+        };
+        match (absence, if_absent) {
+            // The refused request has ended, so where repeats are refused one can do no harm.
+            (Absence::Unsettled(_), IfAbsent::SendSingly) if self.rules.refuses_repeats => {
+                singly(&part)
+            }
+            (Absence::Unsettled(due), _) => vec![Batch { due, ..part }],
+            (_, IfAbsent::SendSingly) => singly(&Batch {
+                doubt: None,
+                running: false,
+                ..part
+            }),
+            (_, IfAbsent::Send { at }) => {
+                part.running = false;
+                part.doubted = match (part.doubted, part.doubt.take()) {
+                    (Doubted::Dismissed { first, .. }, Some(last)) => {
+                        Doubted::Dismissed { first, last }
+                    }
+                    (_, Some(last)) => Doubted::Dismissed { first: last, last },
+                    (doubted, None) => doubted,
+                };
+                vec![part.then(Step::Send, *at)]
+            }
+            _ => unreachable!("other absent entries have their outcome"),
+        }
+    }
+
+    /// `copies` is what the books hold of each entry, or `None` if the tenant cannot say.
+    ///
+    /// Books that show every record of the last attempt have had longer to show the earlier ones.
+    pub fn after_recount(
+        &self,
+        batch: Batch,
+        copies: Option<Vec<Vec<Usage>>>,
+        asked: Timestamp,
+    ) -> Decided {
+        let Step::Check(IfAbsent::Recount { ids, since }) = &batch.step else {
+            unreachable!("only what was sent again is counted")
+        };
+        let copies_of = |index: usize| copies.iter().flat_map(move |copies| &copies[index]);
+        let shows = |index: usize, id: &String| {
+            copies.is_none()
+                || copies_of(index).any(|usage| usage.id.as_ref().is_none_or(|own| own == id))
+        };
+        let all_show = (ids.values().enumerate()).all(|(index, id)| shows(index, id));
+        if !all_show && asked < *since + self.patience() {
+            let due = self.next_look(*since, asked);
+            return Decided {
+                results: vec![EntryResult::default(); ids.len()],
+                next: vec![Batch {
+                    due,
+                    read_failures: Failures::default(),
+                    ..batch
+                }],
+                held: None,
+            };
+        }
+        let mut decided = Decided::default();
+        let mut in_doubt = Vec::new();
+        for (index, (entry, id)) in ids.iter().enumerate() {
+            let marked = copies_of(index).filter(|usage| usage.marker.is_some());
+            let all: BTreeSet<_> = marked
+                .filter_map(|usage| usage.id.as_deref())
+                .chain([&**id])
+                .collect();
+            let reason = if all.len() > 1 {
+                format!(
+                    "it is billed {} times, as {}, since an earlier attempt showed only after `settle`. Delete all but \
+                     one at the vendor, then run `meterpost resolve`",
+                    all.len(),
+                    Vec::from_iter(all).join(" and ")
+                )
+            } else if !shows(index, id) {
+                format!(
+                    "it was accepted as {id}, which the books do not show, so an earlier attempt may be billed too"
+                )
+            } else {
+                decided.results.push(EntryResult::delivered(id.clone()));
+                continue;
+            };
+            in_doubt.push(*entry);
+            decided.results.push(EntryResult {
+                vendor_id: id.clone(),
+                ..EntryResult::because(Outcome::InDoubt, reason)
+            });
+        }
+        if !in_doubt.is_empty() {
+            decided
+                .next
+                .push(batch.part(in_doubt).then(Step::InDoubt, asked));
+        }
+        decided
+    }
+
+    /// The tenant offers no way to know.
+    pub fn without_read_back(&self, batch: Batch, reason: &str) -> Decided {
+        let count = batch.entries.len();
+        let now = self.clock.now();
+        if matches!(batch.step, Step::Check(IfAbsent::Recount { .. })) {
+            return self.after_recount(batch, None, now);
+        }
+        if batch.doubt.is_none() && matches!(batch.step, Step::Check(IfAbsent::Reject(_))) {
+            let findings = vec![Finding::Absent; count];
+            return self.after_read_back(batch, findings, now, Visibility::default());
+        }
+        let result = EntryResult::because(
+            Outcome::InDoubt,
+            format!("the outcome is unknown and cannot be read back: {reason}"),
+        );
+        Decided {
+            results: vec![result; count],
+            next: vec![batch.then(Step::InDoubt, now)],
+            held: None,
+        }
+    }
+}
