@@ -10,6 +10,7 @@ for_each_destination!(
     tokens_less_cached_are_billed_once_under_any_key,
     calls_are_billed_in_increments_of_six_seconds,
     sessions_are_cut_at_a_months_end_and_a_change_of_clocks,
+    pieces_are_summed_in_their_own_months,
 );
 
 pub const KEYS: [&[&str]; 3] = [
@@ -157,6 +158,29 @@ fn sessions_are_cut_at_a_months_end_and_a_change_of_clocks(destination: Destinat
         ];
         assert_eq!(bench.dated(), days, "{key:?}");
     }
+}
+
+fn pieces_are_summed_in_their_own_months(destination: Destination) {
+    let monthly = ["aggregate: { every: 1mo, cycle_day: 1 }"];
+    let bench = metering(destination, &[&VM, &monthly]);
+    let session = |id, started, stopped| {
+        format!(
+            "<vm><id>{id}</id><account>A-1</account><started>{started}</started><stopped>{stopped}</stopped></vm>"
+        )
+    };
+    let long = session(
+        "s1",
+        "2026-03-29T00:00:00+01:00",
+        "2026-04-01T00:10:00+02:00",
+    );
+    let short = session("s2", "2026-03-31T21:58:00Z", "2026-03-31T22:03:00Z");
+    bench.write("vms.xml", format!("<vms>{long}{short}</vms>"));
+    bench.run("run usage vms.xml").exits(0);
+    // In March, a day of 23 hours, two of 24, and two minutes.
+    assert_eq!(
+        bench.dated(),
+        ["2026-03-28T23:00:00Z 4262", "2026-03-31T22:00:00Z 13"]
+    );
 }
 
 const OPEN: &str = "\

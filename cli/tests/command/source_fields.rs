@@ -1,5 +1,14 @@
 //! A stream that names a field which its sources do not have.
 
+use std::sync::Arc;
+
+use meterpost_aws::Aws;
+use meterpost_engine::ports::Ports;
+use meterpost_engine::ports::SystemClock;
+use meterpost_engine::{Engine, Message, Scope, Setup};
+use meterpost_http::HttpTransport;
+use meterpost_local::StateFolder;
+
 use crate::bench::{Bench, outcomes};
 use crate::destination::{Destination, for_each_destination, usage};
 use crate::operate::{text, usage_with_unknown, with_accounts_fixed};
@@ -112,6 +121,62 @@ fn records_without_a_file_to_run_again_become_errors_even_if_filtered() {
         .run(&format!("replay {}", text(&refused["run"])))
         .exits(0);
     assert_eq!(bench.billed(), ["1", "2"]);
+}
+
+/// Stages a message in the bench's ledger, as a function would. Staging calls no vendor and no AWS.
+fn stage_message(bench: &Bench, record: &str) {
+    let config = bench.path("meterpost.yaml");
+    let setup = Setup::load(&config, &[&meterpost_zuora::Zuora], Scope::OwnStreams).unwrap();
+    let state = StateFolder::open(&bench.path(".meterpost")).unwrap();
+    let unused = Arc::new(Aws::new());
+    let ports = Ports {
+        objects: state.objects.clone(),
+        ledger: state.ledger.clone(),
+        log_places: unused.clone(),
+        outbox: unused.clone(),
+        secrets: unused,
+        transport: Arc::new(HttpTransport::new()),
+        clock: Arc::new(SystemClock),
+        observer: Arc::new(()),
+    };
+    let messages = [Message {
+        id: "m1",
+        sent: None,
+        records: vec![record],
+    }];
+    let engine = Engine::new(setup, ports);
+    let runtime = tokio::runtime::Runtime::new().unwrap();
+    runtime
+        .block_on(engine.stage_messages("usage", &messages))
+        .unwrap();
+}
+
+#[test]
+fn a_messages_records_are_rejected_and_billed_by_a_replay() {
+    for (slip, meant) in [
+        ("knid: billable", "kind: billable"),
+        ("knid: { not: free }", "kind: { not: free }"),
+    ] {
+        for aggregate in [&[][..], &["aggregate: { every: 1d }"]] {
+            let bench = Bench::new();
+            let meter = |condition| {
+                let filter = format!("where: {{ {condition} }}");
+                bench.meter(
+                    Destination::Usage,
+                    &[&[&map("seconds"), &filter], aggregate],
+                );
+            };
+            meter(slip);
+            stage_message(&bench, EVENT);
+            let refused = bench.run("resume usage --json").exits(1).receipt();
+            assert_eq!(outcomes(&refused), "1 rejected");
+            let run = text(&refused["run"]);
+            assert!(bench.errors_csv(&run).contains("did you mean `kind`?"));
+            meter(meant);
+            bench.run(&format!("replay {run}")).exits(0);
+            assert_eq!(bench.billed(), ["5"], "{slip} {aggregate:?}");
+        }
+    }
 }
 
 #[test]
