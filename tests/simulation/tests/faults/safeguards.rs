@@ -169,7 +169,6 @@ fn witness() {
         scenario.lag_beyond_settle(2);
         // With a retry it would be billed twice, and that would be reported.
         scenario.streams[0].retries = 0;
-        scenario.concurrency = 1;
         scenario.first_writes = vec![Fault::LostReply];
     });
 }
