@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use anyhow::{Result, bail};
 use meterpost_aws::{Aws, Stack};
 use meterpost_core::{Home, Mistakes};
-use meterpost_engine::vendor::{Trouble, Wire};
+use meterpost_engine::vendor::{Call, Catalog, Trouble};
 use meterpost_engine::{Endpoint, Setup};
 use serde::Serialize;
 use serde_json::json;
@@ -30,7 +30,7 @@ pub struct Arguments {
     connect: bool,
 }
 
-/// Of a connection or the stack.
+/// Of a connection, its catalog or the stack.
 #[derive(Serialize)]
 struct Trial {
     kind: &'static str,
@@ -44,6 +44,8 @@ struct Trial {
 enum Reach {
     Reached(String),
     Error(String),
+    /// Usage is delivered all the same.
+    Unreadable(String),
 }
 
 pub async fn execute(Arguments { connect }: Arguments, context: &Context) -> Result<Exit> {
@@ -62,7 +64,7 @@ pub async fn execute(Arguments { connect }: Arguments, context: &Context) -> Res
     let ok = tests.iter().all(|test| test.ok)
         && trials
             .iter()
-            .all(|trial| matches!(trial.result, Reach::Reached(_)));
+            .all(|trial| !matches!(trial.result, Reach::Error(_)));
     if out.is_json() {
         let streams: Vec<_> = setup.routes.keys().collect();
         out.json(&json!({ "ok": ok, "mistakes": [], "streams": streams, "tests": tests, "trials": trials }));
@@ -86,6 +88,9 @@ pub async fn execute(Arguments { connect }: Arguments, context: &Context) -> Res
         out.line(match result {
             Reach::Reached(what) => format!("The {kind} `{name}` works: {what}"),
             Reach::Error(why) => format!("The {kind} `{name}` does not work: {why}"),
+            Reach::Unreadable(why) => {
+                format!("The {kind} `{name}` cannot be read, so records go unchecked: {why}")
+            }
         });
     }
     Ok(Exit::well_if(ok))
@@ -95,10 +100,21 @@ async fn try_all(setup: &Setup) -> Vec<Trial> {
     let aws = Aws::new();
     let wire = &wire(&aws);
     let trials = setup.endpoints.iter().map(|(name, endpoint)| async move {
-        let reached = try_connection(setup, endpoint, wire.clone()).await;
-        Trial::new("connection", name, reached)
+        let client = endpoint.destination.client(wire.clone());
+        let reached = try_connection(setup, endpoint, &*client).await;
+        let catalog = client.catalog().filter(|_| reached.is_ok());
+        let mut trials = vec![Trial::new("connection", name, reached)];
+        if let Some(catalog) = catalog {
+            trials.push(try_catalog(name, catalog).await);
+        }
+        trials
     });
-    let mut trials = futures::future::join_all(trials).await;
+    let mut trials = Vec::from_iter(
+        futures::future::join_all(trials)
+            .await
+            .into_iter()
+            .flatten(),
+    );
     if let Home::Stack(name) = &setup.config.home {
         trials.push(Trial::new(
             "stack",
@@ -122,8 +138,11 @@ async fn try_stack(setup: &Setup, aws: &Aws, name: &str) -> Result<String> {
 }
 
 /// Reads from each API that the connection's streams use, and names the tenant.
-async fn try_connection(setup: &Setup, endpoint: &Endpoint, wire: Wire) -> Result<String, Trouble> {
-    let client = endpoint.destination.client(wire);
+async fn try_connection(
+    setup: &Setup,
+    endpoint: &Endpoint,
+    client: &dyn Call,
+) -> Result<String, Trouble> {
     let tenant = client.identify().await?;
     let dialects: BTreeSet<_> = (setup.routes.values())
         .filter(|route| route.stream.connection == endpoint.connection.name)
@@ -136,6 +155,18 @@ async fn try_connection(setup: &Setup, endpoint: &Endpoint, wire: Wire) -> Resul
         client.probe(Some(dialect)).await?;
     }
     Ok(tenant)
+}
+
+async fn try_catalog(connection: &str, catalog: &dyn Catalog) -> Trial {
+    Trial {
+        kind: "catalog",
+        name: connection.into(),
+        result: match catalog.probe().await {
+            Ok(()) => Reach::Reached("accounts, subscriptions and charges can be read".into()),
+            Err(Trouble::Impossible(why)) => Reach::Unreadable(why),
+            Err(trouble) => Reach::Error(trouble.to_string()),
+        },
+    }
 }
 
 impl Trial {

@@ -94,8 +94,20 @@ pub fn totals(receipt: &Receipt, delivered: &str) -> Vec<String> {
     });
     let rows = (receipt.rows != records.read)
         .then(|| format!("  {} gave these records.", count(receipt.rows, "row")));
-    let lines = table.lines().into_iter();
-    lines.chain(rows).chain(updates).chain(skipped).collect()
+    let moved = (receipt.moved > 0).then(|| {
+        format!(
+            "  Late, and moved to the first open day: {}.",
+            count(receipt.moved, "record")
+        )
+    });
+    let unchecked = (receipt.unchecked > 0).then(|| {
+        let records = count(receipt.unchecked, "record");
+        format!("  {records} went unchecked, as the vendor's catalog could not tell.")
+    });
+    let notes = [rows, updates, moved, unchecked, skipped]
+        .into_iter()
+        .flatten();
+    table.lines().into_iter().chain(notes).collect()
 }
 
 pub fn next_steps(context: &Context, receipt: &Receipt, obstacle: Option<Obstacle>) -> Vec<String> {

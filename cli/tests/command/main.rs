@@ -3,6 +3,7 @@
 mod aggregates;
 mod before_shipping;
 mod bench;
+mod catalog;
 mod charges;
 mod conflicts;
 mod corrections;

@@ -53,6 +53,7 @@ usage.csv → usage: complete (run ID)
   records      3          2         1
   GB         0.5          0       0.5
   MEGABYTE  1020       1020         0
+  2 records went unchecked, as the vendor's catalog could not tell.
   Next: meterpost errors ID
 ";
     assert_eq!(shown.replace(id.as_str().unwrap(), "ID"), expected);

@@ -23,7 +23,7 @@ pub use config::{
     mistakes::{Mistake, Mistakes, Place, suggestion},
     node::{Entry, Node, Shape},
     settings::Settings,
-    stream::{KeyKind, OnError, Responses, Stream},
+    stream::{KeyKind, Late, OnError, Responses, Stream},
     tests::{Expected, Given, Test},
 };
 pub use mapping::{

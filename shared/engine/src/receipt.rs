@@ -92,6 +92,12 @@ pub struct Receipt {
     /// Members of an archive that hold no usage, such as `_SUCCESS`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub skipped_files: u64,
+    /// Records that went on although the vendor's catalog could not tell whether it invoices them.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub unchecked: u64,
+    /// Late records that `late: move` dated on the first open day.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub moved: u64,
 }
 
 impl Receipt {
@@ -212,6 +218,10 @@ pub struct Tally {
     pub rows: Option<u64>,
     pub records: Records,
     pub units: Vec<(String, Quantities)>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub unchecked: u64,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub moved: u64,
 }
 
 /// Records that change their outcome together.

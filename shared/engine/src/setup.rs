@@ -189,6 +189,7 @@ impl Route {
                 "split",
                 "remember",
                 "not_before",
+                "late",
                 "max_rejected",
             ] {
                 settings.refuse(
@@ -246,6 +247,7 @@ impl Route {
             users_markers,
             max_rejected: stream.max_rejected,
             not_before: None,
+            late: stream.late,
             remember: stream.remember,
             logs: stream.logs.clone(),
             then: stream.then.as_ref().and_then(target),

@@ -2,6 +2,7 @@
 
 use std::fmt::Write;
 
+use crate::catalog::Catalog;
 use crate::scenario::{Biller, Keys, Scenario, Stream, Take};
 
 pub const SAP_URL: &str = "https://sap.test";
@@ -55,9 +56,10 @@ impl Edition {
         } else {
             "UniqueKey"
         };
+        let checks_catalog = scenario.catalog != Some(Catalog::Ignored);
         let mut yaml = format!(
             "connections:
-  zuora: {{ type: zuora, url: 'https://zuora.test', marker: {marker}, {common} }}
+  zuora: {{ type: zuora, url: 'https://zuora.test', marker: {marker}, catalog: {checks_catalog}, {common} }}
   gotransverse: {{ type: gotransverse, url: 'https://gotransverse.test', {common} }}
   sap: {{ type: sap, url: '{SAP_URL}', {common} }}
 streams:
@@ -178,6 +180,7 @@ streams:
                 "on_existing: overwrite",
             ),
             (stream.biller == Biller::Overwriting, "version: revision"),
+            (scenario.catalog == Some(Catalog::MovesLate), "late: move"),
             (
                 stream.keys == Keys::Source && !changed_key,
                 "max_rejected: 100000",

@@ -4,6 +4,7 @@
 //! A history has three acts: usage arrives under faults; the faults stop and every run must
 //! finish; then all usage is sent again, after which every good record must be billed once.
 
+mod catalog;
 mod check;
 mod configuration;
 mod hosts;
@@ -22,6 +23,7 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
+pub use catalog::Catalog;
 pub use check::{Breach, Promise};
 pub use scenario::{Biller, Event, Hazards, Home, Keys, Scenario, Stream, Take};
 pub use usage::{Flaw, Row, Upload};

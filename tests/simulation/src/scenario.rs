@@ -7,6 +7,7 @@ use fastrand::Rng;
 use meterpost_simulator::alternatives::{RefusedRequest, UniqueKeyFeature};
 use meterpost_simulator::{Alternatives, Fault, Faults};
 
+use crate::catalog::Catalog;
 use crate::usage::{Row, Upload, random_uploads};
 
 /// As many as one `resolve` takes.
@@ -39,6 +40,8 @@ pub struct Scenario {
     pub markers_per_resolve: usize,
     /// Someone else has put these into Zuora's books, without markers.
     pub look_alikes: Vec<Row>,
+    /// Without one, Zuora lists no account.
+    pub catalog: Option<Catalog>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -244,6 +247,7 @@ impl Scenario {
             adopts: false,
             markers_per_resolve: MARKERS_PER_RESOLVE,
             look_alikes: Vec::new(),
+            catalog: None,
         }
     }
 
@@ -308,11 +312,15 @@ impl Scenario {
             adopts: seed.is_multiple_of(2),
             markers_per_resolve: MARKERS_PER_RESOLVE,
             look_alikes,
+            catalog: None,
             streams,
             uploads,
         };
         scenario.add_events(rng);
         scenario.hazards.damage = pick(rng, [0.0, 0.0, 0.0, 0.3]);
+        if rng.bool() {
+            scenario.add_catalog(pick(rng, [Catalog::RejectsLate, Catalog::MovesLate]));
+        }
         scenario
     }
 

@@ -13,7 +13,7 @@ use crate::scenario::{Biller, Home, Keys, Stream};
 const FIRST_SECOND: i64 = 1_772_323_200;
 const COLUMNS: &str = "id,revision,account,customer,unit,quantity,time,plan";
 /// Each stream has this many customers to itself, so the books show whose a sum is.
-const CUSTOMERS_PER_STREAM: u32 = 100;
+pub const CUSTOMERS_PER_STREAM: u32 = 100;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Row {
@@ -33,6 +33,8 @@ pub enum Flaw {
     UnknownAccount,
     BadQuantity,
     Filtered,
+    /// Zuora would store it, and no charge would bill it.
+    NeverInvoiced,
 }
 
 impl Row {

@@ -68,6 +68,7 @@ impl World {
             "zuora" => Vendor::Zuora,
             _ => Vendor::Gotransverse,
         };
+        vendors.set_accounts(scenario.accounts());
         vendors.script(biller, scenario.first_writes.clone());
         let state = State {
             hazards: scenario.hazards,

@@ -30,6 +30,7 @@ pub(crate) const STREAM_SETTINGS: &[&str] = &[
     "fields",
     "where",
     "not_before",
+    "late",
     "remember",
     "max_rejected",
     "map",
@@ -65,6 +66,17 @@ pub enum OnError {
     Stop,
 }
 
+/// What becomes of usage for a period that is closed.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Late {
+    #[default]
+    Reject,
+    Send,
+    /// To the first open day.
+    Move,
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Responses {
@@ -81,6 +93,7 @@ pub struct Stream {
     pub was: Option<String>,
     pub key: KeyKind,
     pub not_before: Option<NotBefore>,
+    pub late: Late,
     pub remember: Option<Duration>,
     pub max_rejected: u64,
     /// `on_existing: overwrite`.
@@ -125,6 +138,11 @@ impl Stream {
         let charges = get("charges").and_then(|node| meter::charges(node, tenant, mistakes));
         let charges = charges.unwrap_or_default();
         check_combinations(&settings, &charges, key.as_ref(), overwrite, mistakes);
+        let late = [
+            ("reject", Late::Reject),
+            ("send", Late::Send),
+            ("move", Late::Move),
+        ];
         let on_error = [("ignore", OnError::Ignore), ("stop", OnError::Stop)];
         Some(Stream {
             name: entry.name.clone(),
@@ -137,6 +155,9 @@ impl Stream {
             }),
             key: key.unwrap_or(KeyKind::Fields(Vec::new())),
             not_before: get("not_before").and_then(|node| not_before(node, tenant, mistakes)),
+            late: get("late")
+                .and_then(|node| node.pick(&late, mistakes))
+                .unwrap_or_default(),
             remember: get("remember").and_then(|node| days_or_hours(node, mistakes)),
             max_rejected: get("max_rejected")
                 .and_then(|node| node.whole(0..=1_000_000_000, mistakes))

@@ -37,7 +37,7 @@ use self::{
     source::{Slot, Slots},
     split::Splitter,
 };
-use crate::{Charge, Connection, Input, KeyKind, Mistakes, Node, NotBefore, Stream};
+use crate::{Charge, Connection, Input, KeyKind, Late, Mistakes, Node, NotBefore, Stream};
 
 pub struct Mapping {
     input: Input,
@@ -117,7 +117,7 @@ impl Mapping {
             shared,
             charges,
             charge_fields,
-            not_before: stream.not_before,
+            not_before: stream.not_before.filter(|_| stream.late == Late::Reject),
         })
     }
 

@@ -3,14 +3,16 @@
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
+use jiff::Timestamp;
 use meterpost_core::{write_json_text, write_time};
+use meterpost_formats::ObjectWriter;
 use serde_json::value::RawValue;
 
 use super::Log;
 use crate::ports::MESSAGE_BYTES_MAX;
 use crate::run::Window;
 use crate::stored::journal::{Event, EventKind};
-use crate::stored::row::StagedRow;
+use crate::stored::row::{StagedRow, Treatment};
 
 use crate::{LOG_VERSION, Outcome};
 
@@ -24,74 +26,6 @@ pub struct Settled<'a> {
     pub outcome: Outcome,
     pub reason: &'a str,
     pub vendor_id: &'a str,
-}
-
-/// Writes an object's members. Names are constants that need no escaping.
-struct Object<'a> {
-    out: &'a mut Vec<u8>,
-    separator: u8,
-}
-
-impl<'a> Object<'a> {
-    fn start(out: &'a mut Vec<u8>) -> Self {
-        Self {
-            out,
-            separator: b'{',
-        }
-    }
-
-    #[inline(always)]
-    fn member(&mut self, name: &str) -> &mut Vec<u8> {
-        self.out
-            .extend_from_slice(&[std::mem::replace(&mut self.separator, b','), b'"']);
-        self.out.extend_from_slice(name.as_bytes());
-        self.out.extend_from_slice(b"\":");
-        self.out
-    }
-
-    #[inline(always)]
-    fn text(&mut self, name: &str, text: &str) {
-        write_json_text(text, self.member(name));
-    }
-
-    #[inline(always)]
-    fn text_if_any(&mut self, name: &str, text: &str) {
-        if !text.is_empty() {
-            self.text(name, text);
-        }
-    }
-
-    #[inline(always)]
-    fn number(&mut self, name: &str, number: impl itoa::Integer) {
-        self.member(name)
-            .extend_from_slice(itoa::Buffer::new().format(number).as_bytes());
-    }
-
-    fn value(&mut self, name: &str, value: &impl serde::Serialize) {
-        serde_json::to_writer(self.member(name), value).expect("plain values are JSON");
-    }
-
-    fn list<T>(
-        &mut self,
-        name: &str,
-        items: impl Iterator<Item = T>,
-        mut write: impl FnMut(T, &mut Object<'_>),
-    ) {
-        self.member(name).push(b'[');
-        for (index, item) in items.enumerate() {
-            if index > 0 {
-                self.out.push(b',');
-            }
-            let mut object = Object::start(self.out);
-            write(item, &mut object);
-            object.end();
-        }
-        self.out.push(b']');
-    }
-
-    fn end(self) {
-        self.out.push(b'}');
-    }
 }
 
 pub struct Lines<'a> {
@@ -134,7 +68,7 @@ impl<'a> Lines<'a> {
             return;
         }
         let start = out.len();
-        let mut line = Object::start(out);
+        let mut line = ObjectWriter::new(out);
         line.number("version", LOG_VERSION);
         line.member("time").push(b'"');
         write_time(event.time, line.out);
@@ -167,7 +101,7 @@ impl<'a> Lines<'a> {
             }
         }
         let mut write_record =
-            |settled, record: &mut Object<'_>| self.write_record(event, settled, record);
+            |settled, record: &mut ObjectWriter<'_>| self.write_record(event, settled, record);
         if event.kind == EventKind::Unsent {
             // No request ties them together, so each gets a line that a search can show alone.
             let head = start..line.out.len();
@@ -188,11 +122,11 @@ impl<'a> Lines<'a> {
                 pending.text("reason", &result.reason);
             });
         }
-        line.end();
+        line.finish();
         out.push(b'\n');
     }
 
-    fn write_place(&mut self, row: &StagedRow<'_>, object: &mut Object<'_>) {
+    fn write_place(&mut self, row: &StagedRow<'_>, object: &mut ObjectWriter<'_>) {
         let staged = self.window.staged;
         object.number("line", row.line);
         if let Some(member) = &staged.manifest.layouts[row.layout as usize].member {
@@ -208,7 +142,12 @@ impl<'a> Lines<'a> {
         }
     }
 
-    fn write_record(&mut self, event: &Event, settled: &Settled<'_>, record: &mut Object<'_>) {
+    fn write_record(
+        &mut self,
+        event: &Event,
+        settled: &Settled<'_>,
+        record: &mut ObjectWriter<'_>,
+    ) {
         let (staged, row) = (self.window.staged, &settled.row);
         self.write_place(row, record);
         record.number("ordinal", row.ordinal);
@@ -223,6 +162,13 @@ impl<'a> Lines<'a> {
             }
         }
         record.text_if_any("vendor_id", settled.vendor_id);
+        if let Some(moved_ms) = staged.verdicts.findings.moved_start_ms(row.ordinal)
+            && let Treatment::Send(wire) = &row.treatment
+        {
+            for (name, ms) in [("moved_from", wire.start_ms), ("moved_to", moved_ms)] {
+                record.value(name, &Timestamp::from_millisecond(ms).ok());
+            }
+        }
         if staged.run.plan.sums && settled.item.is_some() {
             record.value("quantity", &row.read_quantity(&staged.run.plan));
         }
@@ -274,7 +220,7 @@ impl<'a> Lines<'a> {
     ) {
         let (window, start) = (self.window, out.len());
         let run = &window.staged.run;
-        let mut response = Object::start(out);
+        let mut response = ObjectWriter::new(out);
         response.text(
             "id",
             &format!(
@@ -320,7 +266,7 @@ impl<'a> Lines<'a> {
             response.out.truncate(before_reply);
             response.value("reply", &());
         }
-        response.end();
+        response.finish();
     }
 
     /// The source record with a query's output, which replaces any members of the same names.
@@ -365,7 +311,7 @@ impl<'a> Lines<'a> {
         out: &mut Vec<u8>,
         write_record: impl FnOnce(&mut Self, &mut Vec<u8>),
     ) {
-        let mut carried = Object::start(out);
+        let mut carried = ObjectWriter::new(out);
         carried.number("ordinal", row.ordinal);
         carried.number("line", row.line);
         self.window.staged.manifest.layouts[row.layout as usize]
@@ -380,7 +326,7 @@ impl<'a> Lines<'a> {
             carried.value("content", &content.of_part(&part.unwrap_or_default()));
         }
         write_record(self, carried.member("record"));
-        carried.end();
+        carried.finish();
         out.push(b'\n');
     }
 }

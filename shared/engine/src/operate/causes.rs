@@ -54,9 +54,16 @@ pub fn without_values(reason: &str) -> String {
             || [" is missing", " is empty", " is null"]
                 .iter()
                 .any(|state| after.starts_with(state));
-        let is_setting = ["input.", "meterpost ", "lookup", "not_before", "remember"]
-            .iter()
-            .any(|setting| part.starts_with(setting));
+        let is_setting = [
+            "input.",
+            "meterpost ",
+            "lookup",
+            "not_before",
+            "late: ",
+            "remember",
+        ]
+        .iter()
+        .any(|setting| part.starts_with(setting));
         (if is_field || is_setting { part } else { VALUE }).to_owned()
     });
     shown.collect::<Vec<_>>().join("`")

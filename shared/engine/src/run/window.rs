@@ -135,6 +135,7 @@ impl<'a> Window<'a> {
             }
         };
         let key = staged.key(row);
+        let moved_ms = staged.verdicts.findings.moved_start_ms(row.ordinal);
         let merges = staged.run.plan.sums || staged.run.kind.is_query();
         if let (Some(gathered), Some(entry)) = (gathering.as_mut(), self.entries.last_mut())
             && (gathered.group, entry.lane, &*entry.members)
@@ -167,8 +168,10 @@ impl<'a> Window<'a> {
             lane: wire.lane,
             update: staged.verdicts.update.contains(row.ordinal),
             members: segment.slice_ref(wire.members),
-            start_ms: wire.start_ms,
-            end_ms: wire.end_ms,
+            start_ms: moved_ms.unwrap_or(wire.start_ms),
+            end_ms: wire
+                .end_ms
+                .map(|end_ms| end_ms.max(moved_ms.unwrap_or(end_ms))),
             marker: marker_start..self.markers.len() as u32,
         });
     }

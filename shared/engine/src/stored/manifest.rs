@@ -7,6 +7,7 @@ use roaring::MultiOps;
 use serde::{Deserialize, Serialize};
 
 use super::Numbers;
+use super::findings::Findings;
 use super::key_table::KeyTable;
 use super::work::Blob;
 
@@ -40,7 +41,7 @@ pub struct WindowPlan {
 
 /// For each row, how many equal rows came before it: one set of ordinals per bit of that count.
 /// Even a file of nothing but equal rows then needs only a few bytes a row.
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Occurrences(Vec<Numbers>);
 
 impl Occurrences {
@@ -81,6 +82,7 @@ pub struct Verdicts {
     pub reasons: BTreeMap<SegmentPlace, Blob>,
     /// Replayed differences whose records have moved to another aggregate.
     pub moved: Numbers,
+    pub findings: Findings,
 }
 
 /// A window, and one of its segments.
@@ -99,6 +101,7 @@ impl Verdicts {
             &self.unbilled_copies,
             &self.mended_since,
             &self.maybe_mended,
+            &self.findings.rejected,
         ];
         Numbers(sets.map(|set| &set.0).union() - &*self.duplicate)
     }
@@ -109,12 +112,14 @@ impl Verdicts {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.withheld().is_empty() && self.update.is_empty()
+        self.withheld().is_empty() && self.update.is_empty() && !self.findings.must_be_kept()
     }
 
     /// Why a withheld row that is no duplicate is rejected.
-    pub fn rejection(&self, ordinal: u32) -> &'static str {
-        if self.conflict.contains(ordinal) {
+    pub fn rejection(&self, ordinal: u32) -> &str {
+        if let Some(reason) = self.findings.rejection(ordinal) {
+            reason
+        } else if self.conflict.contains(ordinal) {
             "conflict: an earlier record has this key with another account, subscription, charge, \
              unit, time, quantity or marker; `meterpost trace` shows it. If this record is the right \
              one, correct the bill with `meterpost restate`"

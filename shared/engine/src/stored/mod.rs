@@ -3,6 +3,7 @@
 //! Documents are JSON, so a new field needs only a default. For work files, see `work_file.rs`.
 
 pub mod aggregate;
+pub mod findings;
 pub mod fixed;
 pub mod journal;
 pub mod key_table;

@@ -6,7 +6,9 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
-use meterpost_core::{Charge, KeyKind, LogPlace, OnError, Periods, Retry, Scaling, SourceFields};
+use meterpost_core::{
+    Charge, KeyKind, Late, LogPlace, OnError, Periods, Retry, Scaling, SourceFields,
+};
 use serde::{Deserialize, Serialize};
 
 use super::journal::Failures;
@@ -209,6 +211,8 @@ pub struct Plan {
     pub max_rejected: u64,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub not_before: Option<Timestamp>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub late: Late,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub remember: Option<Duration>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -246,6 +250,7 @@ impl Plan {
             users_markers: false,
             max_rejected: 0,
             not_before: None,
+            late: Late::Reject,
             remember: None,
             logs: None,
             then: None,
@@ -532,6 +537,11 @@ impl Run {
         self.refusal.is_none() || self.cannot_come_again()
     }
 
+    /// It has a `not_before`, and `late` has let no earlier usage in.
+    pub fn keeps_to_not_before(&self) -> bool {
+        (self.plan.not_before).is_some_and(|limit| self.span.is_none_or(|span| limit <= span.first))
+    }
+
     pub fn cannot_come_again(&self) -> bool {
         self.source.messages || self.is_replay() || self.origin == Origin::Flush
     }
@@ -597,6 +607,8 @@ impl Run {
             parent: self.origin.parent(),
             children: self.children.clone(),
             skipped_files: self.source.skipped_files,
+            unchecked: self.tally.unchecked,
+            moved: self.tally.moved,
         }
     }
 }

@@ -86,7 +86,7 @@ pub fn check_stream_change(run: &Run, state: &TenantState) -> Result<StreamState
     match (floor, run.span) {
         (Some(floor), Some(span)) if span.first <= floor => Err(format!(
             "it holds usage from {}, and usage up to {floor} may have been billed under another `key`, charge, `split` or \
-             stream name. Set `not_before` past that time",
+             stream name. Set `not_before` past that time, with `late: reject`",
             span.first
         )),
         _ => Ok(stream),

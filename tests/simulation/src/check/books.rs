@@ -151,7 +151,7 @@ impl<'a> Audit<'a> {
                 && members.iter().all(|member| {
                     member.row.account() == booked.account && member.row.unit == booked.unit
                 })
-                && members.iter().map(|member| member.row.time()).min() == Some(booked.start)
+                && self.evidence.scenario.may_date(first.time(), booked.start)
                 && description(booked) == Some(&first.description())
                 && booked.billable
                 && (!booked.voided || stream.biller == Biller::Overwriting);
@@ -200,7 +200,10 @@ impl<'a> Audit<'a> {
                 let is_same = hundredths(&entry.quantity) == as_sent(stream, outcome.hundredths)
                     && entry.account == outcome.row.account()
                     && entry.unit == outcome.row.unit
-                    && entry.start == outcome.row.time();
+                    && self
+                        .evidence
+                        .scenario
+                        .may_date(outcome.row.time(), entry.start);
                 breaches.unless(is_same, Promise::DuplicatesAreTheSame, || {
                     format!("run {run} calls record {id} a duplicate of {}", entry.json)
                 });

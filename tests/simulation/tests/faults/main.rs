@@ -2,6 +2,7 @@ mod aggregates;
 mod backlogs;
 mod bugs;
 mod campaign;
+mod catalog;
 mod crash_points;
 mod lag;
 mod released;

@@ -3,6 +3,7 @@
 
 mod active_claims;
 mod address;
+mod catalog;
 mod groupings;
 mod keys;
 mod mended_rows;
@@ -73,6 +74,7 @@ fn checks(kind: &RunKind) -> &'static [Check] {
             |admission| mended_rows::check(admission).boxed(),
             |admission| keys::explain_conflicts(admission).boxed(),
             |admission| unknown_usage::check_books(admission).boxed(),
+            |admission| catalog::check(admission).boxed(),
         ],
         RunKind::Query => &[|admission| source_fields::check(admission).boxed()],
         RunKind::Flush => &[
@@ -81,6 +83,7 @@ fn checks(kind: &RunKind) -> &'static [Check] {
             |admission| unknown_usage::check_stream(admission).boxed(),
             |admission| unknown_usage::check_books(admission).boxed(),
             |admission| moves::check(admission).boxed(),
+            |admission| catalog::check(admission).boxed(),
         ],
         RunKind::Resolution(_) => &[],
     }
@@ -172,7 +175,9 @@ async fn activate(
     let blob = staged.store_verdicts(tenant.engine, verdicts).await?;
     let rejected = staged.rejected(verdicts);
     if facts.refusal.is_none() && rejected > 0 && facts.plan.on_error == OnError::Stop {
-        let first = manifest.first_rejection.as_ref();
+        let findings = &verdicts.findings;
+        let found = (findings.rejected.min()).and_then(|ordinal| findings.rejection(ordinal));
+        let first = manifest.first_rejection.as_deref().or(found);
         let first = first.map_or(String::new(), |first| format!(", such as {first}"));
         tenant.stop_stream(
             facts,
@@ -190,6 +195,7 @@ async fn activate(
     run.refusal.clone_from(&facts.refusal);
     run.hindrance = None;
     run.work.verdicts = blob;
+    verdicts.findings.note_in(run);
     run.work.prior_usage = None;
     run.work.source_fields.had.clear();
     if !run.logs_every_row() {

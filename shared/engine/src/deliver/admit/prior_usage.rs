@@ -5,6 +5,7 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
+use meterpost_core::Late;
 
 use super::search::{Listed, Search, adopt_users_markers, unknown_to_ledger, users_marker};
 use super::{Admission, Ruling};
@@ -38,7 +39,8 @@ pub async fn check(admission: &mut Admission<'_>) -> Result<Ruling> {
     let aggregates = run.plan.charges.iter().flat_map(|charge| &charge.aggregate);
     let first = aggregates.map(|aggregate| aggregate.periods.start(span.first));
     let first = second(first.min().unwrap_or(span.first.as_second()));
-    let last = if span.last >= now - LIVE {
+    // Another ledger may have moved these rows to any later day.
+    let last = if span.last >= now - LIVE || run.plan.late == Late::Move {
         Timestamp::MAX
     } else {
         second(span.last.as_second() + 1)
@@ -82,7 +84,7 @@ async fn list(
         let page = match search.next().await {
             Listed::Page(page) => page,
             Listed::Impossible(reason)
-                if run.plan.not_before.is_none() && staged.rules.check_first_run =>
+                if !run.keeps_to_not_before() && staged.rules.check_first_run =>
             {
                 return Ok(Some(Ruling::Refuse(format!(
                     "the tenant cannot be searched for earlier usage of this stream ({reason}). Set `not_before` to \

@@ -52,7 +52,7 @@ pub async fn check_stream(admission: &mut Admission<'_>) -> Result<Ruling> {
              `replay` a file of the later ones"
         )));
     }
-    if run.plan.not_before >= Some(end) {
+    if run.plan.not_before >= Some(end) && run.keeps_to_not_before() {
         return Ok(Ruling::Pass);
     }
     let adopt = match period_end {
@@ -60,7 +60,7 @@ pub async fn check_stream(admission: &mut Admission<'_>) -> Result<Ruling> {
         None => format!("Run `meterpost adopt {} --from DATE`, or", run.stream),
     };
     Ok(Ruling::Refuse(format!(
-        "{reason}. {adopt} set `not_before` to {end} or later"
+        "{reason}. {adopt} set `not_before` to {end} or later, with `late: reject`"
     )))
 }
 

@@ -130,6 +130,8 @@ impl Preview<'_> {
             return Ok(None);
         };
         let staged = StagedRun::read(engine, flush.clone()).await?;
+        let plan = self.route.plan(engine.now());
+        let staged = staged.with_moves(Default::default(), &plan).await?;
         let charge_of = |row: &StagedRow<'_>| charges[row.ordinal as usize].into();
         self.show_run(&mut flush, &staged, false, charge_of, show)
             .await?;
@@ -198,7 +200,7 @@ impl Preview<'_> {
         let refusal = (run.work.source_fields.refusal(&self.source_fields))
             .or(judgement.repeats.file.map(|_| overlap.into()))
             .or_else(too_many);
-        Ok((staged.with_verdicts(verdicts), refusal))
+        Ok((staged.with_moves(verdicts, &run.plan).await?, refusal))
     }
 
     async fn index_last_source(&mut self) -> Result<()> {

@@ -1,0 +1,124 @@
+//! Keeps back what the vendor would store and never invoice, and applies `late`.
+
+use std::collections::BTreeSet;
+
+use super::{Admission, Ruling};
+use crate::Result;
+use crate::run::Screening;
+use crate::stored::findings::Findings;
+use crate::stored::manifest::Verdicts;
+use crate::tenant::connections::LiveConnection;
+use crate::tenant::limiter::SlotRequest;
+use crate::vendor::{AccountName, Catalog, Occasion, Trouble};
+
+/// Enough to fill a vendor's queries, and few enough to be read within a minute or so.
+const ACCOUNTS_PER_READ: usize = 1000;
+
+pub async fn check(admission: &mut Admission<'_>) -> Result<Ruling> {
+    let Admission {
+        tenant,
+        run,
+        staged,
+        ..
+    } = *admission;
+    let Some(live) = tenant.connection(run) else {
+        return Ok(Ruling::Later);
+    };
+    let engine = tenant.engine;
+    let now = engine.now();
+    let when = Occasion {
+        arrived: run.id.time().min(now),
+        now,
+    };
+    // A flush's plan is that of the run that last added to it, and may be weeks old.
+    let route = engine.setup.route_by_first_name(&run.plan.first_name);
+    let current = route
+        .filter(|_| run.plan.is_flush)
+        .map(|route| route.plan(now));
+    let plan = current.as_ref().unwrap_or(&run.plan);
+    let screening = Screening {
+        staged,
+        withheld: admission.verdicts.withheld(),
+        late: plan.late,
+        not_before: plan.not_before,
+        catalog: live.call.catalog().map(|catalog| (catalog, when)),
+    };
+    // A plan of version 1 sums within its run, so its rows have no dates of their own.
+    if !screening.is_needed() || run.plan.sums {
+        return Ok(Ruling::Pass);
+    }
+    let mut findings = staged.verdicts.findings.clone();
+    loop {
+        let unread = screen_on(&screening, &mut findings).await?;
+        let Some((catalog, when)) = screening.catalog.filter(|_| !unread.is_empty()) else {
+            break;
+        };
+        if !read(admission, &live, catalog, &unread, when).await {
+            let so_far = Verdicts {
+                findings,
+                ..Verdicts::default()
+            };
+            let stored = staged.store_verdicts(engine, &so_far).await?;
+            tenant.state().run_mut(run.id).work.verdicts = stored;
+            return Ok(Ruling::Later);
+        }
+    }
+    findings.windows_done = 0;
+    *findings.unchecked -= &*screening.withheld;
+    *findings.moved -= &*screening.withheld;
+    if screening.catalog.is_none() {
+        findings.unchecked.clear();
+    }
+    admission.verdicts.findings = findings;
+    Ok(Ruling::Pass)
+}
+
+/// Finishes windows until one has an account that is unread. It then looks further ahead for such
+/// accounts, so that each read is a full one.
+async fn screen_on(screening: &Screening<'_>, findings: &mut Findings) -> Result<Vec<AccountName>> {
+    let mut unread = BTreeSet::new();
+    for window in findings.windows_done..screening.staged.manifest.windows.len() as u32 {
+        let found = screening.window(window, &mut unread).await?;
+        if unread.is_empty() {
+            findings.windows_done += 1;
+            for (ordinal, finding) in found {
+                findings.add(ordinal, finding);
+            }
+        } else if unread.len() >= ACCOUNTS_PER_READ {
+            break;
+        }
+        // Lets other runs' replies in.
+        tokio::task::yield_now().await;
+    }
+    Ok(unread.into_iter().collect())
+}
+
+/// `false`: time ran out or a read failed, and the run says when to try again.
+async fn read(
+    admission: &Admission<'_>,
+    live: &LiveConnection<'_>,
+    catalog: &dyn Catalog,
+    accounts: &[AccountName],
+    when: Occasion,
+) -> bool {
+    let Admission { tenant, run, .. } = *admission;
+    for accounts in accounts.chunks(ACCOUNTS_PER_READ) {
+        let Some(permit) = tenant.limiter.enter(SlotRequest::READ, None).await else {
+            return false;
+        };
+        let outcome = catalog.read(accounts, when).await;
+        drop(permit);
+        let Err(mut trouble) = outcome else { continue };
+        if let Trouble::Passing { reason, .. } = &mut trouble {
+            reason.push_str(" (a read of the catalog, which `catalog: false` leaves out)");
+        }
+        let mut wait = run.work.prior_usage.clone().unwrap_or_default();
+        wait.cursor = None;
+        wait.due = tenant
+            .after_failed_read(run.id, live, &trouble, run.plan.retry, &mut wait.failures)
+            .await;
+        tenant.state().run_mut(run.id).work.prior_usage = Some(wait);
+        return false;
+    }
+    true
+}
