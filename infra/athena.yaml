@@ -1,5 +1,5 @@
 AWSTemplateFormatVersion: "2010-09-09"
-Description: An Athena table over meterpost's logs, with saved queries.
+Description: Athena tables over meterpost's logs and accrued records, with saved queries.
 
 Parameters:
   Stack: {Type: String}
@@ -62,6 +62,43 @@ Resources:
             - Name: pending
               Type: array<struct<item:int,marker:string,reason:string>>
 
+  Accrued:
+    Type: AWS::Glue::Table
+    Properties:
+      CatalogId: !Ref AWS::AccountId
+      DatabaseName: !Ref Database
+      TableInput:
+        Name: accrued
+        TableType: EXTERNAL_TABLE
+        PartitionKeys:
+          - {Name: stream, Type: string}
+          - {Name: day, Type: string, Comment: The day in UTC on which the run began}
+        Parameters:
+          classification: parquet
+          projection.enabled: "true"
+          projection.stream.type: injected
+          projection.day.type: date
+          projection.day.format: yyyy-MM-dd
+          projection.day.range: 2026-01-01,NOW
+          storage.location.template: !Sub s3://${Bucket}/accrued/${!stream}/${!day}/
+        StorageDescriptor:
+          Location: !Sub s3://${Bucket}/accrued/
+          InputFormat: org.apache.hadoop.hive.ql.io.parquet.MapredParquetInputFormat
+          OutputFormat: org.apache.hadoop.hive.ql.io.parquet.MapredParquetOutputFormat
+          SerdeInfo:
+            SerializationLibrary: org.apache.hadoop.hive.ql.io.parquet.serde.ParquetHiveSerDe
+          Columns:
+            - {Name: ordinal, Type: bigint}
+            - {Name: line, Type: bigint}
+            - {Name: member, Type: string}
+            - {Name: key, Type: string}
+            - {Name: charge, Type: string}
+            - {Name: fields, Type: string, Comment: The mapped fields that name its aggregate}
+            - {Name: start_time, Type: timestamp}
+            - {Name: end_time, Type: timestamp}
+            - {Name: quantity, Type: string, Comment: Before multiply and divide}
+            - {Name: counted, Type: string}
+
   WorkGroup:
     Type: AWS::Athena::WorkGroup
     Properties:
@@ -115,6 +152,19 @@ Resources:
           entry.reason, entry.vendor_id, status
         FROM logs CROSS JOIN UNNEST(records) AS entries (entry)
         WHERE stream = ? AND day >= ? AND ? IN (entry.key, entry.marker, entry.vendor_id)
+        ORDER BY 1
+
+  AccruedQuery:
+    Type: AWS::Athena::NamedQuery
+    Properties:
+      Name: Accrued records of an account
+      Description: "Parameters, in single quotes: the stream ('tokens'), the first day ('2026-05-01') and the account ('A-1')"
+      Database: !Ref Database
+      WorkGroup: !Ref WorkGroup
+      QueryString: |
+        SELECT start_time, charge, key, quantity, counted, fields, line, "$path" AS evidence
+        FROM accrued
+        WHERE stream = ? AND day >= ? AND strpos(fields, ':"' || ? || '"') > 0
         ORDER BY 1
 
   RequestsQuery:

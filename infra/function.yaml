@@ -389,6 +389,22 @@ Resources:
       TreatMissingData: ignore
       AlarmActions: !If [HasAlarmTopic, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
 
+  OverdueAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmName: !Sub ${Stack}-${Vendor}-overdue
+      AlarmDescription: An aggregate is due, and no flush has sent it.
+      Namespace: meterpost
+      MetricName: OverdueStreams
+      Dimensions: [{Name: Stack, Value: !Ref Stack}, {Name: Vendor, Value: !Ref Vendor}]
+      Statistic: Minimum
+      Period: 300
+      EvaluationPeriods: 1
+      ComparisonOperator: GreaterThanThreshold
+      Threshold: 0
+      TreatMissingData: ignore
+      AlarmActions: !If [HasAlarmTopic, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
+
   ErrorsAlarm:
     Type: AWS::CloudWatch::Alarm
     Properties:

@@ -73,7 +73,7 @@ const EXAMPLES: [Example; 5] = [
         ["meterpost.yaml", "jobs.jsonl"],
         "build-time",
         &[Step {
-            story: "JSON events are summed by day, and go to Zuora's Active Rating.",
+            story: "JSON events are summed by day, and a flush sends the sums to Zuora's Active Rating.",
             file: "jobs.jsonl",
             lose_reply: None,
         }]
@@ -83,7 +83,7 @@ const EXAMPLES: [Example; 5] = [
         ["meterpost.yaml", "requests.csv"],
         "llm",
         &[Step {
-            story: "Each request counts towards input, output and seats, which go to Zuora as totals.",
+            story: "Each request counts towards input, output and seats, and a flush sends Zuora their totals.",
             file: "requests.csv",
             lose_reply: None,
         }]

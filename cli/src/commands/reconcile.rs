@@ -183,6 +183,7 @@ fn print_differences(out: &Output, mut differences: InOrder<Difference>) -> Resu
         let usage =
             (difference.vendor.as_ref().or(sent.map(|sent| &sent.usage))).expect("it has a side");
         let place = sent.map(|sent| match sent.records {
+            _ if sent.is_difference => format!("an aggregate's difference, run {}", sent.run),
             1 => format!("{}, line {}", sent.source, sent.line),
             records => format!(
                 "the sum of {} from {}",

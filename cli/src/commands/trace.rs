@@ -3,12 +3,12 @@
 use anyhow::Result;
 use jiff::civil::Date;
 use meterpost_core::quoted;
-use meterpost_engine::operate::{Sought, Step, Trace};
+use meterpost_engine::operate::{Sought, Step, Trace, TracedAggregate};
 use meterpost_engine::{Outcome, RunId};
 
 use crate::context::Context;
 use crate::exit::Exit;
-use crate::print::{Output, outcome_word, time};
+use crate::print::{Output, count, outcome_word, time};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -18,7 +18,7 @@ Examples:
 
 /// Follow one record from its file and line to its request and vendor id
 ///
-/// It goes through any SAP query, sum and replay. A key that was billed is found however old it
+/// It goes through any SAP query, aggregate and replay. A key that was billed is found however old it
 /// is. Rejections, duplicates and vendor ids are searched for in the latest runs, or back to --since.
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
@@ -81,9 +81,12 @@ fn print(out: &Output, trace: &Trace) -> Result<()> {
             print_step(out, step)?;
         }
     }
+    for aggregate in &trace.aggregates {
+        print_aggregate(out, aggregate)?;
+    }
     if trace.is_adopted {
         out.line("`adopt` found its marker at the vendor, so it was sent under another ledger.");
-    } else if trace.records.is_empty() {
+    } else if trace.records.is_empty() && trace.aggregates.is_empty() {
         out.line("No such record was found. --run and --line find one by its place in a file.");
     }
     if trace.is_cut_short {
@@ -93,6 +96,43 @@ fn print(out: &Output, trace: &Trace) -> Result<()> {
             "Logs were searched back to {}; --since goes further.",
             time(back_to)
         ));
+    }
+    Ok(())
+}
+
+fn print_aggregate(out: &Output, aggregate: &TracedAggregate) -> Result<()> {
+    let charge = (aggregate.charge.as_ref()).map(|name| format!(", charge {name}"));
+    out.line("");
+    out.line(format_args!(
+        "Aggregate {}{}, {} to {}",
+        aggregate.name,
+        charge.unwrap_or_default(),
+        time(aggregate.period.start),
+        time(aggregate.period.end)
+    ));
+    out.line(format_args!("  {}", aggregate.fields));
+    out.line(format_args!(
+        "  {} of {}: {}",
+        aggregate.take.name(),
+        count(aggregate.records, "record"),
+        aggregate.value
+    ));
+    if let earlier @ 1.. = aggregate.differences_left_out {
+        out.line(format_args!("  … {}", count(earlier, "earlier difference")));
+    }
+    for difference in &aggregate.differences {
+        if difference.steps.is_empty() {
+            out.line(format_args!("  No log has {}.", difference.marker));
+        }
+        for step in &difference.steps {
+            print_step(out, step)?;
+        }
+    }
+    for name in &aggregate.moved_to {
+        out.line(format_args!("  A fix has moved its records to {name}."));
+    }
+    if !aggregate.unsent.is_zero() {
+        out.line(format_args!("  {} waits for a flush.", aggregate.unsent));
     }
     Ok(())
 }
@@ -127,6 +167,16 @@ fn print_step(out: &Output, step: &Step) -> Result<()> {
         );
     }
     fact("reason", step.reason.clone());
+    if let Some(accrued) = &step.accrued {
+        fact("key", Some(accrued.key.clone()));
+        fact(
+            "quantity",
+            accrued.quantity.map(|quantity| quantity.to_string()),
+        );
+        fact("counted", accrued.counted.clone());
+        fact("aggregate", Some(accrued.aggregate.clone()));
+        fact("evidence", Some(accrued.evidence.clone()));
+    }
     let Some(logged) = &step.logged else {
         return Ok(());
     };

@@ -8,8 +8,8 @@ mod values;
 
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 use meterpost_aws::Inspection;
-use meterpost_engine::Outcome;
 use meterpost_engine::operate::{Figures, Latency, StreamFigures};
+use meterpost_engine::{Outcome, Records};
 
 use self::chart::{Chart, Column};
 use self::values::duration;
@@ -69,7 +69,10 @@ fn section(place: usize, stream: &StreamFigures) -> Markup {
                     @if stream.refused_runs > 0 { ", " (number(stream.refused_runs)) " refused" }
                 }
             }
-            (outcomes(stream))
+            (outcomes(stream, "record", stream.records, stream.delivered_by_replay))
+            @if stream.differences.read > 0 {
+                (outcomes(stream, "flushed total", stream.differences, stream.differences_delivered_by_replay))
+            }
             @if !stream.causes.is_empty() { (causes(stream)) }
             @if !stream.usage.is_empty() { (usage::usage(stream)) }
             @if let Some(figures) = &stream.latency { (latency(figures)) }
@@ -77,8 +80,7 @@ fn section(place: usize, stream: &StreamFigures) -> Markup {
     }
 }
 
-fn outcomes(stream: &StreamFigures) -> Markup {
-    let mut records = stream.records;
+fn outcomes(stream: &StreamFigures, noun: &str, mut records: Records, by_replay: u64) -> Markup {
     let terms = Outcome::ALL.map(Some).into_iter().chain([None]);
     let terms: Vec<_> = terms
         .map(|term| (term.map_or("pending", Outcome::name), *records.term(term)))
@@ -89,7 +91,7 @@ fn outcomes(stream: &StreamFigures) -> Markup {
         _ => name.replace('_', " "),
     };
     html! {
-        h3 { "Outcomes of " (count(records.read, "record")) }
+        h3 { "Outcomes of " (count(records.read, noun)) }
         div.stack aria-hidden="true" {
             @for (name, records) in &terms { div class=(name) style={ "flex-grow:" (records) } {} }
         }
@@ -97,15 +99,16 @@ fn outcomes(stream: &StreamFigures) -> Markup {
             @for &(name, records) in &terms {
                 div { dt { i class=(name) {} (label(name)) } dd { (number(records)) } }
             }
-            @if stream.delivered_by_replay > 0 {
-                div { dt { "since delivered by replay" } dd { (number(stream.delivered_by_replay)) } }
+            @if by_replay > 0 {
+                div { dt { "since settled by replay" } dd { (number(by_replay)) } }
             }
         }
     }
 }
 
 fn causes(stream: &StreamFigures) -> Markup {
-    let errors = stream.records.rejected + stream.records.failed;
+    let all = [stream.records, stream.differences];
+    let errors: u64 = all.iter().map(|some| some.rejected + some.failed).sum();
     html! {
         h3 { "Top causes of errors" }
         @if stream.errors_read < errors {

@@ -15,6 +15,7 @@ mod exports;
 mod mishaps;
 mod moves;
 mod operate;
+mod operate_accrued;
 mod operate_books;
 mod operate_replay;
 mod operate_report;

@@ -68,21 +68,29 @@ fn a_record_is_followed_through_a_query_and_a_sum(destination: Destination) {
     bench.write("usage.csv", customers_usage(1..=6, 2));
     bench.run("run enrich usage.csv").exits(0);
     let sum = bench.vendor_id("9");
-    let record = traced(&bench, "e3", 0).remove(0);
+    let trace = bench.run("trace e3 --json").exits(0).json().remove(0);
+    let (record, aggregate) = (&trace["records"][0], &trace["aggregates"][0]);
     assert_eq!(
         json!([
             record["line"],
-            steps(&record),
-            record["steps"][1]["share"],
-            record["steps"][1]["vendor_id"]
+            steps(record),
+            record["steps"][1]["quantity"]
         ]),
-        json!([4, "enrich delivered, usage delivered", "3", sum])
+        json!([4, "enrich delivered, usage accrued", "3"])
+    );
+    assert_eq!(
+        json!([
+            aggregate["records"],
+            aggregate["value"],
+            aggregate["differences"][0]["steps"][0]["vendor_id"]
+        ]),
+        json!([3, "9", sum])
     );
     bench
         .run("trace e3")
         .says("enrich: enriched")
         .says("/customers/4000000002")
-        .says("it adds 3 to the sum");
+        .says("sum of 3 records: 9");
     let members = traced(&bench, &sum, 0);
     assert_eq!(
         Vec::from_iter(members.iter().map(|record| &record["line"])),

@@ -17,7 +17,7 @@ fn configuration(site: &Site) -> String {
 }
 
 /// The first line that the command prints with `--json`.
-async fn meterpost(deployed: &Deployment<'_>, words: &str, exit: i32) -> Result<Value> {
+pub async fn meterpost(deployed: &Deployment<'_>, words: &str, exit: i32) -> Result<Value> {
     let mut command = deployed.command();
     // The operator policy opens no vendor's secret.
     command.env(

@@ -1,5 +1,6 @@
 //! The template and the functions on an emulated AWS. Each test starts its own.
 
+mod aggregates;
 mod close;
 mod command;
 mod deploys;

@@ -58,8 +58,11 @@ impl Metrics {
             .iter()
             .map(|run| run.records.in_doubt)
             .sum();
+        let aggregates = &overview.aggregates;
+        let waiting: u64 = aggregates.iter().map(|stream| stream.records).sum();
+        let overdue = aggregates.iter().filter(|stream| stream.overdue).count();
         self.write(
-            json!({"message": "state", "stops": overview.stops, "pauses": overview.pauses}),
+            json!({"message": "state", "stops": overview.stops, "pauses": overview.pauses, "aggregates": aggregates}),
             &[
                 ("PendingRecords", COUNT, pending.into()),
                 (
@@ -70,6 +73,8 @@ impl Metrics {
                 ("StoppedStreams", COUNT, overview.stops.len().into()),
                 ("PausedConnections", COUNT, overview.pauses.len().into()),
                 ("RecordsInDoubt", COUNT, in_doubt.into()),
+                ("UnflushedRecords", COUNT, waiting.into()),
+                ("OverdueStreams", COUNT, overdue.into()),
             ],
         );
     }
@@ -143,6 +148,7 @@ impl Observer for Metrics {
             json!({"message": "run finished", "receipt": receipt}),
             &[
                 ("DeliveredRecords", COUNT, records.delivered.into()),
+                ("AccruedRecords", COUNT, records.accrued.into()),
                 ("DuplicateRecords", COUNT, records.duplicate.into()),
                 (
                     "UnbilledRecords",

@@ -3,12 +3,14 @@
 //! stages the differences as a run of its own.
 
 mod evidence;
+mod evidence_reader;
 mod flush;
 mod fold;
 mod table;
 #[cfg(test)]
 mod tests;
 
+pub use evidence_reader::{Accrued, EvidenceReader};
 pub use flush::{Difference, Flush};
 pub use fold::fold_run;
 pub use table::{AggregateStore, Entry, Older};

@@ -1,9 +1,10 @@
-//! Finds what an earlier run billed.
+//! Finds what an earlier run billed, or counted in an aggregate.
 
 use futures::TryStreamExt;
 use roaring::RoaringBitmap;
 
 use super::{Explainer, Found};
+use crate::aggregates::EvidenceReader;
 use crate::logs::Log;
 use crate::{Result, RunId};
 
@@ -22,6 +23,19 @@ pub async fn billed_values(
         return Ok(());
     };
     let encoder = engine.encoder(&run.data.plan)?;
+    let mut evidence = EvidenceReader::new(engine, &run.data);
+    while let Some(batch) = evidence.next_batch().await? {
+        for record in batch.records() {
+            let record = record?;
+            if wanted.remove(record.ordinal) {
+                let values = explainer.fields.of_accrued(&*encoder, &record);
+                found(record.ordinal, values?)?;
+            }
+        }
+        if wanted.is_empty() || (explainer.is_out_of_time)() {
+            return Ok(());
+        }
+    }
     let needles: Vec<_> = match wanted.len() {
         ..=SEARCHED_RECORDS_MAX => (wanted.iter())
             .map(|ordinal| format!(r#""ordinal":{ordinal}"#))

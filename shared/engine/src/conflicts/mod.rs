@@ -1,6 +1,6 @@
 //! Says of each conflict which field differs, what was billed and what came now.
 //!
-//! Keys hold only hashes, so the values come from the earlier runs' logs and from this run's rows.
+//! Keys hold only hashes, so the values come from the earlier runs' logs or evidence, and from this run's rows.
 //! Sorting brings the two together: each log is read once, and memory is bounded.
 
 mod billed;
@@ -146,7 +146,8 @@ impl<'a> Explainer<'a> {
     ) -> Result<()> {
         let staged = self.staged;
         for (window, plan) in (0..).zip(&staged.manifest.windows) {
-            if plan.set_aside || (self.is_out_of_time)() {
+            // The windows of rows that accrue are set aside too.
+            if (plan.set_aside && !staged.run.plan.accrues()) || (self.is_out_of_time)() {
                 continue;
             }
             for (number, segment) in (0..).zip(&plan.segments) {
@@ -189,6 +190,7 @@ impl<'a> Explainer<'a> {
 impl Earlier {
     fn reason(&self, now: &Values) -> String {
         let first = match (self.conflict.earlier_run(), &self.values) {
+            (Some(run), Some(values)) if values.accrues => format!("run {run} counted this key"),
             (Some(run), _) => format!("run {run} billed this key"),
             (None, Some(values)) => format!("line {} has this key", values.line),
             (None, None) => "another row has this key".into(),

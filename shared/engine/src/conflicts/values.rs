@@ -7,11 +7,15 @@ use meterpost_core::{Decimal, Role};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
+use crate::aggregates::Accrued;
 use crate::run::StagedRun;
 use crate::setup::Route;
 use crate::stored::row::{StagedRow, WireForm};
-use crate::vendor::Item;
+use crate::vendor::{Encode, Item};
 use crate::{Error, Result};
+
+/// Stands beside the vendor's fields for what `take: distinct` counts.
+const COUNTED: &str = "the value";
 
 #[derive(Default)]
 pub struct BillingFields(BTreeMap<String, Role>);
@@ -19,6 +23,7 @@ pub struct BillingFields(BTreeMap<String, Role>);
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Values {
     pub line: u64,
+    pub accrues: bool,
     /// By field. One without a value is empty, and one that is not known is left out.
     pub texts: BTreeMap<String, String>,
 }
@@ -46,6 +51,7 @@ impl BillingFields {
         };
         Ok(Values {
             line,
+            accrues: false,
             texts: self.0.iter().filter_map(text).collect(),
         })
     }
@@ -70,9 +76,31 @@ impl BillingFields {
             marker: &marker,
             update: false,
         };
+        self.of_item(&*staged.encoder, row.line, &item, wire.counted)
+    }
+
+    pub fn of_accrued(&self, encoder: &dyn Encode, record: &Accrued<'_>) -> Result<Values> {
+        let counted = record.counted.unwrap_or_default();
+        self.of_item(encoder, record.line, &record.item(), Some(counted))
+    }
+
+    /// `counted` is as in [`WireForm`].
+    fn of_item(
+        &self,
+        encoder: &dyn Encode,
+        line: u64,
+        item: &Item<'_>,
+        counted: Option<&[u8]>,
+    ) -> Result<Values> {
         let mut record = Vec::new();
-        staged.encoder.write_record(&item, "marker", &mut record);
-        self.of_sent(row.line, &record, None)
+        encoder.write_record(item, "marker", &mut record);
+        let mut values = self.of_sent(line, &record, None)?;
+        values.accrues = counted.is_some();
+        if let Some(counted) = counted.filter(|counted| !counted.is_empty()) {
+            let text = String::from_utf8_lossy(counted);
+            values.texts.insert(COUNTED.into(), text.into());
+        }
+        Ok(values)
     }
 }
 

@@ -53,7 +53,11 @@ pub struct StreamFigures {
     pub refused_runs: u64,
     /// Without replays, whose records are counted here already.
     pub records: Records,
+    /// Or accrued by one.
     pub delivered_by_replay: u64,
+    /// What flushes sent for the accrued records. Those are counted in `records` alone.
+    pub differences: Records,
+    pub differences_delivered_by_replay: u64,
     /// What was delivered, by unit.
     pub usage: BTreeMap<String, UnitUsage>,
     pub causes: Vec<Cause>,
@@ -194,12 +198,19 @@ impl Gathering {
         figures.unfinished_runs += u64::from(run.phase != Phase::Closed);
         figures.refused_runs += u64::from(run.refusal.is_some());
         figures.records.updated += records.updated;
-        if matches!(run.origin, Origin::Replay(_)) {
-            figures.delivered_by_replay += records.delivered;
+        let (totals, by_replay) = match run.plan.is_flush {
+            true => (
+                &mut figures.differences,
+                &mut figures.differences_delivered_by_replay,
+            ),
+            false => (&mut figures.records, &mut figures.delivered_by_replay),
+        };
+        if run.is_replay() {
+            *by_replay += records.delivered + records.accrued;
         } else {
-            figures.records.read += records.read;
+            totals.read += records.read;
             for term in Outcome::ALL.map(Some).into_iter().chain([None]) {
-                *figures.records.term(term) += *records.term(term);
+                *totals.term(term) += *records.term(term);
             }
         }
         for (unit, quantities) in run

@@ -1,6 +1,7 @@
 //! The ledger's runs, newest first and a page at a time.
 
 use std::collections::BTreeSet;
+use std::ops::Range;
 
 use jiff::Timestamp;
 
@@ -68,6 +69,13 @@ impl<'a> History<'a> {
             }
         }
         Ok(Some(runs))
+    }
+}
+
+impl Run {
+    /// A run that could send none of its rows does not know their times.
+    pub(super) fn may_have_usage_in(&self, times: &Range<Timestamp>) -> bool {
+        (self.span).is_none_or(|span| span.first < times.end && span.last >= times.start)
     }
 }
 

@@ -34,7 +34,7 @@ pub struct LooseEnd {
 /// Replays may cover the same records, so each term is only a lower bound.
 #[derive(Debug, Clone, Copy, Default)]
 struct Mended {
-    /// No record is delivered twice, so these add up.
+    /// No record is delivered or accrued twice, so these add up.
     delivered: u64,
     /// Also counts duplicates and filtered records.
     by_best_replay: u64,
@@ -55,7 +55,7 @@ impl LooseEnds {
         }
         if let Origin::Replay(parent) = run.origin {
             let parents = self.replays.entry(parent).or_default();
-            parents.delivered += records.delivered + mended.delivered;
+            parents.delivered += records.delivered + records.accrued + mended.delivered;
             let settled = records.read - records.pending - records.in_doubt - errors_left;
             parents.by_best_replay = parents.by_best_replay.max(settled);
             // They stand under the run that first read them.

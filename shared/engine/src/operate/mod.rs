@@ -1,5 +1,6 @@
 //! What people do with runs: watch them, fix them and prove them.
 
+mod accruals;
 mod adopt;
 mod aggregates;
 mod books;
@@ -39,4 +40,4 @@ pub use reconcile::{
 };
 pub use replay::Replay;
 pub use status::{Obstacle, Overview, Standing, Standings, WaitingHandover};
-pub use trace::{Sought, Step, Trace, Traced};
+pub use trace::{Sought, Step, Trace, Traced, TracedAggregate};

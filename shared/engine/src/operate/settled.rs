@@ -3,17 +3,63 @@
 use futures::TryStreamExt;
 use roaring::RoaringBitmap;
 
+use crate::aggregates::{EvidenceReader, Older};
 use crate::logs::Log;
+use crate::spool::SortedSpool;
+use crate::stored::aggregate::AggregateId;
 use crate::stored::run::{Origin, Phase, Run};
 use crate::{Engine, Error, Result, RunId};
 
 impl Engine {
-    /// The ordinals that a later replay has delivered, found to be duplicates or filtered.
+    /// The ordinals that a later replay has delivered, accrued, found to be duplicates or filtered.
     pub(super) async fn settled_since(&self, run: &Run) -> Result<RoaringBitmap> {
         let (_, mut replays) = self.related_replays(run).await?;
         replays.retain(|replay| replay.id > run.id);
-        Ok(self.logged_ordinals(&replays, Log::Success).await?
-            | self.logged_ordinals(&replays, Log::Skipped).await?)
+        let mut settled = self.logged_ordinals(&replays, Log::Success).await?
+            | self.logged_ordinals(&replays, Log::Skipped).await?
+            | self.moved_differences(run).await?;
+        for replay in &replays {
+            let mut evidence = EvidenceReader::new(self, replay);
+            while let Some(batch) = evidence.next_batch().await? {
+                for record in batch.records() {
+                    settled.insert(record?.ordinal);
+                }
+            }
+        }
+        Ok(settled)
+    }
+
+    /// A flush's errors whose records have gone to another aggregate, by any flush's replay.
+    async fn moved_differences(&self, run: &Run) -> Result<RoaringBitmap> {
+        let mut moved = RoaringBitmap::new();
+        if !run.plan.is_flush {
+            return Ok(moved);
+        }
+        let Some(stored) = self.aggregates_of(run).await? else {
+            return Ok(moved);
+        };
+        let mut errors = SortedSpool::default();
+        let mut parts = self.read_log(&[run], Log::Error).await?;
+        while let Some(part) = parts.try_next().await? {
+            for line in part.lines() {
+                for record in line?.records {
+                    if let Some(key) = record.identity {
+                        errors.push(AggregateId::of_key(key).0, &(key, record.ordinal))?;
+                    }
+                }
+            }
+        }
+        let store = self.aggregate_store(stored.tenant);
+        let mut flushed = store.reader(&stored.flushed, Older::Replaced);
+        for error in errors.sorted()? {
+            let (key, ordinal) = error?;
+            let entry = flushed.find(AggregateId::of_key(key).into()).await?;
+            let aggregate = entry.and_then(|entry| entry.aggregate);
+            if aggregate.is_some_and(|aggregate| aggregate.flushed.has_moved(key.number())) {
+                moved.insert(ordinal);
+            }
+        }
+        Ok(moved)
     }
 
     /// A query claims no key, and a biller makes its own from the fields that it is handed. So a

@@ -33,8 +33,16 @@ impl AggregateId {
             group.members.as_bytes(),
         ];
         let hash = Key::of("aggregate", &parts).value() >> (128 - HASH_BITS);
-        let hour = group.period.start.as_second().max(0) as u128 / 3600;
-        Self((hour % (1 << HOUR_BITS)) << HASH_BITS | hash)
+        Self(hour_of(group.period.start) << HASH_BITS | hash)
+    }
+
+    /// It may hold others that start in the same hours.
+    pub fn of_periods_starting(first: Timestamp, last: Timestamp) -> std::ops::Range<Self> {
+        Self(hour_of(first) << HASH_BITS)..Self((hour_of(last) + 1) << HASH_BITS)
+    }
+
+    pub fn only(self) -> std::ops::Range<Self> {
+        self..Self(self.0 + 1)
     }
 
     /// The key of its n-th difference. The hash leads, as the index expects keys to be spread.
@@ -47,6 +55,10 @@ impl AggregateId {
         let hour = (key.value() >> (128 - ID_BITS)) % (1 << HOUR_BITS);
         Self(hour << HASH_BITS | key.value() >> (128 - HASH_BITS))
     }
+}
+
+fn hour_of(time: Timestamp) -> u128 {
+    time.as_second().max(0) as u128 / 3600 % (1 << HOUR_BITS)
 }
 
 /// What an aggregate's records have in common.
@@ -100,6 +112,13 @@ pub struct Flushed {
     /// How many there have been. They are numbered from 1.
     pub differences: u32,
     pub moves: Vec<Move>,
+}
+
+impl Flushed {
+    /// Whether the records of this difference have gone to another aggregate.
+    pub fn has_moved(&self, difference: u32) -> bool {
+        (self.moves.iter()).any(|made| difference <= made.last_difference)
+    }
 }
 
 /// A replay gave the records that had been flushed by then to another aggregate.

@@ -128,6 +128,8 @@ pub struct Sent {
     /// Of a sum: its first record's.
     pub member: Option<String>,
     pub line: u64,
+    /// A flush sent it, so it stands for records that `trace` lists.
+    pub is_difference: bool,
     /// Source records.
     pub records: u64,
     pub time: Timestamp,

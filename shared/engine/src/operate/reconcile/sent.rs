@@ -150,6 +150,7 @@ impl Gatherer<'_> {
                         source: run.source.name.clone(),
                         member: first.member.clone(),
                         line: first.line,
+                        is_difference: run.plan.is_flush,
                         records: records.len() as u64,
                         time: line.time,
                         usage: Usage {

@@ -4,6 +4,7 @@
 //! one run, the rest is in the logs of that run's relatives, under the same ordinal. The
 //! exception is in [`parts`].
 
+mod aggregates;
 mod parts;
 mod search;
 
@@ -15,6 +16,8 @@ use meterpost_core::Decimal;
 use serde::Serialize;
 use serde_json::value::RawValue;
 
+pub use self::aggregates::TracedAggregate;
+use self::aggregates::{AccruedStep, Touched};
 use super::replay::{Change, changes_folder};
 use crate::logs::Log;
 use crate::logs::read::{Part, fetch};
@@ -24,7 +27,7 @@ use crate::stored::run::{Origin, Phase, Run};
 use crate::vendor::Shape;
 use crate::{Engine, Outcome, Result, RunId};
 
-/// A marker or a vendor id can stand for a sum of any number of records.
+/// A marker or a vendor id can stand for an aggregate of any number of records.
 const RECORDS_MAX: usize = 20;
 
 #[derive(Debug, Clone, Copy)]
@@ -46,6 +49,8 @@ pub enum Sought<'a> {
 pub struct Trace {
     /// Oldest first. A record that came in two files is here twice.
     pub records: Vec<Traced>,
+    /// Those in which the records count.
+    pub aggregates: Vec<TracedAggregate>,
     /// `adopt` took its key from the vendor's books, so no run here sent it.
     pub is_adopted: bool,
     /// More records match than are shown.
@@ -81,6 +86,8 @@ pub struct Step {
     pub fix: Option<Fixing>,
     #[serde(flatten)]
     pub logged: Option<LoggedStep>,
+    #[serde(flatten)]
+    pub accrued: Option<AccruedStep>,
     pub reason: Option<String>,
 }
 
@@ -114,29 +121,31 @@ type Hits = BTreeSet<(RunId, u32)>;
 impl Trace {
     /// For each of its charges and pieces, some run has it, and it is billed or needs no billing.
     pub fn is_settled(&self) -> bool {
-        let is_settled = |record: &Traced| {
-            let last_in_its_run = |(index, step): &(usize, &Step)| {
-                record.steps[index + 1..]
-                    .iter()
-                    .all(|later| later.run != step.run)
-            };
-            let mut ends = record.steps.iter().enumerate().filter(last_in_its_run);
-            let passes_on = |step: &Step| step.is_query && record.steps.len() > 1;
-            ends.any(|(_, step)| match step.outcome {
-                Some(Outcome::Delivered) => !passes_on(step),
-                outcome => matches!(outcome, Some(Outcome::Duplicate | Outcome::Filtered)),
-            })
-        };
         // A row that could not be split is settled by the pieces that it has had since.
         let covers = |one: &Traced, other: &Traced| {
             (other.charge.is_none() || one.charge == other.charge)
                 && (other.piece.is_none() || one.piece == other.piece)
         };
         let is_covered =
-            |record| (self.records.iter()).any(|one| covers(one, record) && is_settled(one));
+            |record| (self.records.iter()).any(|one| covers(one, record) && ends_well(&one.steps));
         let is_found = !self.records.is_empty();
-        self.is_adopted || is_found && self.records.iter().all(is_covered)
+        let is_billed = self.aggregates.iter().all(TracedAggregate::is_billed);
+        self.is_adopted || is_found && is_billed && self.records.iter().all(is_covered)
     }
+}
+
+/// In some run, the last step leaves nothing to do.
+fn ends_well(steps: &[Step]) -> bool {
+    let is_last_in_its_run = |(index, step): &(usize, &Step)| {
+        steps[index + 1..].iter().all(|later| later.run != step.run)
+    };
+    let mut ends = steps.iter().enumerate().filter(is_last_in_its_run);
+    ends.any(|(_, step)| match step.outcome {
+        // A query passes its record on.
+        Some(Outcome::Delivered) => !step.is_query || steps.len() == 1,
+        Some(Outcome::Accrued | Outcome::Duplicate | Outcome::Filtered) => true,
+        _ => false,
+    })
 }
 
 impl Step {
@@ -153,6 +162,7 @@ impl Step {
             },
             fix: None,
             logged: None,
+            accrued: None,
             reason: None,
         }
     }
@@ -175,11 +185,45 @@ impl Fixing {
 impl Engine {
     pub async fn trace(&self, sought: Sought<'_>) -> Result<Trace> {
         let found = self.search(sought).await?;
+        let mut trace = Trace {
+            is_adopted: found.is_adopted,
+            searched_back_to: found.searched_back_to,
+            ..Trace::default()
+        };
+        let mut touched = Touched::new();
+        let mut members = search::Found::default();
+        for (first, ordinals) in self.families(&found, &mut trace).await? {
+            for traced in self.follow(first.clone(), &ordinals, &found).await? {
+                let flushed = traced.flushed_aggregate(&first);
+                match flushed.filter(|_| first.plan.is_flush) {
+                    Some(id) if touched.insert((id, first.id)) => {
+                        self.search_aggregate(&first, id, &mut members.hits).await?
+                    }
+                    Some(_) => {}
+                    None => trace.records.push(traced),
+                }
+            }
+        }
+        for (first, ordinals) in self.families(&members, &mut trace).await? {
+            let records = self.follow(first, &ordinals, &members).await?;
+            trace.records.extend(records);
+        }
+        touched.extend(trace.records.iter().flat_map(Traced::aggregates));
+        trace.aggregates = self.trace_aggregates(touched).await?;
+        Ok(trace)
+    }
+
+    /// The runs that first read what was found, each with those records' ordinals.
+    async fn families(
+        &self,
+        found: &search::Found,
+        trace: &mut Trace,
+    ) -> Result<Vec<(Run, BTreeSet<u32>)>> {
         let mut families = BTreeMap::<RunId, (Run, BTreeSet<u32>)>::new();
-        let (mut count, mut is_cut_short) = (0, false);
+        let mut count = 0;
         for &(id, ordinal) in found.indexed.iter().chain(&found.hits) {
             if count == RECORDS_MAX {
-                is_cut_short = true;
+                trace.is_cut_short = true;
                 break;
             }
             let run = self.named_run(id).await?;
@@ -187,16 +231,7 @@ impl Engine {
             let (_, ordinals) = families.entry(first.id).or_insert((first, BTreeSet::new()));
             count += usize::from(ordinals.insert(ordinal));
         }
-        let mut records = Vec::new();
-        for (first, ordinals) in families.into_values() {
-            records.extend(self.follow(first, &ordinals, &found).await?);
-        }
-        Ok(Trace {
-            records,
-            is_adopted: found.is_adopted,
-            is_cut_short,
-            searched_back_to: found.searched_back_to,
-        })
+        Ok(families.into_values().collect())
     }
 
     /// Goes down from the run that read the records, through hand-overs and replays.
@@ -259,6 +294,11 @@ impl Engine {
         };
 
         let (mut steps, mut unlogged) = (Vec::new(), BTreeSet::from_iter(records.keys().copied()));
+        for (ordinal, accrued) in self.accrued_steps(run, records).await? {
+            unlogged.remove(&ordinal);
+            let fix = fixes.get(&ordinal).cloned();
+            steps.push((ordinal, Step { fix, ..accrued }));
+        }
         let mut read = |part: &Part<'_>, unlogged: &mut BTreeSet<u32>| -> Result<()> {
             for line in part.lines_with(&needles) {
                 let line = line?;

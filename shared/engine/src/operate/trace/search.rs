@@ -7,6 +7,7 @@ use jiff::tz::Offset;
 use meterpost_core::{KeyKind, key_bytes, key_parts};
 
 use super::{Hits, RECORDS_MAX, Sought};
+use crate::aggregates::Accrued;
 use crate::identity::source_stem;
 use crate::keys::Kind;
 use crate::logs::Log;
@@ -23,6 +24,7 @@ use crate::{Engine, Error, Key, Markers, Result};
 const RUNS_MAX: usize = 10_000;
 const RUNS_PER_LOG_MAX: usize = 300;
 const BYTES_PER_LOG_MAX: usize = 256 << 20;
+const ACCRUED_RECORDS_MAX: usize = 10_000_000;
 const OPEN_RUNS_MAX: usize = 200;
 
 #[derive(Default)]
@@ -111,6 +113,8 @@ impl Engine {
                     self.search_log(&[&run], log, &needles, &is_it, &mut bytes, &mut found)
                         .await?;
                 }
+                let is_it = |record: &Accrued<'_>| record.line == line;
+                self.search_evidence(&run, &is_it, &mut found.hits).await?;
             }
             Sought::Name {
                 parts,
@@ -168,16 +172,24 @@ impl Engine {
                 .filter(|run| run.phase != Phase::Closing)
                 .take(OPEN_RUNS_MAX)
             {
-                let id = run.id;
-                match self.claimed(run, &keys).await {
-                    Ok(ordinals) => found
-                        .hits
-                        .extend(ordinals.into_iter().map(|ordinal| (id, ordinal))),
-                    // It has closed meanwhile, and its files are gone. Its logs are searched next.
-                    Err(_) if self.named_run(id).await?.phase != Phase::Active => {}
-                    Err(error) => return Err(error),
-                }
+                self.search_claims(run, &keys, found).await?;
             }
+        }
+        Ok(())
+    }
+
+    pub(super) async fn search_claims(
+        &self,
+        run: Run,
+        keys: &[Key],
+        found: &mut Found,
+    ) -> Result<()> {
+        let id = run.id;
+        match self.claimed(run, keys).await {
+            Ok(ordinals) => (found.hits).extend(ordinals.into_iter().map(|ordinal| (id, ordinal))),
+            // It has closed meanwhile, and its files are gone. Its logs are searched next.
+            Err(_) if self.named_run(id).await?.phase != Phase::Active => {}
+            Err(error) => return Err(error),
         }
         Ok(())
     }
@@ -215,6 +227,7 @@ impl Engine {
         let is_it = |record: &Logged<'_>| name.is_of(record);
         let mut history = History::since(self, since.unwrap_or(Timestamp::MIN));
         let mut runs_left = limit(RUNS_MAX);
+        let mut accrued_left = limit(ACCRUED_RECORDS_MAX);
         found.searched_back_to = since;
         while let Some(mut page) = history.next_page().await? {
             let oldest = page.last().map(|run| run.id.time());
@@ -251,6 +264,18 @@ impl Engine {
                     *runs = 0;
                 }
             }
+            for run in page.iter().filter(|run| run.evidence.is_some()) {
+                if run.plan.split.is_none() && (has_success || !found.hits.is_empty()) {
+                    continue;
+                }
+                if accrued_left == 0 {
+                    found.stop_at(run.id.time());
+                    break;
+                }
+                accrued_left = accrued_left.saturating_sub(run.tally.records.accrued as usize);
+                let is_it = |record: &Accrued<'_>| name.texts.iter().any(|text| text == record.key);
+                self.search_evidence(run, &is_it, &mut found.hits).await?;
+            }
             if runs_left == 0 || found.hits.len() > RECORDS_MAX {
                 oldest.inspect(|oldest| found.stop_at(*oldest));
                 break;
@@ -260,7 +285,7 @@ impl Engine {
     }
 
     /// Reads about `bytes` at most, and takes off what it has read.
-    async fn search_log(
+    pub(super) async fn search_log(
         &self,
         runs: &[&Run],
         log: Log,
@@ -294,7 +319,7 @@ impl Found {
 }
 
 impl Run {
-    fn has_lines_in(&self, log: Log) -> bool {
+    pub(super) fn has_lines_in(&self, log: Log) -> bool {
         let records = &self.tally.records;
         0 < match log {
             Log::Success => records.delivered,
