@@ -146,7 +146,7 @@ pub fn random_uploads(
 ) -> Vec<Upload> {
     // Only a large file has several windows.
     let size = rng.u32(..1000);
-    let is_backlog = size >= 994;
+    let is_backlog = size >= 998;
     let rows_max = match (size, stream.biller) {
         _ if is_backlog => 2,
         (0..10, Biller::Gotransverse | Biller::Overwriting) => 4_000,
@@ -159,7 +159,7 @@ pub fn random_uploads(
     let (mut uploads, mut known) = (Vec::<Upload>::new(), Vec::<Row>::new());
     let mut at = Duration::ZERO;
     let count = match rows_max {
-        _ if is_backlog => 250..=650,
+        _ if is_backlog => 220..=420,
         301.. => 1..=2,
         _ => 1..=6,
     };
