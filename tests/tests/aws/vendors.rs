@@ -6,10 +6,10 @@ use anyhow::Result;
 use futures::future::try_join_all;
 use meterpost_simulator::{Fault, Latency, Options, Vendor};
 use meterpost_tests::emulator::Site;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::usage::{
-    HEADER, active_rating, assert_billed_once, csv, gotransverse, row, through_sap, totals,
+    HEADER, active_rating, assert_billed_once, csv, gotransverse, row, through_sap, totals, zuora,
 };
 
 #[tokio::test]
@@ -130,5 +130,58 @@ async fn active_rating_bills_once_when_replies_are_lost_and_responds_for_every_r
             .collect()
     );
     assert_eq!(ids("rejected"), [None].into());
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_warm_function_sees_a_bill_run_and_sends_only_what_zuora_invoices() -> Result<()> {
+    let site = Site::start(Options::default()).await?;
+    let account = |number, unit, until: Option<&str>| {
+        let charge = json!({"number": "C-1", "unit": unit, "from": "2026-01-01", "until": until});
+        json!({"number": number, "subscriptions": [{"number": "S-1", "charges": [charge]}]})
+    };
+    let accounts = [
+        account("good", "Each", None),
+        account("other-unit", "GB", None),
+        account("ended", "Each", Some("2026-02-01")),
+    ];
+    let edit = |edit| {
+        site.vendors
+            .edit(serde_json::from_value(edit).unwrap())
+            .unwrap()
+    };
+    edit(json!({"edit": "set_accounts", "accounts": accounts}));
+    let streams = zuora("strict", &[]) + &zuora("moving", &["late: move"]);
+    let deployed = site.deploy(&site.configuration(&streams), &[]).await?;
+    let file = |rows: &[(u64, &str)]| {
+        let rows = rows.iter().map(|(number, account)| row(*number, account));
+        HEADER.to_owned() + &String::from_iter(rows)
+    };
+
+    let first = file(&[(1, "good"), (7, "other-unit"), (8, "ended")]);
+    deployed.drop_file("zuora/strict/a.csv", first).await?;
+    deployed.finished(1).await?;
+    edit(json!({"edit": "bill_run", "until": "2026-04-01"}));
+    for (runs, (path, number)) in (2..).zip([("strict/b", 9), ("moving/c", 2), ("moving/d", 2)]) {
+        let late = file(&[(number, "good")]);
+        deployed
+            .drop_file(&format!("zuora/{path}.csv"), late)
+            .await?;
+        deployed.finished(runs).await?;
+    }
+
+    let books = site.vendors.books();
+    let billed = books
+        .iter()
+        .map(|booked| (&*booked.quantity, booked.billable));
+    assert_eq!(Vec::from_iter(billed), [("1", true), ("2", true)]);
+    let errors = Value::from(deployed.json_lines("logs/strict/Error/").await?).to_string();
+    for cause in [
+        "only in `GB`",
+        "until before 2026-02-01",
+        "late: Zuora has invoiced",
+    ] {
+        assert!(errors.contains(cause), "{cause} is not in {errors}");
+    }
     Ok(())
 }
