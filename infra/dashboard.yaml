@@ -26,6 +26,8 @@ Resources:
               [{"id": "e0", "label": "age", "expression": "SEARCH('{meterpost,Stack,Vendor} Stack=\"${Stack}\" MetricName=\"OldestPendingAge\"', 'Maximum', 300)"}]]}},
             {"type": "metric", "width": 8, "height": 6, "properties": {"title": "Needs a person", "region": "${AWS::Region}", "metrics": [
               [{"id": "e0", "label": "stopped streams", "expression": "SEARCH('{meterpost,Stack,Vendor} Stack=\"${Stack}\" MetricName=\"StoppedStreams\"', 'Maximum', 300)"}],
+              [{"id": "held", "label": "held runs", "expression": "SEARCH('{meterpost,Stack,Vendor} Stack=\"${Stack}\" MetricName=\"HeldRuns\"', 'Maximum', 300)"}],
+              [{"id": "silent", "label": "silent streams", "expression": "SEARCH('{meterpost,Stack,Vendor} Stack=\"${Stack}\" MetricName=\"SilentStreams\"', 'Maximum', 300)"}],
               [{"id": "e1", "label": "paused connections", "expression": "SEARCH('{meterpost,Stack,Vendor} Stack=\"${Stack}\" MetricName=\"PausedConnections\"', 'Maximum', 300)"}],
               [{"id": "e2", "label": "records in doubt", "expression": "SEARCH('{meterpost,Stack,Vendor} Stack=\"${Stack}\" MetricName=\"RecordsInDoubt\"', 'Maximum', 300)"}],
               [{"id": "e3", "label": "refused files", "expression": "SEARCH('{meterpost,Stack,Vendor} Stack=\"${Stack}\" MetricName=\"RefusedRuns\"', 'Sum', 300)"}],

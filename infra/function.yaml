@@ -341,6 +341,38 @@ Resources:
       TreatMissingData: ignore
       AlarmActions: !If [HasAlarmTopic, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
 
+  HeldAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmName: !Sub ${Stack}-${Vendor}-held
+      AlarmDescription: A run waits for `meterpost resume` or `meterpost cancel`.
+      Namespace: meterpost
+      MetricName: HeldRuns
+      Dimensions: [{Name: Stack, Value: !Ref Stack}, {Name: Vendor, Value: !Ref Vendor}]
+      Statistic: Maximum
+      Period: 300
+      EvaluationPeriods: 1
+      ComparisonOperator: GreaterThanThreshold
+      Threshold: 0
+      TreatMissingData: ignore
+      AlarmActions: !If [HasAlarmTopic, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
+
+  NoUsageAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmName: !Sub ${Stack}-${Vendor}-no-usage
+      AlarmDescription: A stream has had no new usage for longer than its `max_silence`.
+      Namespace: meterpost
+      MetricName: SilentStreams
+      Dimensions: [{Name: Stack, Value: !Ref Stack}, {Name: Vendor, Value: !Ref Vendor}]
+      Statistic: Maximum
+      Period: 300
+      EvaluationPeriods: 1
+      ComparisonOperator: GreaterThanThreshold
+      Threshold: 0
+      TreatMissingData: ignore
+      AlarmActions: !If [HasAlarmTopic, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
+
   PausedAlarm:
     Type: AWS::CloudWatch::Alarm
     Properties:

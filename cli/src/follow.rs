@@ -210,7 +210,7 @@ impl<'a> Follower<'a> {
                 Obstacle::Paused { since } => {
                     since >= self.began || Timestamp::now() > self.began + STACK_PROBED_WITHIN
                 }
-                Obstacle::Stopped | Obstacle::Stranded => true,
+                Obstacle::Stopped | Obstacle::Stranded | Obstacle::Held => true,
             };
             if self.needs_person(is_final) {
                 return Ok(());
@@ -279,7 +279,10 @@ impl<'a> Follower<'a> {
     async fn explain_others(&mut self) -> Result<()> {
         let open = self.home.overview().await?.open.into_iter();
         let mut others = open.filter(|run| {
-            let is_held = matches!(run.obstacle, Some(Obstacle::Stopped | Obstacle::Stranded));
+            let is_held = matches!(
+                run.obstacle,
+                Some(Obstacle::Stopped | Obstacle::Stranded | Obstacle::Held)
+            );
             !is_held && !self.followed.contains(&run.receipt.run)
         });
         if let Some(Standing { receipt, .. }) = others.next() {

@@ -103,6 +103,7 @@ impl Home {
             whole.handovers.extend(part.handovers);
             whole.stops.extend(part.stops);
             whole.pauses.extend(part.pauses);
+            whole.silences.extend(part.silences);
             whole.in_doubt.extend(part.in_doubt);
             whole.aggregates.extend(part.aggregates);
         }

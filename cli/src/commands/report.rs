@@ -13,7 +13,7 @@ use serde::Serialize;
 
 use crate::context::Context;
 use crate::exit::Exit;
-use crate::print::{count, dead_letters};
+use crate::print::{count, dead_letters, silence};
 use crate::{export, report};
 
 /// A month, and the days that its close takes.
@@ -83,6 +83,8 @@ pub async fn execute(arguments: Arguments, context: &Context) -> Result<Exit> {
                     count(loose, "run")
                 ));
             }
+            let silences = figures.loose_ends.silences.iter();
+            out.lines(silences.map(|silent| silence(silent) + "."));
             let queues = home.inspection.dead_letters.iter();
             out.lines(queues.map(|queue| dead_letters(queue) + "."));
         }

@@ -19,7 +19,7 @@ Examples:
   meterpost status --last 100
   meterpost status 20260304-101500-0a1b2c3d";
 
-/// Show what is running, waiting, stopped or in doubt, and what to do about it
+/// Show what is running, waiting, held, stopped or in doubt, and what to do about it
 ///
 /// The exit status is 1 while something needs a person. With RUN, it prints that run's receipt.
 #[derive(clap::Args)]
@@ -159,11 +159,19 @@ fn concerns(
                 .collect(),
         }
     });
-    let stranded = (overview.open.iter()).filter(|run| run.obstacle == Some(Obstacle::Stranded));
-    let stranded = stranded.map(|Standing { receipt, obstacle }| Concern {
-        what: format!("Run {} of {} cannot go", receipt.run, receipt.source),
-        why: receipt.reason.clone().unwrap_or_default(),
-        next: next_steps(context, receipt, *obstacle),
+    let hindered = |kind: Obstacle, state: &'static str| {
+        let runs = (overview.open.iter()).filter(move |run| run.obstacle == Some(kind));
+        runs.map(move |Standing { receipt, obstacle }| Concern {
+            what: format!("Run {} of {} {state}", receipt.run, receipt.source),
+            why: receipt.reason.clone().unwrap_or_default(),
+            next: next_steps(context, receipt, *obstacle),
+        })
+    };
+    let stranded = hindered(Obstacle::Stranded, "cannot go");
+    let silences = overview.silences.iter().map(|silence| Concern {
+        what: print::silence(silence),
+        why: "that is longer than its `max_silence`".into(),
+        next: vec!["look at whatever sends its usage".into()],
     });
     let handovers = overview.handovers.iter().filter(|waiting| waiting.stranded);
     let handovers = handovers.map(|waiting| Concern {
@@ -212,6 +220,8 @@ fn concerns(
     let concerns = stops
         .chain(pauses)
         .chain(overdue)
+        .chain(silences)
+        .chain(hindered(Obstacle::Held, "is held"))
         .chain(left)
         .chain(handovers);
     concerns.chain(stranded).chain(doubts).collect()

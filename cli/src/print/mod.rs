@@ -11,6 +11,7 @@ use std::io::{self, ErrorKind, Write};
 use std::sync::OnceLock;
 
 use anyhow::{Result, bail};
+use meterpost_engine::operate::Silence;
 use serde::Serialize;
 
 pub use self::dead_letters::{dead_letters, redrive};
@@ -103,4 +104,11 @@ fn write_aside(text: &str) {
 fn json_line(value: &impl Serialize) -> String {
     let json = serde_json::to_string(value).expect("what is printed has text keys");
     format!("{}\n", harmless_json(&json))
+}
+
+pub fn silence(Silence { stream, since }: &Silence) -> String {
+    format!(
+        "Stream `{stream}` has had no new usage since {}",
+        time(*since)
+    )
 }

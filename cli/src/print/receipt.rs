@@ -37,6 +37,7 @@ pub fn status_word(status: Status) -> &'static str {
         Status::Delivering => "delivering",
         Status::Waiting => "waiting",
         Status::Stopped => "stopped",
+        Status::Held => "held",
         Status::Refused => "refused",
         Status::Complete => "complete",
     }
@@ -121,6 +122,10 @@ pub fn next_steps(context: &Context, receipt: &Receipt, obstacle: Option<Obstacl
     }
     match obstacle {
         Some(Obstacle::Stranded) => steps.push(context.command(&["cancel", &run])),
+        Some(Obstacle::Held) => {
+            let resume = context.command(&["resume", &run, "--note", "WHY"]);
+            return vec![resume, context.command(&["cancel", &run])];
+        }
         Some(Obstacle::Paused { .. }) => steps.push(context.command(&["check", "--connect"])),
         _ => {}
     }

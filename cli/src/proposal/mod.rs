@@ -63,7 +63,10 @@ impl Proposal {
         proposal.input(&guess, &sample.reading, given, target);
         match target {
             Target::Sap => proposal.query(&guess),
-            _ => proposal.map(&guess, target),
+            _ => {
+                proposal.limits();
+                proposal.map(&guess, target);
+            }
         }
         proposal.line(0, "# The sample's fields, each with its first value:");
         for field in &sample.fields {
@@ -144,6 +147,17 @@ impl Proposal {
             );
         }
         vendor
+    }
+
+    fn limits(&mut self) {
+        self.line(
+            2,
+            "max_growth: 5x # a run is held if a day's usage would pass 5 times the usual",
+        );
+        self.line(
+            2,
+            "# max_silence: 26h # if usage comes daily: an alarm when none has come",
+        );
     }
 
     fn key(&mut self, guess: &Guess<'_>, sample: &Sample) {

@@ -6,7 +6,7 @@ use meterpost_engine::Status;
 use meterpost_engine::operate::{LooseEnd, LooseEnds};
 
 use crate::context::Context;
-use crate::print::{count, dead_letters, harmless, number, redrive};
+use crate::print::{count, dead_letters, harmless, number, redrive, silence};
 
 /// Usage that has not become a run.
 pub fn of_stack(inspection: &Inspection) -> Markup {
@@ -27,6 +27,12 @@ pub fn of_stack(inspection: &Inspection) -> Markup {
 pub fn of_runs(loose_ends: &LooseEnds, inspection: &Inspection, context: &Context) -> Markup {
     let runs = &loose_ends.runs;
     html! {
+        @if !loose_ends.silences.is_empty() {
+            section.loose {
+                h2 { "Silent streams" }
+                @for silent in &loose_ends.silences { p { (silence(silent)) "." } }
+            }
+        }
         @if !runs.is_empty() {
             section.loose {
                 h2 {
@@ -43,7 +49,7 @@ pub fn of_runs(loose_ends: &LooseEnds, inspection: &Inspection, context: &Contex
                     @for run in runs { (row(run, context)) }
                 }
             }
-        } @else if inspection.dead_letters.is_empty() && inspection.unanswered.is_none() {
+        } @else if loose_ends.silences.is_empty() && inspection.dead_letters.is_empty() && inspection.unanswered.is_none() {
             section.well {
                 h2 { "No loose ends" }
                 p.note { "No run is unfinished or refused, no record is in doubt, and no error waits for a replay." }
@@ -84,6 +90,10 @@ fn what_is_left(
     if receipt.status == Status::Refused {
         let reason = receipt.reason.as_deref().unwrap_or_default();
         return vec![(format!("Refused: {reason}"), "status")];
+    }
+    if receipt.status == Status::Held {
+        let reason = receipt.reason.as_deref().unwrap_or_default();
+        return vec![(format!("Held: {reason}"), "status")];
     }
     if !receipt.is_finished() {
         left.push((

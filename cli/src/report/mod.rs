@@ -49,7 +49,7 @@ pub fn page(figures: &Figures, inspection: &Inspection, context: &Context) -> Ma
                     }
                 }
                 (loose_ends::of_stack(inspection))
-                @if !streams.is_empty() {
+                @if !streams.is_empty() || !figures.loose_ends.silences.is_empty() {
                     (loose_ends::of_runs(&figures.loose_ends, inspection, context))
                 }
                 @for (place, stream) in streams.iter().enumerate() { (section(place, stream)) }

@@ -12,6 +12,7 @@ mod damage;
 mod delivery;
 mod destination;
 mod exports;
+mod holds;
 mod mishaps;
 mod moves;
 mod operate;

@@ -175,7 +175,9 @@ fn days_are_the_tenants_and_other_streams_are_no_extras() {
         .zip([1, 2, 4, 8])
         .map(|(time, quantity)| format!("e{quantity},A-1,GB,{quantity},2026-{time}Z\n"));
     bench.run_file(HEADER.to_owned() + &rows.collect::<String>(), 0);
-    bench.run("run other usage.csv").exits(0);
+    let others = bench.read("usage.csv").replace("A-1", "A-2");
+    bench.write("others.csv", others);
+    bench.run("run other others.csv").exits(0);
     let march = bench.reconcile("", 0);
     assert_eq!(
         json!([

@@ -18,6 +18,7 @@ pub use config::{
     Config, Home,
     connection::Connection,
     input::Input,
+    limits::MaxGrowth,
     location::{BucketPath, LogPlace, endpoint},
     meter::{ChargeSettings, Split},
     mistakes::{Mistake, Mistakes, Place, suggestion},

@@ -31,7 +31,7 @@ pub use deliver::{Delivery, DeliveryTerms};
 pub use engine::Engine;
 pub use error::{Error, Result};
 pub use identity::{Key, Markers, RunId};
-pub use receipt::{Outcome, Quantities, Receipt, Records, Status};
+pub use receipt::{Outcome, Quantities, Receipt, Records, Release, Status};
 pub use setup::{Endpoint, Route, Scope, Setup};
 pub use stage::{Arrival, Message, RECORDS_MAX, UNROUTED, Unfinished};
 pub use stored::open::{Pause, Stop};

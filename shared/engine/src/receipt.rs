@@ -60,6 +60,8 @@ pub enum Status {
     Stopped,
     Refused,
     Complete,
+    /// It has sent nothing, and waits for `resume` or `cancel`.
+    Held,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -69,7 +71,7 @@ pub struct Receipt {
     pub stream: String,
     pub source: String,
     pub status: Status,
-    /// Why it is refused, stopped or waiting.
+    /// Why it is refused, held, stopped or waiting.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
     /// Of the source. With `charges` or `split`, each gives several records.
@@ -83,6 +85,8 @@ pub struct Receipt {
     /// When a waiting run next tries.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub due: Option<Timestamp>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub released: Option<Release>,
     /// The run that handed these records over, or whose errors they replay.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub parent: Option<RunId>,
@@ -127,6 +131,15 @@ impl Receipt {
             self.run
         )
     }
+}
+
+/// A person has let a held run go.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Release {
+    pub held_for: String,
+    pub at: Timestamp,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub note: Option<String>,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]

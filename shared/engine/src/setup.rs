@@ -191,6 +191,8 @@ impl Route {
                 "not_before",
                 "late",
                 "max_rejected",
+                "max_growth",
+                "max_silence",
             ] {
                 settings.refuse(
                     name,
@@ -249,6 +251,7 @@ impl Route {
             not_before: None,
             late: stream.late,
             remember: stream.remember,
+            max_growth: stream.max_growth.clone(),
             logs: stream.logs.clone(),
             then: stream.then.as_ref().and_then(target),
             responses_stream,

@@ -6,6 +6,7 @@ mod command;
 mod deploys;
 mod files;
 mod guards;
+mod holds;
 mod interruptions;
 mod limits;
 mod messages;

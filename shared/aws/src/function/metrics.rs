@@ -43,7 +43,9 @@ impl Metrics {
 
     /// Written every minute, zeros included, so that silence means a function is not running.
     pub fn state(&self, overview: &Overview) {
-        let starts = overview.open.iter().map(|run| run.receipt.started);
+        let receipts = overview.open.iter().map(|run| &run.receipt);
+        let (held, moving): (Vec<_>, Vec<_>) = receipts.partition(|run| run.status == Status::Held);
+        let starts = moving.iter().map(|run| run.started);
         let oldest = starts.chain(overview.handovers.iter().map(|waiting| waiting.run.time()));
         let age = oldest
             .min()
@@ -62,7 +64,7 @@ impl Metrics {
         let waiting: u64 = aggregates.iter().map(|stream| stream.records).sum();
         let overdue = aggregates.iter().filter(|stream| stream.overdue).count();
         self.write(
-            json!({"message": "state", "stops": overview.stops, "pauses": overview.pauses, "aggregates": aggregates}),
+            json!({"message": "state", "stops": overview.stops, "pauses": overview.pauses, "aggregates": aggregates, "silences": overview.silences}),
             &[
                 ("PendingRecords", COUNT, pending.into()),
                 (
@@ -71,6 +73,8 @@ impl Metrics {
                     age.map_or(0, |age| age.as_secs().max(0)).into(),
                 ),
                 ("StoppedStreams", COUNT, overview.stops.len().into()),
+                ("HeldRuns", COUNT, held.len().into()),
+                ("SilentStreams", COUNT, overview.silences.len().into()),
                 ("PausedConnections", COUNT, overview.pauses.len().into()),
                 ("RecordsInDoubt", COUNT, in_doubt.into()),
                 ("UnflushedRecords", COUNT, waiting.into()),

@@ -2,6 +2,7 @@
 
 pub mod connection;
 pub mod input;
+pub mod limits;
 pub mod location;
 pub mod meter;
 pub mod mistakes;

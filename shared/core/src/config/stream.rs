@@ -10,6 +10,7 @@ use super::{
     check_name,
     connection::Connection,
     input::Input,
+    limits::{self, MaxGrowth},
     location::{BucketPath, LogPlace, endpoint},
     meter::{self, ChargeSettings, Split},
     mistakes::{Mistakes, Place},
@@ -33,6 +34,8 @@ pub(crate) const STREAM_SETTINGS: &[&str] = &[
     "late",
     "remember",
     "max_rejected",
+    "max_growth",
+    "max_silence",
     "map",
     "custom",
     "charges",
@@ -96,6 +99,8 @@ pub struct Stream {
     pub late: Late,
     pub remember: Option<Duration>,
     pub max_rejected: u64,
+    pub max_growth: Option<MaxGrowth>,
+    pub max_silence: Option<Duration>,
     /// `on_existing: overwrite`.
     pub overwrite: bool,
     /// As written, so that a vendor without it can refuse it.
@@ -162,6 +167,8 @@ impl Stream {
             max_rejected: get("max_rejected")
                 .and_then(|node| node.whole(0..=1_000_000_000, mistakes))
                 .unwrap_or(0),
+            max_growth: get("max_growth").and_then(|node| MaxGrowth::parse(node, tenant, mistakes)),
+            max_silence: get("max_silence").and_then(|node| limits::max_silence(node, mistakes)),
             overwrite: overwrite == Some(true),
             on_existing: get("on_existing").cloned(),
             split: get("split").and_then(|node| meter::split(node, tenant, mistakes)),

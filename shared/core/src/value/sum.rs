@@ -28,6 +28,11 @@ impl Sum {
         self.0
     }
 
+    /// Times `numerator / denominator`, cut off at the last place.
+    pub fn scaled(self, numerator: u32, denominator: u32) -> Sum {
+        Sum(self.0.saturating_mul(numerator.into()) / I256::from(denominator))
+    }
+
     pub fn is_zero(&self) -> bool {
         self.0 == 0
     }

@@ -68,7 +68,7 @@ pub struct Delivery {
     pub with_errors: Vec<RunId>,
     /// Failures of the stores that still hold some run up. Nothing is lost.
     pub errors: Vec<Error>,
-    /// The runs that a worker has taken on. `resolve` brings one back as new work.
+    /// The runs that a worker has taken on. A person's order brings one back as new work.
     met: BTreeSet<(RunId, u32)>,
     /// The aggregates, with their newest order, for which a worker has been started.
     met_flushes: BTreeSet<(Key, Option<RunId>)>,
@@ -206,7 +206,7 @@ impl Engine {
         let now = self.now();
         let mut tenants = BTreeMap::new();
         for run in open.runs.values().map(|run| &run.data) {
-            let is_met = delivery.met.contains(&(run.id, run.reopenings));
+            let is_met = delivery.met.contains(&(run.id, run.orders())) || run.only_awaits_person();
             let Some(live) = connections.of(run).filter(|_| !is_met) else {
                 continue;
             };
@@ -218,7 +218,7 @@ impl Engine {
                     .all(|window| !window.needs_attention());
             let is_reported =
                 run.work.reported == Some((Status::Stopped, run.tally.records.pending));
-            if open.stop(run).is_some() && is_idle && is_reported {
+            if open.stop(run).is_some() && !run.is_held() && is_idle && is_reported {
                 continue;
             }
             match run.waits_until(now) {

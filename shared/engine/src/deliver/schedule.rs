@@ -209,7 +209,7 @@ impl<'a> Scheduler<'a> {
         let runs = self
             .state
             .admitted()
-            .chain(self.state.queued())
+            .chain(self.state.queued().filter(|open| !open.run.is_held()))
             .map(|open| &open.run);
         // Behind a flush that is held up, differences gather into one.
         let mut runs =
@@ -236,7 +236,10 @@ impl<'a> Scheduler<'a> {
             if chosen.len() == room {
                 break;
             }
-            if state.is_stopped(run) || streams_behind.contains(&&run.plan.first_name) {
+            if run.is_held()
+                || state.is_stopped(run)
+                || streams_behind.contains(&&run.plan.first_name)
+            {
                 continue;
             }
             let awaited = activity.waits_for.and_then(|id| state.get(id));

@@ -188,10 +188,12 @@ impl<'a> TenantWorker<'a> {
         }
         for stored in open.runs.values() {
             let run = &stored.data;
+            tenant.state().lose_if_outdated(run);
             let is_ours = || run.tenant == Some(id) || tenant.connection(run).is_some();
             if tenant.state().get(run.id).is_none()
+                && !run.only_awaits_person()
                 && is_ours()
-                && self.delivery.met.insert((run.id, run.reopenings))
+                && self.delivery.met.insert((run.id, run.orders()))
             {
                 tenant.state().add(stored.clone());
                 for (&number, window) in &run.work.windows {
@@ -355,7 +357,7 @@ impl<'a> TenantWorker<'a> {
         }
         if !self.has_key_task {
             for run in tenant.state().forget_lost() {
-                self.delivery.met.remove(&(run.id, run.reopenings));
+                self.delivery.met.remove(&(run.id, run.orders()));
             }
         }
         tenant.lease.broken().map_or(Ok(()), Err)

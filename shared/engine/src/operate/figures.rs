@@ -146,6 +146,7 @@ impl Engine {
                 gathering.add_latencies(self, &runs).await?;
             }
         }
+        loose_ends.silences = self.silences(only).await?;
         let mut streams: Vec<_> = streams.into_values().map(Gathering::finish).collect();
         streams.sort_by(|one, other| one.stream.cmp(&other.stream));
         Ok(Figures {

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 
+use super::silence::Silence;
 use crate::stored::run::{GivenUp, Origin, Phase, Run};
 use crate::{Key, Receipt, RunId};
 
@@ -14,6 +15,7 @@ pub struct LooseEnds {
     pub count: u64,
     /// The first of them: open runs, then the newest.
     pub runs: Vec<LooseEnd>,
+    pub silences: Vec<Silence>,
     /// By the run that they replay.
     #[serde(skip)]
     replays: BTreeMap<RunId, Mended>,

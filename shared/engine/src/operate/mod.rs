@@ -11,6 +11,7 @@ mod doubts;
 mod errors;
 mod figures;
 mod fixes;
+mod held;
 mod history;
 mod lease;
 mod loose_ends;
@@ -21,6 +22,7 @@ mod reconcile;
 mod replay;
 mod settled;
 mod sheet;
+mod silence;
 mod status;
 mod trace;
 
@@ -33,11 +35,13 @@ pub use doubts::Doubt;
 pub use errors::{Errors, Unbilled};
 pub use figures::{Figures, Latency, StreamFigures, UnitUsage};
 pub use fixes::Fixed;
+pub use held::Decided;
 pub use loose_ends::{LooseEnd, LooseEnds};
 pub use preview::{Bill, Change, Preview, Previewed, Sent, Show};
 pub use reconcile::{
     AccountTotal, Difference, DifferenceKind, Period, Reconciliation, Summary, write_totals,
 };
 pub use replay::Replay;
+pub use silence::Silence;
 pub use status::{Obstacle, Overview, Standing, Standings, WaitingHandover};
 pub use trace::{Sought, Step, Trace, Traced, TracedAggregate};

@@ -4,6 +4,7 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use super::aggregates::WaitingAggregates;
+use super::silence::Silence;
 use crate::ports::Scan;
 use crate::stored::open::{Handover, Open, Pause, Stop};
 use crate::stored::read_document;
@@ -20,6 +21,7 @@ pub struct Overview {
     pub handovers: Vec<WaitingHandover>,
     pub stops: Vec<Stop>,
     pub pauses: Vec<Pause>,
+    pub silences: Vec<Silence>,
     pub in_doubt: Vec<Receipt>,
     pub aggregates: Vec<WaitingAggregates>,
 }
@@ -42,6 +44,8 @@ pub enum Obstacle {
     Paused { since: Timestamp },
     /// It has sent nothing, and no connection leads to where it was staged for.
     Stranded,
+    /// It waits for `resume` or `cancel`.
+    Held,
 }
 
 /// Records that `then` or `responses` has passed on, and that are not staged yet.
@@ -76,6 +80,7 @@ impl Engine {
             aggregates: (open.aggregates.values())
                 .filter_map(|known| self.waiting_aggregates(known))
                 .collect(),
+            silences: self.silences_in(&open, vendor),
             stops: open.stops,
             pauses: open.pauses.into_values().collect(),
         })
@@ -166,6 +171,8 @@ impl Engine {
                 run.plan.address, run.plan.connection
             ));
             Some(Obstacle::Stranded)
+        } else if run.is_held() {
+            Some(Obstacle::Held)
         } else if receipt.status == Status::Stopped
             && !run.work.windows.values().any(WindowState::needs_attention)
         {

@@ -1,5 +1,6 @@
 //! A staged run and its windows, as delivery, preview and the commands all read them.
 
+mod daily_totals;
 pub mod files;
 mod screening;
 mod staged;

@@ -6,6 +6,7 @@ use jiff::Timestamp;
 use meterpost_core::{Decimal, KeyKind, Mapped, OtherSpellings};
 
 use super::beginnings::Beginnings;
+use super::digest::Digest;
 use crate::identity::{mended_key, source_stem};
 use crate::keys::{
     Claim, ClaimSorter, Fingerprint, KeyEntry, KeyTable, Kind, TableStore, TableWriter, Version,
@@ -28,6 +29,7 @@ pub struct Claims {
     beginnings: Option<Beginnings>,
     /// When the current rows' source was written.
     pub written: Option<Timestamp>,
+    pub digest: Digest,
     buffer: Vec<u8>,
 }
 
@@ -55,6 +57,7 @@ impl Claims {
                 && shape != Shape::Queries)
                 .then(Beginnings::default),
             written: run.source.written,
+            digest: Digest::default(),
             buffer: Vec::new(),
         }
     }
@@ -117,6 +120,7 @@ impl Claims {
         if kind == Kind::Probe {
             return Ok(row_key);
         }
+        self.digest.add(&claim.entry);
         if plan.overwrite && !plan.versioned {
             let seen = Key::of("seen", &[&key.0, &self.buffer]);
             self.sorter.push(beside(claim, seen, Kind::Seen))?;

@@ -3,6 +3,7 @@
 
 mod beginnings;
 mod claims;
+mod digest;
 mod flush;
 mod replayed;
 mod rows;

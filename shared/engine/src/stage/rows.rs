@@ -108,6 +108,7 @@ impl RowWriter {
         claims: Claims,
     ) -> Result<Run> {
         let folder = &self.work.folder;
+        run.work.digest = claims.digest.key().filter(|_| !run.cannot_come_again());
         (manifest.claims, manifest.occurrences) = claims.finish(&run.plan, &self.work).await?;
         if let Some(sorter) = self.sorter {
             let mut sorted = sorter.finish()?;

@@ -3,8 +3,10 @@
 //! Documents are JSON, so a new field needs only a default. For work files, see `work_file.rs`.
 
 pub mod aggregate;
+pub mod daily_totals;
 pub mod findings;
 pub mod fixed;
+pub mod hold;
 pub mod journal;
 pub mod key_table;
 pub mod manifest;

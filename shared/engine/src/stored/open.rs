@@ -141,8 +141,11 @@ impl Open {
     /// Adds the oldest and the newest runs, at a cost that no backlog raises. Those in between are
     /// left to a full read, or come up as the oldest end.
     pub async fn read_ends(&mut self, ledger: &dyn Ledger, vendor: &str) -> Result<()> {
-        let is_held_up =
-            |run: &Run| self.stop(run).is_some() || self.pauses.contains_key(&run.plan.connection);
+        let is_held_up = |run: &Run| {
+            run.is_held()
+                || self.stop(run).is_some()
+                || self.pauses.contains_key(&run.plan.connection)
+        };
         if self.rest.is_some() && !self.runs.values().all(|run| is_held_up(&run.data)) {
             self.read_page(ledger, vendor, 2 * PAGE_DOCUMENTS).await?;
         }
@@ -265,6 +268,7 @@ pub fn hindered_receipt(
     let sends_more =
         run.phase == Phase::Queued || run.refusal.is_none() && run.tally.records.pending > 0;
     match (stop, pause) {
+        _ if run.is_held() => receipt,
         (Some(stop), _) if sends_more => {
             let reason = format!("run {} stopped the stream: {}", stop.run, stop.reason);
             Receipt {

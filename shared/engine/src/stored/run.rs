@@ -7,10 +7,12 @@ use std::time::Duration;
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use meterpost_core::{
-    Charge, KeyKind, Late, LogPlace, OnError, Periods, Retry, Scaling, SourceFields,
+    Charge, KeyKind, Late, LogPlace, MaxGrowth, OnError, Periods, Retry, Scaling, SourceFields,
 };
 use serde::{Deserialize, Serialize};
 
+use super::daily_totals::DailyTotals;
+use super::hold::Hold;
 use super::journal::Failures;
 use super::work::{Blob, RunFolder};
 use super::{DocumentId, Numbers, damaged_work_file};
@@ -56,6 +58,8 @@ pub struct Run {
     pub resolution: Option<Resolution>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub evidence: Option<Evidence>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub hold: Option<Hold>,
     /// Emptied when it closes with nothing in doubt.
     #[serde(default)]
     pub work: Work,
@@ -216,6 +220,8 @@ pub struct Plan {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub remember: Option<Duration>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub max_growth: Option<MaxGrowth>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub logs: Option<LogPlace>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub then: Option<Target>,
@@ -252,6 +258,7 @@ impl Plan {
             not_before: None,
             late: Late::Reject,
             remember: None,
+            max_growth: None,
             logs: None,
             then: None,
             responses_stream: None,
@@ -353,6 +360,12 @@ pub struct Work {
     pub verdicts: Option<Blob>,
     #[serde(skip_serializing_if = "is_default")]
     pub source_fields: SourceFields,
+    /// Of a file's mapped records.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub digest: Option<Key>,
+    /// Under `max_growth`, from its admission on: what it bills.
+    #[serde(skip_serializing_if = "is_default")]
+    pub daily_totals: DailyTotals,
     /// The hand-over that it was staged from, to be deleted with its own files.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub handover: Option<RunFolder>,
@@ -501,6 +514,7 @@ impl Run {
             reopenings: 0,
             resolution: None,
             evidence: None,
+            hold: None,
             work: Work::default(),
         }
     }
@@ -530,6 +544,11 @@ impl Run {
 
     pub fn is_replay(&self) -> bool {
         matches!(self.origin, Origin::Replay(_))
+    }
+
+    /// It brings usage from outside, which ends a silence.
+    pub fn is_arrival(&self) -> bool {
+        matches!(self.origin, Origin::Upload | Origin::Handover(_))
     }
 
     /// A refused file is dropped again. Messages, replays and flushes cannot be, so their rows are logged.
@@ -587,6 +606,10 @@ impl Run {
         let (status, reason) = match self.phase {
             Phase::Closed if self.refusal.is_some() => (Status::Refused, self.refusal.clone()),
             Phase::Closed => (Status::Complete, self.way_on()),
+            Phase::Queued if self.is_held() => (
+                Status::Held,
+                self.hold.as_ref().map(|hold| hold.reason.clone()),
+            ),
             Phase::Queued => (Status::Waiting, self.hindrance.clone()),
             _ if due.is_some() => (Status::Waiting, self.hindrance.clone()),
             _ => (Status::Delivering, self.hindrance.clone()),
@@ -604,6 +627,7 @@ impl Run {
             started: self.id.time(),
             finished: self.finished.filter(|_| self.phase == Phase::Closed),
             due,
+            released: self.release(),
             parent: self.origin.parent(),
             children: self.children.clone(),
             skipped_files: self.source.skipped_files,

@@ -8,6 +8,7 @@ use jiff::civil::DateTime;
 use meterpost_core::{Decimal, KeyKind, Periods};
 use serde::{Deserialize, Serialize};
 
+use super::daily_totals::DailyTotals;
 use super::key_table::KeyTable;
 use super::run::{Run, Span};
 use super::work::Blob;
@@ -94,6 +95,14 @@ pub struct StreamState {
     /// The fields that it has named and that its sources have had.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub source_fields: Vec<String>,
+    /// When its last new usage arrived, or else its first run.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub last_arrival: Option<Timestamp>,
+    /// Under `max_growth`: what it has billed, and the units and days that a person has let go.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub daily_totals: DailyTotals,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub allowed_days: DailyTotals,
     /// The latest start among the usage that it may have billed.
     pub latest: Option<Timestamp>,
     /// Usage up to here may have been billed under other keys.
@@ -158,6 +167,9 @@ impl StreamState {
             charges: Vec::new(),
             unsplit_until: None,
             source_fields: Vec::new(),
+            last_arrival: None,
+            daily_totals: DailyTotals::default(),
+            allowed_days: DailyTotals::default(),
             latest: None,
             floor: None,
             latest_written: None,

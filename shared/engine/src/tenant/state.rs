@@ -169,6 +169,14 @@ impl TenantState {
         self.lost.insert(id);
     }
 
+    /// Notices that a person has decided on a run that this worker held.
+    pub fn lose_if_outdated(&mut self, stored: &Run) {
+        let known = self.get(stored.id).map(|open| &open.run);
+        if known.is_some_and(|known| known.is_held() && known.orders() < stored.orders()) {
+            self.lose(stored.id);
+        }
+    }
+
     pub fn is_lost(&self, id: RunId) -> bool {
         self.lost.contains(&id)
     }

@@ -234,6 +234,11 @@ impl StreamState {
     pub fn note_billed(&mut self, run: &Run) {
         let Some(span) = run.span else { return };
         self.note_usage(span.last, &run.plan);
+        if run.is_arrival() {
+            self.last_arrival = self.last_arrival.max(Some(run.id.time()));
+        }
+        self.daily_totals.add_all(&run.work.daily_totals);
+        self.daily_totals = std::mem::take(&mut self.daily_totals).trimmed();
         if let Some(remember) = run.plan.remember {
             let (shortest, latest) = self.forgets.unwrap_or((remember, span.last));
             self.forgets = Some((shortest.min(remember), latest.max(span.last)));

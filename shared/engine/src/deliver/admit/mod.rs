@@ -5,6 +5,7 @@ mod active_claims;
 mod address;
 mod catalog;
 mod groupings;
+mod holds;
 mod keys;
 mod mended_rows;
 mod moves;
@@ -24,6 +25,8 @@ use crate::keys::{Conflict, Repeats};
 use crate::run::{RunKind, StagedRun};
 use crate::spool::SortedSpool;
 use crate::stored::Numbers;
+use crate::stored::daily_totals::DailyTotals;
+use crate::stored::hold::Hold;
 use crate::stored::manifest::Verdicts;
 use crate::stored::run::{Run, shortened};
 use crate::stored::tenant::StreamState;
@@ -43,12 +46,15 @@ struct Admission<'a> {
     verdicts: Verdicts,
     conflicts: SortedSpool<Conflict>,
     repeats: Repeats,
+    daily_totals: DailyTotals,
 }
 
 enum Ruling {
     Pass,
     /// Nothing of the run is sent.
     Refuse(String),
+    /// It stays queued until a person decides, and blocks no other run.
+    Hold(Hold),
     /// It stays queued until that run closes.
     WaitFor(RunId),
     /// It stays queued, and so do its stream's later runs.
@@ -61,6 +67,7 @@ type Check = for<'a, 'run> fn(&'a mut Admission<'run>) -> BoxFuture<'a, Result<R
 fn checks(kind: &RunKind) -> &'static [Check] {
     match kind {
         RunKind::Usage => &[
+            |admission| holds::check_cancelled(admission).boxed(),
             |admission| active_claims::check(admission).boxed(),
             |admission| keys::check_kind(admission).boxed(),
             |admission| address::check(admission).boxed(),
@@ -75,6 +82,7 @@ fn checks(kind: &RunKind) -> &'static [Check] {
             |admission| keys::explain_conflicts(admission).boxed(),
             |admission| unknown_usage::check_books(admission).boxed(),
             |admission| catalog::check(admission).boxed(),
+            |admission| holds::check(admission).boxed(),
         ],
         RunKind::Query => &[|admission| source_fields::check(admission).boxed()],
         RunKind::Flush => &[
@@ -109,6 +117,7 @@ pub async fn admit_all(tenant: &LeasedTenant<'_>, ids: Vec<RunId>) -> Vec<(RunId
         let ruling = admit(tenant, &run).await;
         match ruling {
             Ok(Ruling::Pass | Ruling::Refuse(_)) => tenant.wake.notify_one(),
+            Ok(Ruling::Hold(_)) => {}
             Ok(Ruling::WaitFor(_)) | Err(_) if !run.plan.overwrite => {}
             _ => streams_behind.push(run.plan.first_name),
         }
@@ -127,6 +136,7 @@ async fn admit(tenant: &LeasedTenant<'_>, run: &Run) -> Result<Ruling> {
         verdicts: Verdicts::default(),
         conflicts: SortedSpool::default(),
         repeats: Repeats::default(),
+        daily_totals: DailyTotals::default(),
     };
     let mut ruling = Ruling::Pass;
     for check in checks(&staged.run.kind) {
@@ -136,17 +146,34 @@ async fn admit(tenant: &LeasedTenant<'_>, run: &Run) -> Result<Ruling> {
         }
     }
     let Admission {
-        stream, verdicts, ..
+        mut stream,
+        verdicts,
+        daily_totals,
+        ..
     } = admission;
     match &ruling {
         Ruling::Pass => {
+            if stream.latest.is_none() {
+                stream.last_arrival.get_or_insert(run.id.time());
+            }
             // A flush says nothing of how its stream is configured.
             let stream = Some(stream).filter(|_| !run.plan.is_flush);
             activate(tenant, staged.with_verdicts(verdicts), stream).await?;
+            tenant.state().run_mut(run.id).work.daily_totals = daily_totals;
         }
         Ruling::Refuse(reason) => {
             staged.run.refusal = Some(shortened(reason.clone()));
             activate(tenant, staged, None).await?;
+        }
+        Ruling::Hold(hold) => {
+            tracing::warn!(stream = run.stream, run = %run.id, "run held");
+            let mut state = tenant.state();
+            let run = state.run_mut(run.id);
+            run.hold = Some(hold.clone());
+            run.hindrance = None;
+            // What the vendor has said so far may be stale by the time that it goes.
+            run.work.prior_usage = None;
+            run.work.verdicts = None;
         }
         Ruling::WaitFor(other) => {
             let mut state = tenant.state();

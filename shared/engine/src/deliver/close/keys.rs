@@ -8,6 +8,7 @@ use super::aggregates::Folded;
 use super::copies::reopen_for_copies;
 use super::error_keys::keep_error_keys;
 use super::finish::handovers;
+use super::history::prepare_history;
 use crate::keys::{Input, KeyEntry, Kind, compact_index, merge_into_index};
 use crate::ports::{Change, Expect};
 use crate::run::{RunKind, StagedRun};
@@ -85,6 +86,10 @@ async fn prepare(tenant: &LeasedTenant<'_>, id: RunId) -> Result<Option<Closing>
     {
         let kept = keep_error_keys(tenant, &stored, &closing.staged, &closing.unbilled);
         closing.changes = kept.await?;
+    }
+    if billed_any {
+        let history = prepare_history(tenant, &stored, &closing.staged, &closing.unbilled).await?;
+        closing.changes.extend(history);
     }
     Ok(Some(closing))
 }

@@ -4,6 +4,7 @@ mod aggregates;
 mod copies;
 mod error_keys;
 mod finish;
+mod history;
 mod keys;
 mod sweep;
 
