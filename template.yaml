@@ -105,6 +105,10 @@ Parameters:
     Type: String
     Default: ""
     Description: An SNS topic or EventBridge rule that may send to the queues
+  TableArns:
+    Type: String
+    Default: ""
+    Description: Files that mappings name in `table`, such as arn:aws:s3:::crm/tables/*, comma-separated
   LogFolderArns:
     Type: String
     Default: ""
@@ -154,6 +158,7 @@ Conditions:
   HasKey: !Not [!Equals [!Ref KmsKeyArn, ""]]
   HasOtherKeys: !Not [!Equals [!Ref OtherKmsKeyArns, ""]]
   HasSource: !Not [!Equals [!Ref SourceBucket, ""]]
+  HasTables: !Not [!Equals [!Ref TableArns, ""]]
   HasLogFolders: !Not [!Equals [!Ref LogFolderArns, ""]]
   HasLogRoles: !Not [!Equals [!Ref LogRoleArns, ""]]
   HasResponseQueues: !Not [!Equals [!Ref ResponseQueueArns, ""]]
@@ -341,6 +346,12 @@ Resources:
                 - !Sub arn:${AWS::Partition}:s3:::${SourceBucket}/${SourcePrefix}*
             - !Ref AWS::NoValue
           - !If
+            - HasTables
+            - Effect: Allow
+              Action: s3:GetObject
+              Resource: !Split [",", !Ref TableArns]
+            - !Ref AWS::NoValue
+          - !If
             - HasLogFolders
             - Effect: Allow
               Action: s3:PutObject
@@ -392,6 +403,12 @@ Resources:
             - Effect: Allow
               Action: [kms:Decrypt, kms:GenerateDataKey]
               Resource: !Ref KmsKeyArn
+            - !Ref AWS::NoValue
+          - !If
+            - HasTables
+            - Effect: Allow
+              Action: s3:GetObject
+              Resource: !Split [",", !Ref TableArns]
             - !Ref AWS::NoValue
 
   ZuoraStack:

@@ -161,6 +161,7 @@ fn ports(
         objects,
         ledger,
         log_places: Arc::new(aws.clone()),
+        tables: Arc::new(aws.clone()),
         outbox: Arc::new(aws.clone()),
         secrets,
         transport: Arc::new(HttpTransport::new()),

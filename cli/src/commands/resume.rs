@@ -71,7 +71,7 @@ async fn resume_run(
     let decided = home.engine.resume_run(run, note).await?;
     if let others @ 1.. = decided.runs.len() - 1 {
         context.out.note(format_args!(
-            "Also letting go {}, held for the same units and days.",
+            "Also resuming {}, held for the same reason.",
             count(others, "other run")
         ));
     }

@@ -133,6 +133,7 @@ fn stage_message(bench: &Bench, record: &str) {
         objects: state.objects.clone(),
         ledger: state.ledger.clone(),
         log_places: unused.clone(),
+        tables: Arc::new(()),
         outbox: unused.clone(),
         secrets: unused,
         transport: Arc::new(HttpTransport::new()),

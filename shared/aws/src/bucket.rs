@@ -42,14 +42,20 @@ impl Bucket {
             .send()
             .await
         {
-            Ok(reply) => match tokio::time::timeout(BODY_TIMEOUT, reply.body.collect()).await {
-                Ok(Ok(body)) => Ok(Some(body.into_bytes())),
-                Ok(Err(error)) => Err(Error::store(self.action("read", key), chain(&error))),
-                Err(late) => Err(Error::store(self.action("read", key), late)),
-            },
+            Ok(reply) => read_body(&self.action("read", key), reply.body)
+                .await
+                .map(Some),
             Err(error) if error.code() == Some("NoSuchKey") => Ok(None),
             Err(error) => Err(failed(self.action("read", key), &error)),
         }
+    }
+}
+
+pub(crate) async fn read_body(action: &str, body: ByteStream) -> Result<Bytes> {
+    match tokio::time::timeout(BODY_TIMEOUT, body.collect()).await {
+        Ok(Ok(body)) => Ok(body.into_bytes()),
+        Ok(Err(error)) => Err(Error::store(action, chain(&error))),
+        Err(late) => Err(Error::store(action, late)),
     }
 }
 

@@ -19,6 +19,7 @@ mod log_places;
 mod outbox;
 mod secrets;
 mod stack;
+mod tables;
 mod upload;
 
 pub use account::Aws;

@@ -19,7 +19,7 @@ pub use config::{
     connection::Connection,
     input::Input,
     limits::MaxGrowth,
-    location::{BucketPath, LogPlace, endpoint},
+    location::{BucketPath, LogPlace, TableAddress, endpoint},
     meter::{ChargeSettings, Split},
     mistakes::{Mistake, Mistakes, Place, suggestion},
     node::{Entry, Node, Shape},

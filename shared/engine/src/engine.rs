@@ -7,6 +7,7 @@ use jiff::Timestamp;
 
 use crate::keys::{KeyTable, TableCache, TableStore};
 use crate::ports::{Ledger, Ports};
+use crate::stage::RouteCache;
 use crate::stored::run::{Plan, Run};
 use crate::stored::tenant::Tenant;
 use crate::stored::work::{Folder, RunFolder};
@@ -22,6 +23,7 @@ pub struct Engine {
     /// By tenant: the latest `known_until` that this process has set.
     pub(crate) known_until: Mutex<BTreeMap<Key, Timestamp>>,
     tables: Arc<TableCache>,
+    pub(crate) routes: RouteCache,
 }
 
 impl Engine {
@@ -41,6 +43,7 @@ impl Engine {
             ports,
             known_until: Mutex::default(),
             tables: Arc::default(),
+            routes: RouteCache::default(),
         }
     }
 

@@ -7,16 +7,17 @@ use std::time::Duration;
 use async_trait::async_trait;
 use bytes::Bytes;
 use jiff::Timestamp;
-use meterpost_core::LogPlace;
+use meterpost_core::{LogPlace, TableAddress};
 use secrecy::SecretString;
 
-use crate::{Receipt, Result};
+use crate::{Error, Receipt, Result};
 
 #[derive(Clone)]
 pub struct Ports {
     pub objects: Arc<dyn Objects>,
     pub ledger: Arc<dyn Ledger>,
     pub log_places: Arc<dyn LogPlaces>,
+    pub tables: Arc<dyn Tables>,
     pub outbox: Arc<dyn Outbox>,
     pub secrets: Arc<dyn Secrets>,
     pub transport: Arc<dyn Transport>,
@@ -42,6 +43,26 @@ pub trait Objects: Send + Sync {
 #[async_trait]
 pub trait LogPlaces: Send + Sync {
     async fn open(&self, place: &LogPlace) -> Result<Arc<dyn Objects>>;
+}
+
+/// The files that `table: s3://…` names. A missing one is an error. `()` has none.
+#[async_trait]
+pub trait Tables: Send + Sync {
+    /// It changes whenever the content does.
+    async fn version(&self, table: &TableAddress) -> Result<String>;
+    /// The current version, and its content.
+    async fn read(&self, table: &TableAddress) -> Result<(String, Bytes)>;
+}
+
+#[async_trait]
+impl Tables for () {
+    async fn version(&self, table: &TableAddress) -> Result<String> {
+        Ok(self.read(table).await?.0)
+    }
+
+    async fn read(&self, table: &TableAddress) -> Result<(String, Bytes)> {
+        Err(Error::store(format_args!("read {table}"), "there is no S3"))
+    }
 }
 
 /// Small documents, grouped in partitions and ordered by id. Reads see every finished commit.

@@ -87,6 +87,9 @@ pub struct Receipt {
     pub due: Option<Timestamp>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub released: Option<Release>,
+    /// The version of each table in S3 that its records were mapped with.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub tables: BTreeMap<String, String>,
     /// The run that handed these records over, or whose errors they replay.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub parent: Option<RunId>,

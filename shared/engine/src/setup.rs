@@ -27,6 +27,7 @@ pub struct Setup {
     pub vendors: Vec<&'static str>,
     pub endpoints: BTreeMap<String, Endpoint>,
     pub routes: BTreeMap<String, Route>,
+    takes_any_age: bool,
 }
 
 /// A compiled connection.
@@ -119,16 +120,42 @@ impl Setup {
             vendors: names,
             endpoints,
             routes,
+            takes_any_age: false,
         })
     }
 
     /// For a configuration's tests, which must not fail for growing old.
     pub fn without_ages(mut self) -> Self {
-        for route in self.routes.values_mut() {
-            route.mapping.take_any_age();
-            route.plan.remember = None;
-        }
+        self.routes.values_mut().for_each(Route::take_any_age);
+        self.takes_any_age = true;
         self
+    }
+
+    /// The route once more, with its tables in S3. Both maps are by address.
+    pub(crate) fn with_tables(
+        &self,
+        route: &Route,
+        table_contents: BTreeMap<String, Arc<[u8]>>,
+        versions: BTreeMap<String, String>,
+    ) -> Result<Route, String> {
+        let stream = Stream {
+            table_contents,
+            ..route.stream.clone()
+        };
+        let endpoint = &self.endpoints[&stream.connection];
+        let names = route.vendors_streams.clone();
+        let mut mistakes = Mistakes::default();
+        let compiled = Route::compile(&self.config, &stream, endpoint, names, &mut mistakes);
+        let mut route = compiled.ok_or_else(|| {
+            let messages = mistakes.iter().map(|mistake| mistake.message.as_str());
+            Vec::from_iter(messages).join("; ")
+        })?;
+        route.stream.table_contents.clear();
+        route.plan.tables = versions;
+        if self.takes_any_age {
+            route.take_any_age();
+        }
+        Ok(route)
     }
 
     pub fn route(&self, stream: &str) -> Result<&Route> {
@@ -252,6 +279,7 @@ impl Route {
             late: stream.late,
             remember: stream.remember,
             max_growth: stream.max_growth.clone(),
+            tables: BTreeMap::new(),
             logs: stream.logs.clone(),
             then: stream.then.as_ref().and_then(target),
             responses_stream,
@@ -268,6 +296,11 @@ impl Route {
             vendors_streams,
             plan,
         })
+    }
+
+    fn take_any_age(&mut self) {
+        self.mapping.take_any_age();
+        self.plan.remember = None;
     }
 
     pub fn vendor(&self) -> &str {

@@ -79,6 +79,7 @@ impl Instance {
             objects: machine.clone(),
             ledger: machine.clone(),
             log_places: machine.clone(),
+            tables: Arc::new(()),
             outbox: machine.clone(),
             secrets: machine.clone(),
             transport: machine.clone(),

@@ -13,5 +13,6 @@ mod messages;
 mod parameters;
 mod places;
 mod ports;
+mod tables;
 mod usage;
 mod vendors;

@@ -157,6 +157,7 @@ impl Function {
             objects: stack.objects(),
             ledger: stack.ledger(),
             log_places: Arc::new(aws.clone()),
+            tables: Arc::new(aws.clone()),
             outbox: Arc::new(aws.clone()),
             secrets: Arc::new(aws),
             transport,

@@ -1,4 +1,4 @@
-//! Addresses: of an API, and of a folder in a bucket.
+//! Addresses: of an API, and of a folder or a table in a bucket.
 
 use std::fmt;
 
@@ -53,19 +53,14 @@ impl BucketPath {
                     .strip_prefix("s3://")
                     .filter(|path| !path.contains('*'))?;
                 let (bucket, folder) = path.split_once('/').unwrap_or((path, ""));
-                let allowed = |byte: u8| {
-                    byte.is_ascii_lowercase() || byte.is_ascii_digit() || b".-".contains(&byte)
-                };
                 let slash = if folder.is_empty() || folder.ends_with('/') {
                     ""
                 } else {
                     "/"
                 };
-                ((3..=63).contains(&bucket.len()) && bucket.bytes().all(allowed)).then(|| {
-                    BucketPath {
-                        bucket: bucket.into(),
-                        prefix: format!("{folder}{slash}"),
-                    }
+                is_bucket_name(bucket).then(|| BucketPath {
+                    bucket: bucket.into(),
+                    prefix: format!("{folder}{slash}"),
                 })
             },
         )
@@ -80,6 +75,43 @@ impl fmt::Display for BucketPath {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         write!(formatter, "s3://{}/{}", self.bucket, self.prefix)
     }
+}
+
+/// A table that is read from S3 for each run.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct TableAddress {
+    pub bucket: String,
+    pub key: String,
+}
+
+impl TableAddress {
+    pub(crate) fn is_meant(node: &Node) -> bool {
+        node.as_text().is_some_and(|text| text.starts_with("s3://"))
+    }
+
+    pub(crate) fn parse(node: &Node, mistakes: &mut Mistakes) -> Option<TableAddress> {
+        let expected = "a file such as s3://my-bucket/accounts.csv (without wildcards)";
+        node.read(expected, mistakes, |text| {
+            let (bucket, key) = text.strip_prefix("s3://")?.split_once('/')?;
+            let is_file = !key.is_empty() && !key.ends_with('/') && !key.contains('*');
+            (is_bucket_name(bucket) && is_file).then(|| TableAddress {
+                bucket: bucket.into(),
+                key: key.into(),
+            })
+        })
+    }
+}
+
+impl fmt::Display for TableAddress {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        write!(formatter, "s3://{}/{}", self.bucket, self.key)
+    }
+}
+
+fn is_bucket_name(name: &str) -> bool {
+    let allowed =
+        |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit() || b".-".contains(&byte);
+    (3..=63).contains(&name.len()) && name.bytes().all(allowed)
 }
 
 /// A stream's `logs`. The prefix is empty or ends in `/`.

@@ -125,6 +125,8 @@ impl Config {
             .iter()
             .flat_map(Stream::all_settings)
             .flat_map(tables)
+            .filter(|table| !location::TableAddress::is_meant(table))
+            .filter_map(|table| table.path(&mut Mistakes::default()))
         {
             if !found.files.contains(&table) {
                 found.files.push(table);
@@ -300,7 +302,7 @@ fn home(root: &Settings, mistakes: &mut Mistakes) -> Option<Home> {
 }
 
 /// A form is a setting of a stream or charge (`id`), or an entry of one (`map`, `custom`, `params`).
-fn tables(stream: &Settings) -> Vec<PathBuf> {
+fn tables(stream: &Settings) -> Vec<&Node> {
     let settings = stream.entries().iter().map(|entry| &entry.value);
     let entries = settings
         .clone()
@@ -310,7 +312,5 @@ fn tables(stream: &Settings) -> Vec<PathBuf> {
     let forms = settings
         .chain(entries)
         .filter(|form| form.get("match").and_then(Node::as_map).is_some());
-    forms
-        .filter_map(|form| form.get("table")?.path(&mut Mistakes::default()))
-        .collect()
+    forms.filter_map(|form| form.get("table")).collect()
 }

@@ -1,7 +1,11 @@
 //! The settings that every vendor's stream has. `Mapping` reads `fields`, `map`, `custom`,
 //! `where` and `version`.
 
-use std::time::Duration;
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
 
 use jiff::tz::TimeZone;
 use serde::{Deserialize, Serialize};
@@ -11,7 +15,7 @@ use super::{
     connection::Connection,
     input::Input,
     limits::{self, MaxGrowth},
-    location::{BucketPath, LogPlace, endpoint},
+    location::{BucketPath, LogPlace, TableAddress, endpoint},
     meter::{self, ChargeSettings, Split},
     mistakes::{Mistakes, Place},
     node::{Entry, Node, Shape, parse_duration},
@@ -117,6 +121,8 @@ pub struct Stream {
     pub files: Option<BucketPath>,
     pub logs: Option<LogPlace>,
     pub input: Input,
+    /// Of its tables in S3, by address. Without them, a mapping rejects each record that needs one.
+    pub table_contents: BTreeMap<String, Arc<[u8]>>,
     pub settings: Settings,
 }
 
@@ -187,6 +193,7 @@ impl Stream {
             files: get("files").and_then(|node| BucketPath::parse(node, mistakes)),
             logs: get("logs").and_then(|node| LogPlace::parse(node, mistakes)),
             input: Input::parse(get("input"), mistakes),
+            table_contents: BTreeMap::new(),
             settings,
         })
     }
@@ -200,6 +207,14 @@ impl Stream {
     /// A form for one of the vendor's fields, if the stream or any charge has one.
     pub fn mapped(&self, field_name: &str) -> Option<&Node> {
         self.blocks("map").find_map(|map| map.get(field_name))
+    }
+
+    pub fn tables_in_s3(&self) -> BTreeSet<TableAddress> {
+        let tables = self.all_settings().flat_map(super::tables);
+        tables
+            .filter(|table| TableAddress::is_meant(table))
+            .filter_map(|table| TableAddress::parse(table, &mut Mistakes::default()))
+            .collect()
     }
 
     pub(super) fn all_settings(&self) -> impl Iterator<Item = &Settings> {

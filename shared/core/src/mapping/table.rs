@@ -1,16 +1,16 @@
 //! A value taken from another file.
 
-use std::{fs::File, path::Path};
+use std::{fs::File, io::Cursor, path::Path};
 
 use jiff::Timestamp;
-use meterpost_formats::Reader;
+use meterpost_formats::{Reader, Source};
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::{
     Compiler,
     source::{Row, Slot, Slots, Value},
 };
-use crate::{Fault, Input, Moment, Node, Settings, value::quoted};
+use crate::{Fault, Input, Moment, Node, Settings, TableAddress, value::quoted};
 
 const ROWS_MAX: usize = 500_000;
 /// Of the values that are taken, which are all that is kept of a table.
@@ -23,6 +23,8 @@ pub struct Table {
     when: When,
     /// Sorted by key, then by the start of validity.
     rows: Vec<TableRow>,
+    /// `false` for one in S3, in the mapping that comes with the configuration.
+    is_read: bool,
 }
 
 /// The time at which a row has to be valid.
@@ -138,16 +140,35 @@ impl Table {
             .or_else(|| stream.input.timezone.clone());
         input.nulls.extend_from_slice(&stream.input.nulls);
         let (path, name) = (node.path(mistakes)?, node.as_text()?);
-        let rows = read_rows(
-            &path,
-            &input,
-            &Columns {
-                slots: own,
-                matched,
-                take: take?,
-                valid,
-            },
-        );
+        let columns = Columns {
+            slots: own,
+            matched,
+            take: take?,
+            valid,
+        };
+        let mut is_read = true;
+        let rows = if !TableAddress::is_meant(node) {
+            File::open(&path)
+                .map_err(|error| format!("{} cannot be read: {error}", path.display()))
+                .and_then(|file| read_rows(Box::new(file), &path, &input, &columns))
+        } else if let Some(content) = stream.table_contents.get(name) {
+            // An export that failed must not send every record to the field's `default`.
+            read_rows(
+                Box::new(Cursor::new(content.clone())),
+                &path,
+                &input,
+                &columns,
+            )
+            .and_then(|rows| {
+                (!rows.is_empty())
+                    .then_some(rows)
+                    .ok_or("it has no rows".into())
+            })
+        } else {
+            TableAddress::parse(node, mistakes)?;
+            is_read = false;
+            Ok(Vec::new())
+        };
         let rows = mistakes.check(
             node,
             rows.map_err(|why| format!("the table {}: {why}", quoted(name))),
@@ -157,6 +178,7 @@ impl Table {
             fields,
             when,
             rows,
+            is_read,
         })
     }
 
@@ -167,6 +189,10 @@ impl Table {
         start: Option<Timestamp>,
         key: &mut Vec<u8>,
     ) -> Result<Option<&str>, Fault> {
+        if !self.is_read {
+            let name = quoted(&self.name);
+            return Err(Fault::Record(format!("the table {name} could not be read")));
+        }
         let Some(key) = hash(row, &self.fields, key)? else {
             return Ok(None);
         };
@@ -243,11 +269,14 @@ fn hash(row: Row, fields: &[Slot], key: &mut Vec<u8>) -> Result<Option<u128>, Fa
     Ok(Some(xxh3_128(key)))
 }
 
-fn read_rows(path: &Path, input: &Input, columns: &Columns) -> Result<Vec<TableRow>, String> {
-    let file =
-        File::open(path).map_err(|error| format!("{} cannot be read: {error}", path.display()))?;
+fn read_rows(
+    file: Box<dyn Source>,
+    path: &Path,
+    input: &Input,
+    columns: &Columns,
+) -> Result<Vec<TableRow>, String> {
     let name = path.file_name().unwrap_or_default().to_string_lossy();
-    let mut reader = Reader::open(Box::new(file), &name, &input.options, &columns.slots.wanted)
+    let mut reader = Reader::open(file, &name, &input.options, &columns.slots.wanted)
         .map_err(|refusal| refusal.reason)?;
     let (mut rows, mut key, mut value_bytes) = (Vec::new(), Vec::new(), 0);
     while let Some(record) = reader.next_record().map_err(|refusal| refusal.reason)? {

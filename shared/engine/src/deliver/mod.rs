@@ -99,6 +99,7 @@ impl Engine {
         });
         let mut delivery = Delivery::default();
         let mut handovers_tried = BTreeSet::new();
+        let mut tries_tables = terms.reads_backlog;
         // A stager that finds the lease taken goes away, so a worker looks again after its release.
         loop {
             let mut open = Open::read_head(self.ledger(), vendor).await?;
@@ -119,6 +120,11 @@ impl Engine {
                 return Ok(delivery);
             }
             terms.read_runs(&mut open, self.ledger(), vendor).await?;
+            if std::mem::take(&mut tries_tables)
+                && (self.stage_unmapped(&open, last_start, &mut delivery.errors)).await
+            {
+                continue;
+            }
             connections.refresh(&open).await?;
 
             let mut tenants = self.due_tenants(&open, &connections, terms, &mut delivery);
@@ -206,7 +212,7 @@ impl Engine {
         let now = self.now();
         let mut tenants = BTreeMap::new();
         for run in open.runs.values().map(|run| &run.data) {
-            let is_met = delivery.met.contains(&(run.id, run.orders())) || run.only_awaits_person();
+            let is_met = delivery.met.contains(&(run.id, run.orders())) || run.needs_no_worker();
             let Some(live) = connections.of(run).filter(|_| !is_met) else {
                 continue;
             };

@@ -191,7 +191,7 @@ impl<'a> TenantWorker<'a> {
             tenant.state().lose_if_outdated(run);
             let is_ours = || run.tenant == Some(id) || tenant.connection(run).is_some();
             if tenant.state().get(run.id).is_none()
-                && !run.only_awaits_person()
+                && !run.needs_no_worker()
                 && is_ours()
                 && self.delivery.met.insert((run.id, run.orders()))
             {

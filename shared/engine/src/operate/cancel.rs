@@ -111,7 +111,7 @@ impl Engine {
         Ok(None)
     }
 
-    async fn end_unsent(&self, mut run: Run, withdrawal: Change) -> Result<Receipt> {
+    pub(crate) async fn end_unsent(&self, mut run: Run, withdrawal: Change) -> Result<Receipt> {
         run.tally.settle_pending(Outcome::Rejected);
         let closed = self.closed(&run);
         let history = Run::history_document(run.id).put(Expect::Absent, self.random(), &closed);

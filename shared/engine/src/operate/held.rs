@@ -20,6 +20,7 @@ pub struct Decided {
 
 impl Engine {
     /// Lets a held run go, and with it its stream's runs that are held only for the same units and days.
+    /// One that waits for a table only tries it again.
     pub async fn resume_run(&self, id: RunId, note: Option<String>) -> Result<Decided> {
         if (note.as_ref()).is_some_and(|note| note.len() > NOTE_BYTES_MAX) {
             return Err(Error::WrongCall(format!(

@@ -27,6 +27,9 @@ pub(super) fn is_lost<T>(read: Result<T>) -> Result<bool> {
 impl Engine {
     /// Reads all that the run still needs.
     pub(super) async fn verify_run(&self, run: &Run) -> Result<()> {
+        if run.work.unmapped_parts.is_some() {
+            return self.kept_source(run).await.map(drop);
+        }
         let staged = StagedRun::read(self, run.clone()).await?;
         let folder = &staged.work.folder;
         staged.work.verify(&staged.manifest.claims).await?;

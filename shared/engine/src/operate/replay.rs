@@ -15,7 +15,7 @@ use crate::logs::parts::{PART_BYTES, Parts};
 use crate::ports::Expect;
 use crate::setup::Route;
 use crate::spool::InOrder;
-use crate::stage::{Replayed, StageError, Stager};
+use crate::stage::{CurrentRoute, Replayed, StageError, Stager};
 use crate::stored::DocumentId;
 use crate::stored::row::Carried;
 use crate::stored::run::{Origin, Plan, Run};
@@ -73,6 +73,11 @@ impl Engine {
             Some(None) => return Err(Error::WrongCall("the fixed file has no rows".into())),
             _ => {}
         }
+        let current = match parent.plan.is_flush {
+            true => CurrentRoute::Configured(route),
+            false => self.current_route(route).await?,
+        };
+        let route = &*current;
         let mut run = self.new_run(
             self.new_id(),
             route,

@@ -9,6 +9,8 @@ mod replayed;
 mod rows;
 mod splitter;
 mod stager;
+mod tables;
+mod unmapped;
 
 use std::collections::BTreeMap;
 use std::io::{Seek, SeekFrom};
@@ -21,6 +23,7 @@ use meterpost_formats::{InputOptions, JsonRecords, Reader, Refusal, file_hash, p
 pub(crate) use self::replayed::Replayed;
 pub use self::stager::RECORDS_MAX;
 pub(crate) use self::stager::Stager;
+pub(crate) use self::tables::{CurrentRoute, RouteCache};
 use crate::ports::{Change, Expect};
 use crate::setup::Route;
 use crate::stored::open::{self, Handover, Open};
@@ -133,9 +136,15 @@ impl Engine {
         if let Some(receipt) = unfinished.0.get(&source.hash) {
             return Ok(receipt.clone());
         }
+        let current = self.current_route(route).await;
+        let route = current.as_deref().unwrap_or(route);
         let run = self.new_run(self.new_id(), route, source, Origin::Upload);
         let folder = run.work.folder.clone();
-        match self.read_file(route, run, file).await {
+        let staged = match &current {
+            Ok(_) => self.read_file(route, run, file).await,
+            Err(fault) => (self.hold_source(run, file, fault).await).map_err(StageError::Failed),
+        };
+        match staged {
             Ok(run) => self.commit_upload(run, arrival).await,
             Err(halt) => {
                 // Best effort: the daily sweep finds what this leaves.
@@ -281,11 +290,23 @@ impl Engine {
             written: messages.iter().filter_map(|message| message.sent).min(),
             ..Source::default()
         };
-        let mut stager = Stager::new(
-            self,
-            route,
-            self.new_run(self.new_id(), route, source, Origin::Upload),
-        );
+        let current = self.current_route(route).await;
+        let route = current.as_deref().unwrap_or(route);
+        let run = self.new_run(self.new_id(), route, source, Origin::Upload);
+        let run = match &current {
+            Ok(_) => self.read_messages(route, run, messages).await?,
+            Err(fault) => self.hold_messages(run, messages, fault).await?,
+        };
+        self.commit_new(run).await
+    }
+
+    async fn read_messages(
+        &self,
+        route: &Route,
+        run: Run,
+        messages: &[Message<'_>],
+    ) -> Result<Run> {
+        let mut stager = Stager::new(self, route, run);
         let mut parser = JsonRecords::new(route.mapping.wanted());
         for message in messages {
             for (text, line) in message.records.iter().zip(1..) {
@@ -295,7 +316,7 @@ impl Engine {
             }
             stager.store_segments().await?;
         }
-        self.commit_new(stager.finish().await?).await
+        stager.finish().await
     }
 
     /// Makes a run of a hand-over that waits with `vendor`. `false`: another stager took it first.
@@ -308,6 +329,8 @@ impl Engine {
             data: handover,
         }: &Revised<Handover>,
     ) -> Result<bool> {
+        let current = self.current_route(route).await?;
+        let route = &*current;
         let mut run = self.new_run(
             handover.run,
             route,

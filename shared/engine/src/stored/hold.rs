@@ -26,6 +26,7 @@ pub struct Hold {
 pub enum HoldCause {
     Growth { unit: String, day: Date },
     BilledByOtherStream,
+    Table,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -37,6 +38,8 @@ pub enum Word {
     },
     /// A worker refuses it, which keeps its records as errors.
     Cancel,
+    /// The table that it waited for can be read.
+    Mended,
 }
 
 impl Run {
@@ -44,9 +47,12 @@ impl Run {
         self.phase == Phase::Queued && self.hold.as_ref().is_some_and(|hold| hold.word.is_none())
     }
 
-    /// It is held and its receipt says so, so no worker has anything to do for it.
-    pub fn only_awaits_person(&self) -> bool {
-        self.is_held() && matches!(self.work.reported, Some((Status::Held, _)))
+    /// It is held and its receipt says so, or it has yet to be staged.
+    pub fn needs_no_worker(&self) -> bool {
+        match self.is_held() {
+            true => matches!(self.work.reported, Some((Status::Held, _))),
+            false => self.work.unmapped_parts.is_some(),
+        }
     }
 
     /// How often a person has made it new work for a worker.

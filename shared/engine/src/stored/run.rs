@@ -221,6 +221,9 @@ pub struct Plan {
     pub remember: Option<Duration>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub max_growth: Option<MaxGrowth>,
+    /// The versions of its tables in S3, by address.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub tables: BTreeMap<String, String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub logs: Option<LogPlace>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -259,6 +262,7 @@ impl Plan {
             late: Late::Reject,
             remember: None,
             max_growth: None,
+            tables: BTreeMap::new(),
             logs: None,
             then: None,
             responses_stream: None,
@@ -312,6 +316,7 @@ impl Plan {
             charges: Vec::new(),
             siblings: Vec::new(),
             is_flush: true,
+            tables: BTreeMap::new(),
             not_before: None,
             remember: None,
             max_rejected: 0,
@@ -360,6 +365,9 @@ pub struct Work {
     pub verdicts: Option<Blob>,
     #[serde(skip_serializing_if = "is_default")]
     pub source_fields: SourceFields,
+    /// While it waits for a table: the files that hold its source. It has no others.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unmapped_parts: Option<u32>,
     /// Of a file's mapped records.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub digest: Option<Key>,
@@ -628,6 +636,7 @@ impl Run {
             finished: self.finished.filter(|_| self.phase == Phase::Closed),
             due,
             released: self.release(),
+            tables: self.plan.tables.clone(),
             parent: self.origin.parent(),
             children: self.children.clone(),
             skipped_files: self.source.skipped_files,

@@ -165,7 +165,7 @@ impl<'a> Connections<'a> {
         let runs = open
             .runs
             .values()
-            .filter(|run| !run.data.only_awaits_person())
+            .filter(|run| !run.data.needs_no_worker())
             .map(|run| (&run.data.plan, run.data.tenant));
         let flushes = open
             .due_aggregates(self.engine.now())

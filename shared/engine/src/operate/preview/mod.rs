@@ -79,6 +79,8 @@ impl Preview<'_> {
         show: Show<'_>,
     ) -> Result<Receipt> {
         let Self { engine, route, .. } = *self;
+        let current = engine.current_route(route).await?;
+        let route = &*current;
         let hashed = hash_content(route, &route.plan(engine.now()), name, file);
         let hash = hashed.as_ref().map(|(hash, _)| *hash).unwrap_or_default();
         let run = self.new_run(name, hash);
@@ -95,6 +97,8 @@ impl Preview<'_> {
         show: Show<'_>,
     ) -> Result<Receipt> {
         let Self { engine, route, .. } = *self;
+        let current = engine.current_route(route).await?;
+        let route = &*current;
         let texts: Vec<_> = records.iter().map(String::as_bytes).collect();
         let run = self.new_run(name, Key::of("records", &texts));
         let unread = run.receipt(engine.now());
