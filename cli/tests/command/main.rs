@@ -32,5 +32,6 @@ mod retries;
 mod source_fields;
 mod start;
 mod status;
+mod tables;
 
 mod volume;
