@@ -267,6 +267,7 @@ Resources:
               - !Sub ${Bucket.Arn}/work/*
               - !Sub ${Bucket.Arn}/keys/*
               - !Sub ${Bucket.Arn}/accrued/*
+              - !Sub ${Bucket.Arn}/configurations/*
               - !Sub ${Bucket.Arn}/logs/*
               - !Sub ${Bucket.Arn}/receipts/*
               - !Sub ${Bucket.Arn}/enriched/*

@@ -124,6 +124,7 @@ Resources:
               - Effect: Allow
                 Action: s3:PutObject
                 Resource:
+                  - !Sub arn:${AWS::Partition}:s3:::${Bucket}/configurations/*
                   - !Sub arn:${AWS::Partition}:s3:::${Bucket}/logs/*
                   - !Sub arn:${AWS::Partition}:s3:::${Bucket}/receipts/*
                   - !Sub arn:${AWS::Partition}:s3:::${Bucket}/enriched/*

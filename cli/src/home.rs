@@ -86,7 +86,7 @@ impl Home {
         };
         let observer = progress.clone();
         Ok(Self {
-            engine: Engine::new(setup, Ports { observer, ..ports }),
+            engine: Engine::new(setup, Ports { observer, ..ports }).acting_for(person()),
             place,
             inspection,
             progress,
@@ -126,6 +126,14 @@ impl Home {
             Place::Stack(_) => Ok(true),
         }
     }
+}
+
+/// As the user's own environment says, which proves nothing.
+fn person() -> Option<String> {
+    let set = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
+    ["METERPOST_USER", "USER", "USERNAME"]
+        .into_iter()
+        .find_map(set)
 }
 
 /// Ports with an empty ledger, whose files last as long as the returned folder.

@@ -42,7 +42,7 @@ pub struct Arguments {
     /// What parts the cells
     #[arg(long, value_enum, default_value = "comma")]
     delimiter: Delimiter,
-    /// Also those that a replay has since settled
+    /// Also those that a replay or a write-off has since settled
     #[arg(long)]
     all: bool,
 }
@@ -168,7 +168,7 @@ fn advice(context: &Context, errors: &Errors, file: Option<&Path>) -> Vec<String
     }
     if errors.settled > 0 {
         lines.push(format!(
-            "Replays have settled {}, which --all lists too.",
+            "Replays and write-offs have settled {}, which --all lists too.",
             count(errors.settled, "other")
         ));
     }

@@ -18,6 +18,7 @@ mod resume;
 mod run;
 mod schema;
 mod simulator;
+mod statement;
 mod status;
 mod trace;
 

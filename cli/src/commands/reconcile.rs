@@ -13,26 +13,29 @@ use serde::de::DeserializeOwned;
 use crate::context::Context;
 use crate::exit::Exit;
 use crate::export::{self, Delimiter};
-use crate::print::{Output, Table, count, harmless_json, number};
+use crate::print::{Output, Table, count, dead_letters, harmless_json, number, silence, some_runs};
+use crate::report::what_is_left;
 
 const DIFFERENCES_SHOWN: usize = 200;
-const RUNS_SHOWN: usize = 5;
 
 const EXAMPLES: &str = "\
 Examples:
-  meterpost reconcile api-calls --from 2026-03-01 --to 2026-03-31 --totals march.csv
+  meterpost reconcile --from 2026-03-01 --to 2026-03-31 --totals march.csv
   meterpost reconcile api-calls --from 2026-03-01 --to 2026-03-31 --unbilled
   meterpost reconcile data --from 2026-03-01 --to 2026-03-31 --account 1001,1002";
 
-/// Compare what was delivered with the vendor's books
+/// Compare the source and what was delivered with the vendor's books
 ///
 /// It names each record that is missing, changed or extra, and counts those that are on no invoice
-/// yet. It only reads.
+/// yet. It is clean only if those days have no loose end either. It only reads.
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Arguments {
-    /// A stream of the configuration
-    stream: String,
+    /// A stream of the configuration [default: all of the connection's]
+    stream: Option<String>,
+    /// Where several connections bill: the one whose streams to cover
+    #[arg(long, value_name = "NAME", conflicts_with = "stream")]
+    connection: Option<String>,
     /// The first day of usage, in the tenant's time zone
     #[arg(long, value_name = "DATE")]
     from: Date,
@@ -46,7 +49,7 @@ pub struct Arguments {
     /// After the bill run: name each record that is on no invoice, as a difference
     #[arg(long)]
     unbilled: bool,
-    /// Write both sides' totals per account and unit as CSV
+    /// Write the totals from source to vendor, per account and unit, as CSV
     #[arg(long, value_name = "FILE")]
     totals: Option<PathBuf>,
     /// What parts the cells of that CSV
@@ -58,7 +61,8 @@ pub async fn execute(arguments: Arguments, context: &Context) -> Result<Exit> {
     let (home, out) = (context.home_as_deployed().await?, &context.out);
     home.progress.busy("Reading the vendor's books");
     let reconciled = home.engine.reconcile(Period {
-        stream: &arguments.stream,
+        stream: arguments.stream.as_deref(),
+        connection: arguments.connection.as_deref(),
         from: arguments.from,
         to: arguments.to,
         accounts: &arguments.accounts,
@@ -66,14 +70,32 @@ pub async fn execute(arguments: Arguments, context: &Context) -> Result<Exit> {
     });
     let reconciled = reconciled.await;
     home.progress.hide();
+    let mut all = reconciled?;
+    if let Some(path) = &arguments.totals {
+        write_totals(&mut all, export::create(path)?, arguments.delimiter as u8)?;
+    }
+    let queues = &home.inspection.dead_letters;
+    let mut is_clean = true;
+    for (index, mut reconciliation) in all.into_iter().enumerate() {
+        // Nobody has read them, so they may be usage of any day.
+        reconciliation.summary.clean &= queues.is_empty();
+        is_clean &= reconciliation.summary.clean;
+        out.lines((index > 0 && !out.is_json()).then(String::new));
+        print(context, reconciliation)?;
+    }
+    for queue in queues {
+        out.note(dead_letters(queue) + ".");
+    }
+    Ok(Exit::well_if(is_clean))
+}
+
+fn print(context: &Context, reconciliation: Reconciliation) -> Result<()> {
+    let out = &context.out;
     let Reconciliation {
         summary,
         differences,
-        mut totals,
-    } = reconciled?;
-    if let Some(path) = &arguments.totals {
-        totals = write_totals(totals, export::create(path)?, arguments.delimiter as u8)?;
-    }
+        totals,
+    } = reconciliation;
     if out.is_json() {
         // One object, whose lists may be too long for memory.
         let head = serde_json::to_string(&summary)?;
@@ -91,8 +113,41 @@ pub async fn execute(arguments: Arguments, context: &Context) -> Result<Exit> {
                 .into_iter()
                 .chain(remarks),
         );
+        print_loose_ends(context, &summary);
     }
-    Ok(Exit::well_if(summary.clean))
+    Ok(())
+}
+
+fn print_loose_ends(context: &Context, summary: &Summary) {
+    let loose_ends = &summary.loose_ends;
+    let mut table = Table::new(["loose end", "of", "next"]);
+    for run in &loose_ends.runs {
+        let id = run.receipt.run.to_string();
+        for (what, subcommand) in what_is_left(run) {
+            table.row([
+                what,
+                run.receipt.source.clone(),
+                context.command(&[subcommand, &id]),
+            ]);
+        }
+    }
+    for (stream, unsent) in &summary.unsent_aggregates {
+        let flush = context.command(&["flush", stream, "--all"]);
+        table.row([count(*unsent, "unsent aggregate"), stream.clone(), flush]);
+    }
+    if loose_ends.count > 0 || !summary.unsent_aggregates.is_empty() {
+        context.out.line("");
+        context.out.lines(table.lines());
+    }
+    let silences = loose_ends.silences.iter();
+    context
+        .out
+        .lines(silences.map(|silent| silence(silent) + "."));
+    if let more @ 1.. = loose_ends.count - loose_ends.runs.len() as u64 {
+        context
+            .out
+            .line(format_args!("  … and {}", count(more, "more run")));
+    }
 }
 
 fn print_json_list<T: Serialize + DeserializeOwned>(
@@ -146,6 +201,7 @@ fn print_summary(out: &Output, summary: &Summary) {
     }
     let header = [
         "unit",
+        "source",
         "delivered",
         "at the vendor",
         "difference",
@@ -153,7 +209,13 @@ fn print_summary(out: &Output, summary: &Summary) {
     ];
     let mut table = Table::new(header).numeric(1..usize::MAX);
     for (unit, total) in &summary.units {
-        let sums = [total.delivered, total.vendor, total.difference].map(|sum| sum.to_string());
+        let sums = [
+            total.source,
+            total.delivered,
+            total.vendor,
+            total.difference,
+        ]
+        .map(|sum| sum.to_string());
         let unbilled = total
             .unbilled
             .map_or("not known".into(), |sum| sum.to_string());
@@ -218,19 +280,6 @@ fn print_differences(out: &Output, mut differences: InOrder<Difference>) -> Resu
 
 fn remarks(summary: &Summary) -> Vec<String> {
     let (counts, mut lines) = (&summary.counts, Vec::new());
-    let some_of = |runs: &[meterpost_engine::RunId]| {
-        let ids: Vec<_> = runs
-            .iter()
-            .take(RUNS_SHOWN)
-            .map(ToString::to_string)
-            .collect();
-        format!(
-            "{} ({}{})",
-            count(runs.len(), "run"),
-            ids.join(", "),
-            if runs.len() > RUNS_SHOWN { ", …" } else { "" }
-        )
-    };
     match &summary.extras {
         Coverage::All => {}
         Coverage::Accounts { accounts } => lines.push(format!(
@@ -262,13 +311,13 @@ fn remarks(summary: &Summary) -> Vec<String> {
     if !summary.unfinished_runs.is_empty() {
         lines.push(format!(
             "Not finished, so more may follow: {}.",
-            some_of(&summary.unfinished_runs)
+            some_runs(&summary.unfinished_runs)
         ));
     }
     if !summary.runs_without_logs.is_empty() {
         lines.push(format!(
             "Not compared in full, as Success logs are gone: {}.",
-            some_of(&summary.runs_without_logs)
+            some_runs(&summary.runs_without_logs)
         ));
     }
     lines

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context as _, Result};
 use jiff::civil::Date;
 use jiff::tz::Offset;
-use jiff::{SignedDuration, Timestamp};
+use jiff::{Timestamp, ToSpan};
 use meterpost_aws::DeadLetters;
 use meterpost_engine::operate::Figures;
 use serde::Serialize;
@@ -16,8 +16,8 @@ use crate::exit::Exit;
 use crate::print::{count, dead_letters, silence};
 use crate::{export, report};
 
-/// A month, and the days that its close takes.
-const DEFAULT_AGE: SignedDuration = SignedDuration::from_hours(40 * 24);
+/// The month that is being closed, and the one that it is compared with.
+const EARLIER_MONTHS: i32 = 2;
 const DEFAULT_FILE: &str = "report.html";
 
 const EXAMPLES: &str = "\
@@ -25,7 +25,7 @@ Examples:
   meterpost report
   meterpost report --stream api-calls --since 2026-03-01 --output march.html";
 
-/// Write one HTML page: usage per day and unit, outcomes, causes of errors, vendor latency
+/// Write one HTML page: usage by month, day and account, outcomes, causes of errors, vendor latency
 ///
 /// The page needs no network and runs no script. With --json it prints the page's figures, and
 /// writes the page only if --output is given.
@@ -35,7 +35,7 @@ pub struct Arguments {
     /// The page [default: report.html]
     #[arg(long, short, value_name = "FILE")]
     output: Option<PathBuf>,
-    /// Cover the runs from this day on (UTC) [default: 40 days ago]
+    /// Cover the runs from this day on (UTC) [default: the first of the month before last]
     #[arg(long, value_name = "DATE")]
     since: Option<Date>,
     /// Cover this stream only
@@ -53,9 +53,8 @@ struct Printed<'a> {
 pub async fn execute(arguments: Arguments, context: &Context) -> Result<Exit> {
     let (home, out) = (context.home_as_deployed().await?, &context.out);
     let since = (arguments.since).unwrap_or_else(|| {
-        Offset::UTC
-            .to_datetime(Timestamp::now() - DEFAULT_AGE)
-            .date()
+        let today = Offset::UTC.to_datetime(Timestamp::now()).date();
+        today.first_of_month() - EARLIER_MONTHS.months()
     });
     home.progress.busy("Reading the runs");
     let figures = home

@@ -1,13 +1,14 @@
 //! `meterpost resolve`.
 
 use anyhow::Result;
+use meterpost_engine::operate::Standing;
 use meterpost_engine::{Decision, Resolution, RunId};
 
 use crate::context::Context;
 use crate::exit::Exit;
 use crate::follow;
 use crate::home::Home;
-use crate::print::{Table, count};
+use crate::print::{Table, count, receipts};
 
 const DOUBTS_SHOWN: usize = 50;
 
@@ -15,9 +16,10 @@ const EXAMPLES: &str = "\
 Examples:
   meterpost resolve 20260304-101500-0a1b2c3d
   meterpost resolve 20260304-101500-0a1b2c3d --billed --key e17 --note 'Seen on INV-204'
-  meterpost resolve 20260304-101500-0a1b2c3d --not-billed --note 'Vendor ticket 881'";
+  meterpost resolve 20260304-101500-0a1b2c3d --not-billed --note 'Vendor ticket 881'
+  meterpost resolve 20260304-101500-0a1b2c3d --write-off --note 'Test accounts'";
 
-/// Settle a run's records in doubt
+/// Settle a run's records in doubt, or write off its errors
 ///
 /// It reads the vendor back again, and lists what is still in doubt. Look for those at the vendor,
 /// and record what you find with --billed or --not-billed. It sends no usage: a record that is not
@@ -33,6 +35,9 @@ pub struct Arguments {
     /// You are sure that the vendor does not have them
     #[arg(long)]
     not_billed: bool,
+    /// Close its errors, or a refused file, as not to be billed
+    #[arg(long, conflicts_with_all = ["billed", "not_billed"], requires = "note")]
+    write_off: bool,
     /// Only the record with this key or marker, and any that share its sum. Can be repeated
     #[arg(long = "key", value_name = "KEY")]
     keys: Vec<String>,
@@ -43,6 +48,15 @@ pub struct Arguments {
 
 pub async fn execute(arguments: Arguments, context: &Context) -> Result<Exit> {
     let (run, home) = (arguments.run, context.home_as_deployed().await?);
+    if let Some(note) = arguments.note.as_ref().filter(|_| arguments.write_off) {
+        let receipt = home.engine.write_off(run, &arguments.keys, note).await?;
+        let standing = Standing {
+            receipt,
+            obstacle: None,
+        };
+        receipts(context, &[standing]);
+        return Ok(Exit::Well);
+    }
     let decision = match (arguments.billed, arguments.not_billed) {
         (true, _) => Decision::Billed,
         (_, true) => Decision::NotBilled,

@@ -6,17 +6,19 @@ use meterpost_core::quoted;
 use meterpost_engine::operate::{Sought, Step, Trace, TracedAggregate};
 use meterpost_engine::{Outcome, RunId};
 
+use super::statement;
 use crate::context::Context;
 use crate::exit::Exit;
-use crate::print::{Output, count, outcome_word, time};
+use crate::print::{Output, count, outcome_word, time, write_off};
 
 const EXAMPLES: &str = "\
 Examples:
   meterpost trace e17                                       By key, marker or vendor id
   meterpost trace A-1 2026-03-04T10:00:00Z                  A key of two fields
-  meterpost trace --run 20260304-101500-0a1b2c3d --line 18  By its place in a file";
+  meterpost trace --run 20260304-101500-0a1b2c3d --line 18  By its place in a file
+  meterpost trace --account A-1 --from 2026-03-01 --to 2026-03-31 --output A-1.csv";
 
-/// Follow one record from its file and line to its request and vendor id
+/// Follow one record from its file and line to its request and vendor id, or list an account's
 ///
 /// It goes through any SAP query, aggregate and replay. A key that was billed is found however old it
 /// is. Rejections, duplicates and vendor ids are searched for in the latest runs, or back to --since.
@@ -24,7 +26,7 @@ Examples:
 #[command(after_help = EXAMPLES)]
 pub struct Arguments {
     /// The values of the key's fields, a marker, or a vendor id
-    #[arg(required_unless_present = "run", conflicts_with = "run")]
+    #[arg(required_unless_present_any = ["run", "account"], conflicts_with = "run")]
     key: Vec<String>,
     /// Look in this stream only
     #[arg(long, conflicts_with = "run")]
@@ -38,15 +40,21 @@ pub struct Arguments {
     /// The line or row in that file
     #[arg(long, requires = "run")]
     line: Option<u64>,
+    #[command(flatten)]
+    statement: statement::Arguments,
 }
 
 pub async fn execute(arguments: Arguments, context: &Context) -> Result<Exit> {
     let (home, out) = (context.home_as_deployed().await?, &context.out);
+    let stream = arguments.stream.as_deref();
+    if let Some(exit) = statement::write(&arguments.statement, stream, &home, context).await? {
+        return Ok(exit);
+    }
     let sought = match arguments.run.zip(arguments.line) {
         Some((run, line)) => Sought::Line { run, line },
         None => Sought::Name {
             parts: &arguments.key,
-            stream: arguments.stream.as_deref(),
+            stream,
             since: arguments.since,
         },
     };
@@ -166,7 +174,10 @@ fn print_step(out: &Output, step: &Step) -> Result<()> {
             Some(format!("{name}: {} → {}", quoted(&before), quoted(&after))),
         );
     }
+    fact("by", step.by.clone());
+    fact("config", step.configuration.map(|hash| hash.to_string()));
     fact("reason", step.reason.clone());
+    out.lines((step.written_off.as_ref()).map(|decision| format!("    {}", write_off(decision))));
     if let Some(accrued) = &step.accrued {
         fact("key", Some(accrued.key.clone()));
         fact(

@@ -15,7 +15,9 @@ use meterpost_engine::operate::Silence;
 use serde::Serialize;
 
 pub use self::dead_letters::{dead_letters, redrive};
-pub use self::receipt::{next_steps, outcome_word, receipts, status_word, totals};
+pub use self::receipt::{
+    next_steps, outcome_word, receipts, some_runs, status_word, totals, write_off,
+};
 pub use self::table::Table;
 pub use self::text::{count, harmless, harmless_json, number, time};
 

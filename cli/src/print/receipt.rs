@@ -1,10 +1,12 @@
 //! Receipts for people, each with the command to type next.
 
 use meterpost_engine::operate::{Obstacle, Standing};
-use meterpost_engine::{Outcome, Receipt, Status};
+use meterpost_engine::{Outcome, Receipt, RunId, Status, WriteOff};
 
-use super::{Table, count, number};
+use super::{Table, count, number, time};
 use crate::context::Context;
+
+const RUNS_SHOWN: usize = 5;
 
 /// With `--json`, one a line.
 pub fn receipts(context: &Context, runs: &[Standing]) {
@@ -27,9 +29,31 @@ pub fn receipts(context: &Context, runs: &[Standing]) {
         ));
         out.lines(receipt.reason.iter().map(|reason| format!("  {reason}")));
         out.lines(totals(receipt, "delivered"));
+        out.lines((receipt.write_offs.iter()).map(|decision| format!("  {}", write_off(decision))));
         let steps = next_steps(context, receipt, run.obstacle);
         out.lines(steps.iter().map(|step| format!("  Next: {step}")));
     }
+}
+
+pub fn write_off(decision: &WriteOff) -> String {
+    let what = match decision.records {
+        0 => "The file".into(),
+        records => count(records, "record"),
+    };
+    let by = decision.by.as_ref().map(|person| format!(" by {person}"));
+    format!(
+        "{what} written off{} at {}: {}",
+        by.unwrap_or_default(),
+        time(decision.at),
+        decision.note
+    )
+}
+
+/// How many there are, and the first few.
+pub fn some_runs(runs: &[RunId]) -> String {
+    let ids = Vec::from_iter(runs.iter().take(RUNS_SHOWN).map(RunId::to_string));
+    let more = if runs.len() > RUNS_SHOWN { ", …" } else { "" };
+    format!("{} ({}{more})", count(runs.len(), "run"), ids.join(", "))
 }
 
 pub fn status_word(status: Status) -> &'static str {
@@ -114,7 +138,12 @@ pub fn totals(receipt: &Receipt, delivered: &str) -> Vec<String> {
 pub fn next_steps(context: &Context, receipt: &Receipt, obstacle: Option<Obstacle>) -> Vec<String> {
     let (run, records) = (receipt.run.to_string(), receipt.records);
     let mut steps = Vec::new();
-    if records.rejected + records.failed > 0 && receipt.status != Status::Refused {
+    let written_off: u64 = receipt
+        .write_offs
+        .iter()
+        .map(|decision| decision.records)
+        .sum();
+    if records.rejected + records.failed > written_off && receipt.status != Status::Refused {
         steps.push(context.command(&["errors", &run]));
     }
     if records.in_doubt > 0 && receipt.is_finished() {

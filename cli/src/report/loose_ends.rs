@@ -3,10 +3,10 @@
 use maud::{Markup, html};
 use meterpost_aws::Inspection;
 use meterpost_engine::Status;
-use meterpost_engine::operate::{LooseEnd, LooseEnds};
+use meterpost_engine::operate::{LooseEnd, LooseEnds, WaitingAggregates};
 
 use crate::context::Context;
-use crate::print::{count, dead_letters, harmless, number, redrive, silence};
+use crate::print::{count, dead_letters, harmless, number, redrive, silence, time};
 
 /// Usage that has not become a run.
 pub fn of_stack(inspection: &Inspection) -> Markup {
@@ -20,6 +20,24 @@ pub fn of_stack(inspection: &Inspection) -> Markup {
         }
         @if let Some(why) = &inspection.unanswered {
             section.loose { h2 { "Dead letters are unknown" } p { (harmless(why)) } }
+        }
+    }
+}
+
+pub fn of_aggregates(waiting: &[WaitingAggregates], context: &Context) -> Markup {
+    html! {
+        @if !waiting.is_empty() {
+            section.loose[waiting.iter().any(|stream| stream.overdue)] {
+                h2 { "Waiting in aggregates" }
+                @for stream in waiting {
+                    p {
+                        (stream.stream) ": " (count(stream.records, "accrued record")) ", not billed yet. The first aggregate "
+                        @if stream.overdue { "has been due since " } @else { "is due at " }
+                        (time(stream.due)) "."
+                    }
+                    (command(&context.command(&["flush", &stream.stream, "--all"])))
+                }
+            }
         }
     }
 }
@@ -79,7 +97,7 @@ fn command(words: &str) -> Markup {
 }
 
 /// Each with the subcommand that deals with it.
-fn what_is_left(
+pub fn what_is_left(
     LooseEnd {
         receipt,
         errors_left,

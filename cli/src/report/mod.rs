@@ -12,6 +12,7 @@ use meterpost_engine::operate::{Figures, Latency, StreamFigures};
 use meterpost_engine::{Outcome, Records};
 
 use self::chart::{Chart, Column};
+pub use self::loose_ends::what_is_left;
 use self::values::duration;
 use crate::context::Context;
 use crate::print::{count, harmless, number, time};
@@ -49,6 +50,7 @@ pub fn page(figures: &Figures, inspection: &Inspection, context: &Context) -> Ma
                     }
                 }
                 (loose_ends::of_stack(inspection))
+                (loose_ends::of_aggregates(&figures.waiting, context))
                 @if !streams.is_empty() || !figures.loose_ends.silences.is_empty() {
                     (loose_ends::of_runs(&figures.loose_ends, inspection, context))
                 }

@@ -90,8 +90,11 @@ fn a_moved_row_is_billed_once_and_logged_with_both_dates() {
                 .unwrap()
                 .starts_with("2026-03-01")
         );
-        let counts = &bench.reconcile("", 0)["counts"];
-        assert_eq!(counts["matched"], 3);
+        let counts = &bench.reconcile("", 1)["counts"];
+        assert_eq!(
+            [&counts["matched"], &counts["changed"], &counts["missing"]],
+            [3, 0, 0]
+        );
 
         bench.simulator.bill_run(date(2026, 4, 1));
         bench.write(

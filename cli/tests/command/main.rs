@@ -18,6 +18,7 @@ mod moves;
 mod operate;
 mod operate_accrued;
 mod operate_books;
+mod operate_close;
 mod operate_replay;
 mod operate_report;
 mod operate_resolve;

@@ -89,7 +89,7 @@ fn gotransverse_shows_extras_only_by_account() {
     assert!(
         bench
             .read("totals.csv")
-            .contains("A-1,MEGABYTE,1,1,1,1,0,\r\n")
+            .contains("A-1,MEGABYTE,1,1,1,1,0,,,1,0,0,0\r\n")
     );
     bench.reconcile("--account A-2", 0);
     assert_eq!(
@@ -211,6 +211,10 @@ fn a_month_is_not_clean_with_a_run_unfinished_or_its_logs_gone() {
     let stopped = bench.run_file(usage(2..=3).replace("MEGABYTE,3", "MEGABYTE,lots"), 1);
     assert_eq!(bench.reconcile("", 1)["unfinished_runs"], json!([stopped]));
     bench.run("resume usage").exits(1);
+    bench.reconcile("", 1);
+    bench
+        .run(&format!("resolve {stopped} --write-off --note unreadable"))
+        .exits(0);
     bench.reconcile("", 0);
     fs::remove_dir_all(bench.path(".meterpost/logs/usage/Success")).unwrap();
     bench

@@ -1,6 +1,7 @@
 //! The engine itself: a set-up, its ports, and what a warm process may keep.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex};
 
 use jiff::Timestamp;
@@ -22,6 +23,9 @@ pub struct Engine {
     pub(crate) clients: BTreeMap<String, Arc<dyn Call>>,
     /// By tenant: the latest `known_until` that this process has set.
     pub(crate) known_until: Mutex<BTreeMap<Key, Timestamp>>,
+    /// Who has typed the command. A function has nobody.
+    pub(crate) person: Option<String>,
+    pub(crate) has_kept_configuration: AtomicBool,
     tables: Arc<TableCache>,
     pub(crate) routes: RouteCache,
 }
@@ -42,9 +46,16 @@ impl Engine {
             setup,
             ports,
             known_until: Mutex::default(),
+            person: None,
+            has_kept_configuration: AtomicBool::default(),
             tables: Arc::default(),
             routes: RouteCache::default(),
         }
+    }
+
+    /// Receipts name this person for the runs and decisions that it makes.
+    pub fn acting_for(self, person: Option<String>) -> Self {
+        Self { person, ..self }
     }
 
     pub fn setup(&self) -> &Setup {

@@ -4,6 +4,7 @@
 //! [`Engine::stage_messages`] for what arrives and [`Engine::deliver`] for what is due.
 
 mod aggregates;
+mod configuration;
 mod conflicts;
 mod deliver;
 mod engine;
@@ -31,7 +32,7 @@ pub use deliver::{Delivery, DeliveryTerms};
 pub use engine::Engine;
 pub use error::{Error, Result};
 pub use identity::{Key, Markers, RunId};
-pub use receipt::{Outcome, Quantities, Receipt, Records, Release, Status};
+pub use receipt::{Outcome, Quantities, Receipt, Records, Release, Status, WriteOff};
 pub use setup::{Endpoint, Route, Scope, Setup};
 pub use stage::{Arrival, Message, RECORDS_MAX, UNROUTED, Unfinished};
 pub use stored::open::{Pause, Stop};

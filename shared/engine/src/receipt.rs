@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use meterpost_core::Sum;
 use serde::{Deserialize, Serialize};
 
-use crate::RunId;
+use crate::{Key, RunId};
 
 pub const RECEIPT_VERSION: u32 = 1;
 
@@ -99,12 +99,32 @@ pub struct Receipt {
     /// Members of an archive that hold no usage, such as `_SUCCESS`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub skipped_files: u64,
+    /// Of the file's content.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub source_hash: Option<Key>,
+    /// The hash under which its configuration is kept.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub configuration: Option<Key>,
+    /// Whose command made it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub by: Option<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub write_offs: Vec<WriteOff>,
     /// Records that went on although the vendor's catalog could not tell whether it invoices them.
     #[serde(default, skip_serializing_if = "is_default")]
     pub unchecked: u64,
     /// Late records that `late: move` dated on the first open day.
     #[serde(default, skip_serializing_if = "is_default")]
     pub moved: u64,
+}
+
+/// A person's word that errors, or a refused file, will not be billed.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct WriteOff {
+    pub records: u64,
+    pub by: Option<String>,
+    pub at: Timestamp,
+    pub note: String,
 }
 
 impl Receipt {
@@ -140,6 +160,8 @@ impl Receipt {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Release {
     pub held_for: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub by: Option<String>,
     pub at: Timestamp,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub note: Option<String>,

@@ -10,9 +10,11 @@ use meterpost_core::{
     Stream, suggestion,
 };
 
+use crate::configuration::hash_files;
+use crate::stage::check_unused;
 use crate::stored::run::{Plan, Target};
 use crate::vendor::{Destination, Encode, Shape, Vendor};
-use crate::{Error, Result};
+use crate::{Error, Key, Result};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Scope {
@@ -24,6 +26,8 @@ pub enum Scope {
 
 pub struct Setup {
     pub config: Config,
+    /// Of its files. One that was not loaded from them has none.
+    pub(crate) hash: Option<Key>,
     pub vendors: Vec<&'static str>,
     pub endpoints: BTreeMap<String, Endpoint>,
     pub routes: BTreeMap<String, Route>,
@@ -54,7 +58,9 @@ impl Setup {
     pub fn load(path: &Path, vendors: &[&dyn Vendor], scope: Scope) -> Result<Self, Mistakes> {
         let mut mistakes = Mistakes::default();
         let config = Config::load(path, &mut mistakes);
-        Self::compile(config, vendors, scope, mistakes)
+        let hash = hash_files(config.files()).ok();
+        let setup = Self::compile(config, vendors, scope, mistakes)?;
+        Ok(Self { hash, ..setup })
     }
 
     /// As if `text` were the file at `path`.
@@ -117,6 +123,7 @@ impl Setup {
         }
         Ok(Self {
             config,
+            hash: None,
             vendors: names,
             endpoints,
             routes,
@@ -235,6 +242,7 @@ impl Route {
             );
         }
         let mapping = Mapping::compile(stream, connection, &contract.schema, mistakes)?;
+        check_unused(stream, &mapping, mistakes);
 
         let mut marker_fields = contract
             .schema
@@ -260,6 +268,7 @@ impl Route {
             address: destination.address().into(),
             dialect: contract.dialect,
             first_name: first_name(stream).into(),
+            configuration: None,
             siblings: Vec::new(),
             key: stream.key.clone(),
             retry: stream.retry,
@@ -309,6 +318,11 @@ impl Route {
 
     pub fn first_name(&self) -> &str {
         &self.plan.first_name
+    }
+
+    /// Whether a run of this plan is the stream's, and went to where the stream points now.
+    pub(crate) fn sent(&self, plan: &Plan) -> bool {
+        plan.first_name == self.plan.first_name && plan.address == self.plan.address
     }
 
     pub fn accrues(&self) -> bool {

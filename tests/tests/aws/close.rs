@@ -109,6 +109,35 @@ async fn errors_are_fixed_and_replayed_and_reconcile_names_three_edits() -> Resu
 }
 
 #[tokio::test]
+async fn a_write_off_makes_the_close_clean_and_the_configuration_is_kept() -> Result<()> {
+    let site = Site::start(Options::default()).await?;
+    let deployed = site.deploy(&configuration(&site), &[]).await?;
+    let file = csv(1..3) + &row(3, "UNKNOWN-3");
+    deployed.drop_file("zuora/calls/march.csv", file).await?;
+    let receipt = deployed.finished(1).await?.remove(0);
+    let hash = receipt.configuration.expect("it names its configuration");
+    let kept = site
+        .aws
+        .keys(deployed.stack.bucket(), "configurations/")
+        .await?;
+    assert_eq!(kept, [format!("configurations/{hash}/0-meterpost.yaml")]);
+
+    meterpost(&deployed, RECONCILE, 1).await?;
+    let write_off = format!("resolve {} --write-off --note test", receipt.run);
+    meterpost(&deployed, &write_off, 0).await?;
+    assert_eq!(deployed.receipts().await?[0].write_offs[0].records, 1);
+    let total = &meterpost(&deployed, RECONCILE, 0).await?["units"]["Each"];
+    let quantities = ["source", "written_off", "vendor"].map(|name| &total[name]);
+    assert_eq!(quantities, ["6", "3", "3"]);
+    let statement = format!(
+        "trace --account {} --from 2026-03-01 --to 2026-03-31",
+        customer(2)
+    );
+    assert_eq!(meterpost(&deployed, &statement, 0).await?["key"], "r2");
+    Ok(())
+}
+
+#[tokio::test]
 async fn a_stack_adopts_what_a_laptop_sent() -> Result<()> {
     let site = Site::start(Options::default()).await?;
     let (folder, on_stack) = (site.folder.path(), configuration(&site));

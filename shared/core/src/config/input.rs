@@ -19,6 +19,7 @@ pub(crate) const INPUT_SETTINGS: &[&str] = &[
     "decimal",
     "date_format",
     "nulls",
+    "drop",
     // A mapping reads this one.
     "optional",
 ];
@@ -32,6 +33,8 @@ pub struct Input {
     /// A `strftime` pattern.
     pub date_format: Option<String>,
     pub nulls: Vec<String>,
+    /// The names of fields that are never stored, in lower case.
+    pub drop: Vec<String>,
 }
 
 impl Input {
@@ -91,6 +94,11 @@ impl Input {
                     date_format,
                 )
             }),
+            drop: (get("drop")
+                .into_iter()
+                .flat_map(|node| texts(node, mistakes)))
+            .map(|name| name.to_lowercase())
+            .collect(),
             nulls: get("nulls")
                 .map(|node| texts(node, mistakes))
                 .unwrap_or_default(),

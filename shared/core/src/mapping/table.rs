@@ -127,11 +127,13 @@ impl Table {
                 "`decimal` does not apply to a table; write its numbers with a point",
             );
         }
-        if let Some(optional) = form.get("input").and_then(|input| input.get("optional")) {
-            mistakes.add(
-                optional,
-                "`optional` belongs to the stream's `input`, not a table's",
-            );
+        for name in ["optional", "drop"] {
+            if let Some(node) = form.get("input").and_then(|input| input.get(name)) {
+                mistakes.add(
+                    node,
+                    format!("`{name}` belongs to the stream's `input`, not a table's"),
+                );
+            }
         }
         let mut input = Input::parse(form.get("input"), mistakes);
         input.timezone = input

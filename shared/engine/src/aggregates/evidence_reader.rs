@@ -150,14 +150,26 @@ impl<'a> Batch<'a> {
     }
 
     pub fn records(&self) -> impl Iterator<Item = Result<Accrued<'_>>> {
+        self.records_with(|_| true)
+    }
+
+    /// Those whose [`Accrued::members`] are wanted. The others cost next to nothing.
+    pub fn records_with(
+        &self,
+        is_wanted: impl Fn(&str) -> bool,
+    ) -> impl Iterator<Item = Result<Accrued<'_>>> {
         let unreadable = || damaged(&self.object_key, "a row cannot be read");
-        (0..self.rows).map(move |row| self.record(row).ok_or_else(unreadable))
+        let rows = (0..self.rows).filter(move |row| self.members(*row).is_none_or(&is_wanted));
+        rows.map(move |row| self.record(row).ok_or_else(unreadable))
+    }
+
+    fn members(&self, row: usize) -> Option<&str> {
+        text(&self.fields[row])?
+            .strip_prefix('{')?
+            .strip_suffix('}')
     }
 
     fn record(&self, row: usize) -> Option<Accrued<'_>> {
-        fn text(cell: &Option<ByteArray>) -> Option<&str> {
-            cell.as_ref()?.as_utf8().ok()
-        }
         let time = |cell: Option<i64>| Timestamp::from_millisecond(cell?).ok();
         let charge =
             text(&self.charge[row]).map_or(Some(0), |name| self.plan.charge_named(name))?;
@@ -169,7 +181,7 @@ impl<'a> Batch<'a> {
             member: text(&self.member[row]),
             key: text(&self.key[row])?,
             charge,
-            members: (text(&self.fields[row])?.strip_prefix('{'))?.strip_suffix('}')?,
+            members: self.members(row)?,
             start: time(self.start[row])?,
             end: time(self.end[row]),
             raw_quantity: (text(&self.quantity[row]).map(str::parse).transpose()).ok()?,
@@ -213,6 +225,10 @@ impl Accrued<'_> {
             update: false,
         }
     }
+}
+
+fn text(cell: &Option<ByteArray>) -> Option<&str> {
+    cell.as_ref()?.as_utf8().ok()
 }
 
 /// A cell for each row.

@@ -143,6 +143,11 @@ impl Part<'_> {
         self.bytes.len()
     }
 
+    /// Found without parsing, so a reply that holds the same name counts too.
+    pub fn records_at_most(&self) -> u64 {
+        memmem::find_iter(&self.bytes, br#""ordinal":"#).count() as u64
+    }
+
     pub fn lines(&self) -> impl Iterator<Item = Result<Line<'_>>> {
         self.texts().map(|text| self.parse(text))
     }

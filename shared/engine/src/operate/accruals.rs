@@ -2,15 +2,21 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
+use std::time::Duration;
 
 use jiff::Timestamp;
-use meterpost_core::{Measure, Sum};
+use meterpost_core::{Decimal, Measure, Sum};
 
 use crate::aggregates::Older;
+use crate::setup::Route;
 use crate::stored::aggregate::{Aggregate, AggregateId, Move, Position, StreamAggregates};
 use crate::stored::open::Open;
 use crate::stored::run::Run;
-use crate::{Engine, Result};
+use crate::vendor::{Encode, Item, Usage};
+use crate::{Engine, Error, Result};
+
+/// No aggregate's period is longer.
+pub const PERIOD_MAX: Duration = Duration::from_secs(32 * 24 * 3600);
 
 pub struct Accrual {
     pub id: AggregateId,
@@ -31,13 +37,63 @@ impl Accrual {
         (rounding.round(&measure.value()).0.to_sum()).unwrap_or(Sum::ZERO)
     }
 
+    /// Of its earliest record, which dates its differences.
+    pub fn start(&self) -> Timestamp {
+        Timestamp::from_millisecond(self.aggregate.first_start_ms)
+            .expect("it was a timestamp when staged")
+    }
+
+    /// All its records now count in other aggregates.
+    pub fn has_moved(&self) -> bool {
+        let flushed = &self.aggregate.flushed;
+        flushed.has_moved(flushed.differences) && self.waiting_records == 0
+    }
+
     /// What the next flush would send.
     pub fn unsent(&self) -> Sum {
         self.value() - (self.aggregate.flushed.accounted.to_sum()).unwrap_or(Sum::ZERO)
     }
 }
 
+impl StreamAggregates {
+    pub(super) fn has_records_of(&self, run: &Run, times: &Range<Timestamp>) -> bool {
+        run.evidence.is_some()
+            && run.tenant == Some(self.tenant)
+            && Self::id_of(self.tenant, &run.plan) == self.id()
+            && run.may_have_usage_in(times)
+    }
+}
+
+/// Names its account and its unit.
+pub fn usage_of(encoder: &dyn Encode, accrual: &Accrual) -> Result<Usage> {
+    let item = Item {
+        members: accrual.aggregate.group.members.as_bytes(),
+        quantity: Decimal::ZERO,
+        start: accrual.start(),
+        end: None,
+        marker: "",
+        update: false,
+    };
+    let request = encoder.request(&[item], "");
+    let usage = encoder.read_request(&String::from_utf8_lossy(&request));
+    let usage = usage.and_then(|mut usage| usage.pop().ok_or("an aggregate is no usage".into()));
+    usage.map_err(Error::Unreadable)
+}
+
 impl Engine {
+    pub(super) async fn aggregates_of_stream(
+        &self,
+        route: &Route,
+    ) -> Result<Vec<StreamAggregates>> {
+        let all = Open::read_head(self.ledger(), route.vendor())
+            .await?
+            .aggregates;
+        Ok(all
+            .into_values()
+            .filter(|stored| route.sent(&stored.plan))
+            .collect())
+    }
+
     /// Those that a run has accrued to, or has flushed.
     pub(super) async fn aggregates_of(&self, run: &Run) -> Result<Option<StreamAggregates>> {
         let mut open = Open::read_head(self.ledger(), &run.plan.vendor).await?;

@@ -72,7 +72,7 @@ impl Engine {
         if plan.accrues() {
             return self.refuse_aggregates(&books, &lost, is_alone).await;
         }
-        let mut first = books.start_of(from)?;
+        let mut first = books.endpoint.start_of(from)?;
         if first > began {
             return Err(Error::WrongCall(format!("{from} is still to come")));
         }

@@ -1,5 +1,6 @@
 //! Reads a stream's tenant for a person who is waiting: a few requests at a time, with a few retries.
 
+use std::ops::Range;
 use std::sync::Mutex;
 use std::time::Duration;
 
@@ -14,7 +15,7 @@ use crate::stored::Revised;
 use crate::stored::journal::Failures;
 use crate::stored::run::Span;
 use crate::stored::tenant::Tenant;
-use crate::vendor::{Finding, Item, Listing, Parcel, ReadBack, Trouble, Usage};
+use crate::vendor::{Finding, Item, Listing, Parcel, ReadBack, Shape, Trouble, Usage};
 use crate::{Engine, Error, Key, Result};
 
 /// About a minute, with the default first wait.
@@ -43,15 +44,55 @@ pub struct Books<'a> {
     quiet_until: Mutex<Timestamp>,
 }
 
+impl Endpoint {
+    /// When a day starts in the tenant's time zone.
+    pub(super) fn start_of(&self, day: Date) -> Result<Timestamp> {
+        let connection = &self.connection;
+        let zone = connection.timezone.as_ref().ok_or_else(|| {
+            Error::WrongCall(format!(
+                "a date needs the tenant's time zone; add `timezone` to the connection `{}`",
+                connection.name
+            ))
+        })?;
+        (zone.to_timestamp(day.into()).ok())
+            .filter(|_| (1970..9000).contains(&day.year()))
+            .ok_or_else(|| Error::WrongCall(format!("no usage is from {day}")))
+    }
+
+    /// Both days are included.
+    pub(super) fn days(&self, from: Date, to: Date) -> Result<Range<Timestamp>> {
+        if to < from {
+            return Err(Error::WrongCall(format!(
+                "the period ends on {to}, before it starts on {from}"
+            )));
+        }
+        Ok(self.start_of(from)?..self.start_of(to.tomorrow().unwrap_or(to))?)
+    }
+}
+
+impl Engine {
+    /// The stream that is named, or else all that bill.
+    pub(super) fn billing_routes(&self, stream: Option<&str>) -> Result<Vec<&Route>> {
+        let bills = |route: &&Route| route.encoder.rules().shape != Shape::Queries;
+        match stream.map(|name| self.setup.route(name)).transpose()? {
+            Some(route) if bills(&route) => Ok(vec![route]),
+            Some(route) => Err(only_queries(&route.stream.name)),
+            None => Ok(self.setup.routes.values().filter(bills).collect()),
+        }
+    }
+}
+
+fn only_queries(stream: &str) -> Error {
+    Error::WrongCall(format!(
+        "the stream `{stream}` only runs queries; name the stream that bills its records"
+    ))
+}
+
 impl<'a> Books<'a> {
     pub async fn open(engine: &'a Engine, route: &'a Route) -> Result<Self> {
         let (name, connection) = (&route.stream.name, &route.stream.connection);
         let call = &engine.clients[connection];
-        let vendor = call.read_back().ok_or_else(|| {
-            Error::WrongCall(format!(
-                "the stream `{name}` only runs queries; name the stream that bills its records"
-            ))
-        })?;
+        let vendor = call.read_back().ok_or_else(|| only_queries(name))?;
         let mut books = Self {
             route,
             endpoint: &engine.setup.endpoints[connection],
@@ -69,20 +110,6 @@ impl<'a> Books<'a> {
             books.quiet_until = stored.data.quiet_until.into();
         }
         Ok(books)
-    }
-
-    /// When a day starts in the tenant's time zone.
-    pub fn start_of(&self, day: Date) -> Result<Timestamp> {
-        let connection = &self.endpoint.connection;
-        let zone = connection.timezone.as_ref().ok_or_else(|| {
-            Error::WrongCall(format!(
-                "a date needs the tenant's time zone; add `timezone` to the connection `{}`",
-                connection.name
-            ))
-        })?;
-        (zone.to_timestamp(day.into()).ok())
-            .filter(|_| (1970..9000).contains(&day.year()))
-            .ok_or_else(|| Error::WrongCall(format!("no usage is from {day}")))
     }
 
     pub async fn stored_tenant(&self) -> Result<Option<Revised<Tenant>>> {

@@ -4,15 +4,17 @@
 use std::collections::BTreeMap;
 
 use futures::TryStreamExt;
-use jiff::Timestamp;
 use jiff::civil::Date;
 use jiff::tz::{Offset, TimeZone};
-use meterpost_core::Sum;
+use jiff::{Timestamp, ToSpan};
+use meterpost_core::{Every, Sum};
 use serde::Serialize;
 
+use super::aggregates::WaitingAggregates;
 use super::causes::{Cause, Causes};
 use super::history::History;
 use super::loose_ends::LooseEnds;
+use super::months::{Month, Months};
 use crate::logs::Log;
 use crate::logs::read::fetch;
 use crate::stored::run::{Origin, Phase, Run};
@@ -21,6 +23,7 @@ use crate::{Engine, Outcome, Records, Result};
 
 /// Each holds for one stream.
 const RUNS_SPLIT_BY_DAY_MAX: usize = 2_000;
+const RUNS_FOR_ACCOUNTS_MAX: usize = 2_000;
 const RUNS_FOR_CAUSES_MAX: usize = 300;
 const PARTS_FOR_LATENCY_MAX: usize = 200;
 const SAMPLED_BYTES_MAX: usize = 128 << 20;
@@ -37,6 +40,8 @@ pub struct Figures {
     pub since: Date,
     pub streams: Vec<StreamFigures>,
     pub loose_ends: LooseEnds,
+    /// Accrued records that no flush has taken.
+    pub waiting: Vec<WaitingAggregates>,
     /// Runs that went to another address than their stream has now, such as a sandbox's.
     pub runs_left_out: u64,
 }
@@ -60,6 +65,8 @@ pub struct StreamFigures {
     pub differences_delivered_by_replay: u64,
     /// What was delivered, by unit.
     pub usage: BTreeMap<String, UnitUsage>,
+    /// The same by month, newest first.
+    pub months: Vec<Month>,
     pub causes: Vec<Cause>,
     /// The errors that `causes` was made from.
     pub errors_read: u64,
@@ -95,9 +102,11 @@ pub struct Bar {
 struct Gathering {
     figures: StreamFigures,
     zone: TimeZone,
+    months: Months,
     causes: Causes,
     latencies_ms: Vec<u32>,
     runs_to_split: usize,
+    runs_for_accounts: usize,
     runs_for_causes: usize,
     parts_for_latency: usize,
     error_bytes: usize,
@@ -132,7 +141,14 @@ impl Engine {
                 match addresses.get(first_name) {
                     Some(address) if *address != run.plan.address => runs_left_out += 1,
                     _ => {
-                        loose_ends.add(run, || run.receipt(self.now()));
+                        let mut left = loose_ends.left_of(run);
+                        // Neither a move nor a write-off shows in the totals of a replay.
+                        if left.errors > 0 && (run.plan.is_flush || !run.write_offs.is_empty()) {
+                            let errors = run.tally.records.rejected + run.tally.records.failed;
+                            let settled = self.settled_since(run).await?.len();
+                            left.errors = left.errors.min(errors.saturating_sub(settled));
+                        }
+                        loose_ends.list(run, left, self.now());
                         by_stream.entry(first_name).or_default().push(run);
                     }
                 }
@@ -140,20 +156,30 @@ impl Engine {
             for (first_name, runs) in by_stream {
                 let gathering = (streams.entry(first_name.into()))
                     .or_insert_with(|| self.begin_figures(runs[0]));
-                runs.iter().for_each(|run| gathering.count(run));
+                for run in &runs {
+                    gathering.count(run);
+                    gathering.cover_days(run);
+                }
                 gathering.add_days(self, &runs).await?;
                 gathering.add_causes(self, &runs).await?;
                 gathering.add_latencies(self, &runs).await?;
             }
         }
         loose_ends.silences = self.silences(only).await?;
-        let mut streams: Vec<_> = streams.into_values().map(Gathering::finish).collect();
+        let mut waiting = Vec::new();
+        for route in only.map_or_else(|| self.setup.routes.values().collect(), |route| vec![route])
+        {
+            waiting.extend(self.waiting_in(&route.stream.name).await?);
+        }
+        let finish = |gathering: Gathering| gathering.finish(since, self.now());
+        let mut streams: Vec<_> = streams.into_values().map(finish).collect();
         streams.sort_by(|one, other| one.stream.cmp(&other.stream));
         Ok(Figures {
             made: self.now(),
             since,
             streams,
             loose_ends,
+            waiting,
             runs_left_out,
         })
     }
@@ -180,10 +206,12 @@ impl Engine {
                 ..StreamFigures::default()
             },
             zone,
+            months: Months::default(),
             causes: Causes::default(),
             latencies_ms: Vec::new(),
             // Without a connection to its vendor, a stream's requests cannot be read.
-            runs_to_split: encoder.map_or(0, |_| RUNS_SPLIT_BY_DAY_MAX),
+            runs_to_split: encoder.as_ref().map_or(0, |_| RUNS_SPLIT_BY_DAY_MAX),
+            runs_for_accounts: encoder.map_or(0, |_| RUNS_FOR_ACCOUNTS_MAX),
             runs_for_causes: RUNS_FOR_CAUSES_MAX,
             parts_for_latency: PARTS_FOR_LATENCY_MAX,
             error_bytes: SAMPLED_BYTES_MAX,
@@ -234,23 +262,55 @@ impl Gathering {
         }
     }
 
-    /// A run whose usage lies within one day needs no log.
+    /// A month's aggregate is dated on one day, so its records' runs say which days had usage.
+    fn cover_days(&mut self, run: &Run) {
+        let mut aggregates = run
+            .plan
+            .charges
+            .iter()
+            .map(|charge| charge.aggregate.as_ref());
+        let is_monthly = aggregates
+            .all(|one| one.is_some_and(|one| matches!(one.periods.every, Every::Month { .. })));
+        if let Some(span) = run
+            .span
+            .filter(|_| is_monthly && run.tally.records.accrued > 0)
+        {
+            let [first, last] =
+                [span.first, span.last].map(|time| self.zone.to_datetime(time).date());
+            let days = first.series(1.day()).take_while(|day| *day <= last);
+            self.months.covered.extend(days);
+        }
+    }
+
+    /// The start of a run's usage, if it all lies within one day.
+    fn only_day(&self, run: &Run) -> Option<Timestamp> {
+        let day = |time| self.zone.to_datetime(time).date();
+        let span = run.span.filter(|span| day(span.first) == day(span.last))?;
+        Some(span.first)
+    }
+
+    /// A run whose usage lies within one day needs its log only for its accounts.
     async fn add_days(&mut self, engine: &Engine, runs: &[&Run]) -> Result<()> {
-        let mut to_split = Vec::new();
+        let mut to_read = Vec::new();
         for run in runs.iter().filter(|run| run.tally.records.delivered > 0) {
-            let Some(span) = run.span.filter(|_| !self.figures.is_query) else {
+            if run.span.is_none() || self.figures.is_query {
                 continue;
-            };
-            if self.zone.to_datetime(span.first).date() == self.zone.to_datetime(span.last).date() {
-                for (unit, quantities) in &run.tally.units {
-                    self.add_usage(unit, span.first, quantities.delivered);
+            }
+            let runs_left = match self.only_day(run) {
+                Some(start) => {
+                    for (unit, quantities) in &run.tally.units {
+                        self.add_usage(unit, start, quantities.delivered);
+                    }
+                    &mut self.runs_for_accounts
                 }
-            } else if self.runs_to_split > 0 {
-                self.runs_to_split -= 1;
-                to_split.push(*run);
+                None => &mut self.runs_to_split,
+            };
+            if *runs_left > 0 {
+                *runs_left -= 1;
+                to_read.push(*run);
             }
         }
-        let mut parts = engine.read_log(&to_split, Log::Success).await?;
+        let mut parts = engine.read_log(&to_read, Log::Success).await?;
         while let Some(part) = parts.try_next().await? {
             let encoder = engine.encoder(&part.run.plan)?;
             for line in part.lines() {
@@ -263,7 +323,14 @@ impl Gathering {
                 for records in line.records.chunk_by(|one, next| one.item == next.item) {
                     let usage = records[0].item.and_then(|item| usage.get(item));
                     let usage = usage.ok_or_else(|| part.mismatch())?;
-                    self.add_usage(&usage.unit, usage.start, usage.quantity.into());
+                    if self.only_day(part.run).is_none() {
+                        self.add_usage(&usage.unit, usage.start, usage.quantity.into());
+                    }
+                    let account = usage.account.as_ref().or(usage.account_id.as_ref());
+                    let day = self.zone.to_datetime(usage.start).date();
+                    let account = account.map_or("", String::as_str);
+                    self.months
+                        .add(day, &usage.unit, account, usage.quantity.into());
                 }
             }
         }
@@ -328,14 +395,16 @@ impl Gathering {
         Ok(())
     }
 
-    fn finish(mut self) -> StreamFigures {
+    fn finish(mut self, since: Date, now: Timestamp) -> StreamFigures {
         for usage in self.figures.usage.values_mut() {
             usage.days.retain(|_, quantity| !quantity.is_zero());
             usage.undated = usage.total - usage.days.values().copied().sum::<Sum>();
         }
         let mut causes = self.causes.commonest();
         causes.truncate(CAUSES_SHOWN);
+        let today = self.zone.to_datetime(now).date();
         StreamFigures {
+            months: self.months.finish(&self.figures.usage, since, today),
             causes,
             latency: Latency::of(self.latencies_ms),
             ..self.figures

@@ -29,6 +29,7 @@ impl Engine {
         }
         let word = Word::Resume {
             at: self.now(),
+            by: self.person.clone(),
             note,
         };
         let run = self.give_word(id, &word, |_| true).await?;

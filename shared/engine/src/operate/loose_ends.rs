@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use jiff::Timestamp;
 use serde::Serialize;
 
 use super::silence::Silence;
@@ -29,7 +30,7 @@ pub struct LooseEnds {
 pub struct LooseEnd {
     #[serde(flatten)]
     pub receipt: Receipt,
-    /// Rejected and failed records that no replay is known to have settled.
+    /// Rejected and failed records that no replay is known to have settled, and nobody has written off.
     pub errors_left: u64,
 }
 
@@ -42,14 +43,23 @@ struct Mended {
     by_best_replay: u64,
 }
 
+/// What a run has left to do, before write-offs.
+#[derive(Debug, Clone, Copy, Default)]
+pub(super) struct Left {
+    /// At most so many.
+    pub errors: u64,
+    /// It is unfinished or refused, or has records in doubt.
+    needs_person: bool,
+}
+
 impl LooseEnds {
     /// Takes the runs newest first.
-    pub(super) fn add(&mut self, run: &Run, receipt: impl FnOnce() -> Receipt) {
+    pub(super) fn left_of(&mut self, run: &Run) -> Left {
         let (records, mended) = (&run.tally.records, self.replays.remove(&run.id));
         let mended = mended.unwrap_or_default();
         let errors = records.rejected + records.failed;
         let mut errors_left = errors.saturating_sub(mended.delivered.max(mended.by_best_replay));
-        let mut is_refused = !run.logs_every_row();
+        let mut is_refused = !run.logs_every_row() && !run.is_written_off();
         let mut has_doubts = records.in_doubt > 0;
         if self.is_repeated_later(run) {
             (errors_left, is_refused) = (0, false);
@@ -63,11 +73,19 @@ impl LooseEnds {
             // They stand under the run that first read them.
             errors_left = 0;
         }
-        if is_refused || run.phase != Phase::Closed || errors_left > 0 || has_doubts {
+        Left {
+            errors: errors_left,
+            needs_person: is_refused || run.phase != Phase::Closed || has_doubts,
+        }
+    }
+
+    pub(super) fn list(&mut self, run: &Run, left: Left, now: Timestamp) {
+        let errors_left = if run.is_written_off() { 0 } else { left.errors };
+        if left.needs_person || errors_left > 0 {
             self.count += 1;
             if self.runs.len() < LISTED_MAX {
                 self.runs.push(LooseEnd {
-                    receipt: receipt(),
+                    receipt: run.receipt(now),
                     errors_left,
                 });
             }

@@ -17,14 +17,17 @@ mod lease;
 mod loose_ends;
 mod lost_files;
 mod members;
+mod months;
 mod preview;
 mod reconcile;
 mod replay;
 mod settled;
 mod sheet;
 mod silence;
+mod statement;
 mod status;
 mod trace;
+mod write_off;
 
 pub use crate::spool::InOrder;
 pub use adopt::Adoption;
@@ -37,11 +40,13 @@ pub use figures::{Figures, Latency, StreamFigures, UnitUsage};
 pub use fixes::Fixed;
 pub use held::Decided;
 pub use loose_ends::{LooseEnd, LooseEnds};
+pub use months::{AccountUsage, Month, MonthlyUnit};
 pub use preview::{Bill, Change, Preview, Previewed, Sent, Show};
 pub use reconcile::{
     AccountTotal, Difference, DifferenceKind, Period, Reconciliation, Summary, write_totals,
 };
 pub use replay::Replay;
 pub use silence::Silence;
+pub use statement::Statement;
 pub use status::{Obstacle, Overview, Standing, Standings, WaitingHandover};
 pub use trace::{Sought, Step, Trace, Traced, TracedAggregate};

@@ -11,8 +11,25 @@ use crate::stored::run::{Origin, Phase, Run};
 use crate::{Engine, Error, Result, RunId};
 
 impl Engine {
-    /// The ordinals that a later replay has delivered, accrued, found to be duplicates or filtered.
+    /// The ordinals that have been replayed or written off.
     pub(super) async fn settled_since(&self, run: &Run) -> Result<RoaringBitmap> {
+        let mut settled = self.replayed_since(run).await?;
+        let first = self.named_run(self.related_replays(run).await?.0).await?;
+        if !first.write_offs.is_empty() {
+            let errors = self
+                .logged_ordinals(std::slice::from_ref(run), Log::Error)
+                .await?;
+            settled.extend(
+                errors
+                    .iter()
+                    .filter(|error| first.write_off_of(*error).is_some()),
+            );
+        }
+        Ok(settled)
+    }
+
+    /// The ordinals that a later replay has delivered, accrued, found to be duplicates or filtered.
+    pub(super) async fn replayed_since(&self, run: &Run) -> Result<RoaringBitmap> {
         let (_, mut replays) = self.related_replays(run).await?;
         replays.retain(|replay| replay.id > run.id);
         let mut settled = self.logged_ordinals(&replays, Log::Success).await?

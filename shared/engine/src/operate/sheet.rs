@@ -47,6 +47,16 @@ impl<W: Write> Sheet<W> {
             .write_field(number.to_string().replace('.', mark))?)
     }
 
+    /// In UTC, with a `T` and a `Z`, which spreadsheets leave alone.
+    pub fn time(&mut self, time: jiff::Timestamp) -> io::Result<()> {
+        Ok(self.writer.write_field(time.to_string())?)
+    }
+
+    pub fn header(&mut self, names: &[&str]) -> io::Result<()> {
+        names.iter().try_for_each(|name| self.text(name))?;
+        self.end_row()
+    }
+
     pub fn end_row(&mut self) -> io::Result<()> {
         Ok(self.writer.write_record(None::<&[u8]>)?)
     }

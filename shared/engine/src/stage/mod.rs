@@ -4,6 +4,7 @@
 mod beginnings;
 mod claims;
 mod digest;
+mod dropped;
 mod flush;
 mod replayed;
 mod rows;
@@ -20,6 +21,7 @@ use meterpost_core::KeyKind;
 use meterpost_formats::limits::check_file_size;
 use meterpost_formats::{InputOptions, JsonRecords, Reader, Refusal, file_hash, path_hash};
 
+pub(crate) use self::dropped::check_unused;
 pub(crate) use self::replayed::Replayed;
 pub use self::stager::RECORDS_MAX;
 pub(crate) use self::stager::Stager;
@@ -364,17 +366,16 @@ impl Engine {
     }
 
     pub(crate) fn new_run(&self, id: RunId, route: &Route, source: Source, origin: Origin) -> Run {
-        self.with_folder(Run::new(
-            id,
-            &route.stream.name,
-            source,
-            origin,
-            route.plan(self.now()),
-        ))
+        let plan = Plan {
+            configuration: self.setup.hash,
+            ..route.plan(self.now())
+        };
+        self.with_folder(Run::new(id, &route.stream.name, source, origin, plan))
     }
 
     fn with_folder(&self, mut run: Run) -> Run {
         let parent = format!("work/{}", run.plan.vendor);
+        run.by.clone_from(&self.person);
         run.work.folder = Some(RunFolder::new(
             &parent,
             run.id,
@@ -416,6 +417,7 @@ impl Engine {
     /// One attempt only, and the files stay after an error: the commit may have happened, and a
     /// repeat could bring back a run that has since been delivered.
     pub(crate) async fn commit_run(&self, run: &Run, claims: Vec<Change>) -> Result<bool> {
+        self.keep_configuration().await?;
         let document_id = if run.phase == Phase::Closed {
             Run::history_document(run.id)
         } else {

@@ -9,6 +9,7 @@ use meterpost_formats::{JsonRecords, Layout, Record};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::claims::{Claimant, Claims};
+use super::dropped::pack_without;
 use super::replayed::{Replayed, Successor};
 use super::rows::RowWriter;
 use super::{Message, StageError};
@@ -108,7 +109,14 @@ impl<'a> Stager<'a> {
             .as_ref()
             .is_some_and(|last| Arc::ptr_eq(last, record.layout()))
         {
-            self.manifest.layouts.push(Layout::clone(record.layout()));
+            let layout = match self.route.stream.input.drop[..] {
+                [] => Layout::clone(record.layout()),
+                _ => Layout {
+                    member: record.layout().member.clone(),
+                    ..Layout::default()
+                },
+            };
+            self.manifest.layouts.push(layout);
             self.last_layout = Some(record.layout().clone());
         }
         let provenance = Provenance {
@@ -313,7 +321,10 @@ impl<'a> Stager<'a> {
             || plan.responds()
             || source.may_be_misfiltered;
         if needs_source && self.packed.is_empty() {
-            source.record.pack(&mut self.packed);
+            match &self.route.stream.input.drop[..] {
+                [] => source.record.pack(&mut self.packed),
+                dropped => pack_without(source.record, dropped, &mut self.packed),
+            }
         }
         let mut row = StagedRow {
             ordinal,

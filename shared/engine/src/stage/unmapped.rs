@@ -142,6 +142,7 @@ impl Engine {
     async fn stage_held(&self, route: &Route, held: &Revised<Run>) -> Result<()> {
         let before = &held.data;
         let source = self.kept_source(before).await?;
+        self.keep_configuration().await?;
         let mut run = self.new_run(before.id, route, before.source.clone(), before.origin);
         run.hold = before.hold.clone().map(|hold| Hold {
             word: hold.word.or(Some(Word::Mended)),

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::run::Plan;
 use super::work::Blob;
 use super::{DocumentId, open};
-use crate::{Key, RunId};
+use crate::{Key, Markers, RunId};
 
 /// The hour in which its period starts, then 72 bits of hash. So a period's aggregates stand
 /// together, and a flush of recent ones reads nothing of the past.
@@ -49,6 +49,14 @@ impl AggregateId {
     pub fn key(self, difference: u32) -> Key {
         let hour = self.0 >> HASH_BITS;
         Key::from_value(self.0 << (128 - HASH_BITS) | hour << (128 - ID_BITS)).numbered(difference)
+    }
+
+    /// As people know it: what its differences' markers begin with.
+    pub fn name(self, first_name: &str) -> String {
+        let mut marker = String::new();
+        Markers::new(first_name).write(self.key(0), &mut marker);
+        marker.truncate(Markers::LENGTH - 2 * size_of::<u32>());
+        marker
     }
 
     pub fn of_key(key: Key) -> Self {

@@ -34,6 +34,7 @@ pub enum HoldCause {
 pub enum Word {
     Resume {
         at: Timestamp,
+        by: Option<String>,
         note: Option<String>,
     },
     /// A worker refuses it, which keeps its records as errors.
@@ -62,12 +63,13 @@ impl Run {
 
     pub(super) fn release(&self) -> Option<Release> {
         let hold = self.hold.as_ref()?;
-        let Word::Resume { at, note } = hold.word.as_ref()? else {
+        let Word::Resume { at, by, note } = hold.word.as_ref()? else {
             return None;
         };
         Some(Release {
             held_for: hold.reason.clone(),
             at: *at,
+            by: by.clone(),
             note: note.clone(),
         })
     }

@@ -16,7 +16,7 @@ use super::hold::Hold;
 use super::journal::Failures;
 use super::work::{Blob, RunFolder};
 use super::{DocumentId, Numbers, damaged_work_file};
-use crate::receipt::{RECEIPT_VERSION, Tally, is_default};
+use crate::receipt::{RECEIPT_VERSION, Tally, WriteOff, is_default};
 use crate::{Key, Receipt, Result, RunId, Status};
 
 pub const HISTORY: &str = "runs";
@@ -60,6 +60,11 @@ pub struct Run {
     pub evidence: Option<Evidence>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub hold: Option<Hold>,
+    /// Whose command made it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub by: Option<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub write_offs: Vec<WrittenOff>,
     /// Emptied when it closes with nothing in doubt.
     #[serde(default)]
     pub work: Work,
@@ -149,6 +154,13 @@ impl Span {
     }
 }
 
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct WrittenOff {
+    pub decision: WriteOff,
+    /// `None`: all that was left.
+    pub ordinals: Option<Numbers>,
+}
+
 /// The files that list a run's accrued records.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Evidence {
@@ -176,6 +188,9 @@ pub struct Plan {
     pub dialect: String,
     /// The stream's name before any renaming. Keys and markers are made from it.
     pub first_name: String,
+    /// The hash of its files. A flush has that of the run that accrued last.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub configuration: Option<Key>,
     /// The first names of the vendor's other streams. This one cannot be any of them, renamed.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub siblings: Vec<String>,
@@ -243,6 +258,7 @@ impl Plan {
             address: String::new(),
             dialect: String::new(),
             first_name: String::new(),
+            configuration: None,
             siblings: Vec::new(),
             key: KeyKind::Source,
             retry: Retry::default(),
@@ -523,6 +539,8 @@ impl Run {
             resolution: None,
             evidence: None,
             hold: None,
+            by: None,
+            write_offs: Vec::new(),
             work: Work::default(),
         }
     }
@@ -640,6 +658,13 @@ impl Run {
             parent: self.origin.parent(),
             children: self.children.clone(),
             skipped_files: self.source.skipped_files,
+            source_hash: Some(self.source.hash)
+                .filter(|hash| !is_default(hash) && !self.source.messages && !self.plan.is_flush),
+            configuration: self.plan.configuration,
+            by: self.by.clone(),
+            write_offs: (self.write_offs.iter())
+                .map(|one| one.decision.clone())
+                .collect(),
             unchecked: self.tally.unchecked,
             moved: self.tally.moved,
         }

@@ -12,6 +12,7 @@ use super::totals::Totals;
 use super::{Counts, Difference, DifferenceKind, Period};
 use crate::keys::{KeyEntry, Kind};
 use crate::operate::books::Books;
+use crate::setup::Route;
 use crate::spool::{InOrder, SortedSpool};
 use crate::stored::Numbers;
 use crate::tenant::billed_rows::BilledRows;
@@ -29,6 +30,11 @@ pub enum Side {
 pub struct Comparer<'a> {
     engine: &'a Engine,
     books: &'a Books<'a>,
+    routes: &'a [&'a Route],
+    /// Extras that have been reported with other streams, by a hash of their ids.
+    pub reported: BTreeSet<Key>,
+    /// Other streams are compared next.
+    pub adds_to_reported: bool,
     days: Range<Timestamp>,
     lists_unbilled: bool,
     /// In lower case. Empty: all.
@@ -51,12 +57,16 @@ impl<'a> Comparer<'a> {
     pub fn new(
         engine: &'a Engine,
         books: &'a Books<'a>,
+        routes: &'a [&'a Route],
         days: Range<Timestamp>,
         period: Period<'_>,
     ) -> Self {
         Self {
             engine,
             books,
+            routes,
+            reported: BTreeSet::new(),
+            adds_to_reported: false,
             days,
             lists_unbilled: period.lists_unbilled,
             accounts_with_extras: BTreeSet::new(),
@@ -134,11 +144,12 @@ impl<'a> Comparer<'a> {
     /// `is_busy`: a run of the stream has not logged all that it sent.
     pub async fn join_by_id(&mut self, is_busy: bool) -> Result<()> {
         let mut sides = std::mem::take(&mut self.leftovers).sorted()?;
-        let (markers, mut marked) = (
-            Markers::new(self.books.route.first_name()),
-            SortedSpool::default(),
-        );
-        let users_markers = self.books.route.plan(self.engine.now()).users_markers;
+        let routes = self.routes.iter();
+        let markers = Vec::from_iter(routes.clone().map(|route| Markers::new(route.first_name())));
+        let users_markers = routes
+            .clone()
+            .any(|route| route.plan(self.engine.now()).users_markers);
+        let mut marked = SortedSpool::default();
         while let Some(group) = sides.next_group()? {
             let (ours, mut theirs) = split(group);
             match (ours, theirs.pop()) {
@@ -148,7 +159,7 @@ impl<'a> Comparer<'a> {
                 }
                 (None, Some(usage)) => {
                     let key = usage.marker.as_deref().and_then(|marker| {
-                        (markers.read(marker))
+                        (markers.iter().find_map(|markers| markers.read(marker)))
                             .or(users_markers.then(|| Key::of_users_marker(marker)))
                     });
                     match key {
@@ -199,7 +210,7 @@ impl<'a> Comparer<'a> {
 
     /// Under `key: source` a file's state stands in for its keys. `files` keeps the last one read.
     async fn is_billed_row(&self, key: Key, files: &mut BTreeMap<Key, Numbers>) -> Result<bool> {
-        if self.books.route.stream.key != meterpost_core::KeyKind::Source {
+        if (self.routes.iter()).all(|route| route.stream.key != meterpost_core::KeyKind::Source) {
             return Ok(false);
         }
         let (stem, tenant) = (key.numbered(0), self.books.tenant);
@@ -292,6 +303,9 @@ impl<'a> Comparer<'a> {
             self.totals.add_theirs(names, &theirs)?;
         }
         if ours.is_in_doubt() {
+            if sent_within {
+                self.totals.add_in_doubt(&ours.sent)?;
+            }
             let note = format!(
                 "the vendor holds it; `meterpost resolve {}` settles it",
                 ours.sent.run
@@ -304,7 +318,7 @@ impl<'a> Comparer<'a> {
             );
         }
         if sent_within {
-            self.totals.add_ours(sent)?;
+            self.totals.add_ours(&ours.sent)?;
         }
         self.note_billing(Some(&ours), &theirs)?;
         if changes.is_empty() {
@@ -317,6 +331,7 @@ impl<'a> Comparer<'a> {
 
     fn absent(&mut self, ours: Ours, kind: DifferenceKind, note: Option<String>) -> Result<()> {
         if ours.is_in_doubt() {
+            self.totals.add_in_doubt(&ours.sent)?;
             let seen = note.unwrap_or_else(|| "the vendor does not show it".into());
             let note = format!("{seen}; `meterpost resolve {}` settles it", ours.sent.run);
             return self.differ(DifferenceKind::InDoubt, Some(&ours), None, Some(note));
@@ -331,7 +346,7 @@ impl<'a> Comparer<'a> {
     }
 
     fn lacking(&mut self, ours: Ours, kind: DifferenceKind, note: Option<String>) -> Result<()> {
-        self.totals.add_ours(&ours.sent.usage)?;
+        self.totals.add_ours(&ours.sent)?;
         let is_recent = self.engine.now() < ours.sent.time + self.books.endpoint.connection.settle;
         let recent = || "it was sent less than `settle` ago, so it may yet show".into();
         self.differ(
@@ -344,7 +359,7 @@ impl<'a> Comparer<'a> {
 
     fn adopted(&mut self, usage: Usage) -> Result<()> {
         self.counts.adopted += 1;
-        self.totals.add_ours(&usage)?;
+        self.totals.add_adopted(&usage)?;
         self.totals.add_theirs(&usage, &usage)?;
         self.note_billing(None, &usage)
     }
@@ -357,6 +372,11 @@ impl<'a> Comparer<'a> {
         if !is_wanted || !self.days.contains(&usage.start) {
             return Ok(());
         }
+        let id = usage.id.as_ref().map(|id| Key::of("id", &[id.as_bytes()]));
+        if id.is_some_and(|id| self.reported.contains(&id)) {
+            return Ok(());
+        }
+        self.reported.extend(id.filter(|_| self.adds_to_reported));
         self.totals.add_theirs(&usage, &usage)?;
         self.differ(DifferenceKind::Extra, None, Some(usage), note)
     }

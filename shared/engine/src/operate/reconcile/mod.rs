@@ -1,4 +1,4 @@
-//! Compares what the logs say was delivered with what the vendor's books hold.
+//! Compares the source with what the logs say was delivered, and that with the vendor's books.
 //!
 //! Both sides are sorted on disk and joined by marker. What is left over is joined by vendor id,
 //! and what is still ours alone is looked up, so that nothing is called missing on a list's word.
@@ -7,9 +7,10 @@
 mod compare;
 mod content;
 mod sent;
+mod source;
 mod totals;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -17,8 +18,11 @@ use jiff::civil::Date;
 use serde::{Deserialize, Serialize};
 
 use self::compare::{Comparer, Side};
+use self::source::SourceSide;
 pub use self::totals::{AccountTotal, Total, write_totals};
 use super::books::{Books, Coverage};
+use super::loose_ends::LooseEnds;
+use crate::setup::Route;
 use crate::spool::{InOrder, SortedSpool};
 use crate::stored::run::Span;
 use crate::vendor::Usage;
@@ -29,7 +33,10 @@ const MARGIN: Duration = Duration::from_secs(1);
 
 #[derive(Debug, Clone, Copy)]
 pub struct Period<'a> {
-    pub stream: &'a str,
+    /// `None`: all of the connection's.
+    pub stream: Option<&'a str>,
+    /// `None`: the only one that bills.
+    pub connection: Option<&'a str>,
     /// Days in the tenant's time zone, both included.
     pub from: Date,
     pub to: Date,
@@ -49,16 +56,21 @@ pub struct Reconciliation {
 
 #[derive(Debug, Serialize)]
 pub struct Summary {
+    /// With several, their names with commas between.
     pub stream: String,
     pub tenant: String,
     pub from: Date,
     pub to: Date,
-    /// No difference was found, the logs are whole, and no run is still sending for these days.
+    /// No difference was found, the logs are whole, and these days have no loose end.
     pub clean: bool,
     pub counts: Counts,
     pub extras: Coverage,
     /// Totals over all accounts, by unit.
-    pub units: std::collections::BTreeMap<String, Total>,
+    pub units: BTreeMap<String, Total>,
+    /// The runs that may have usage for these days that is not billed.
+    pub loose_ends: LooseEnds,
+    /// By stream: the aggregates with records on these days that wait for a flush.
+    pub unsent_aggregates: BTreeMap<String, u64>,
     /// They may still add to these days.
     pub unfinished_runs: Vec<RunId>,
     /// They delivered records that their Success logs no longer hold.
@@ -128,6 +140,7 @@ pub struct Sent {
     /// Of a sum: its first record's.
     pub member: Option<String>,
     pub line: u64,
+    pub charge: Option<String>,
     /// A flush sent it, so it stands for records that `trace` lists.
     pub is_difference: bool,
     /// Source records.
@@ -137,22 +150,62 @@ pub struct Sent {
 }
 
 impl Engine {
-    pub async fn reconcile(&self, period: Period<'_>) -> Result<Reconciliation> {
-        let Period { from, to, .. } = period;
-        let route = self.setup.route(period.stream)?;
-        if to < from {
-            return Err(Error::WrongCall(format!(
-                "the period ends on {to}, before it starts on {from}"
-            )));
+    /// One for each API that the streams use, as each has books of its own.
+    pub async fn reconcile(&self, period: Period<'_>) -> Result<Vec<Reconciliation>> {
+        let mut routes = self.billing_routes(period.stream)?;
+        let connections = BTreeSet::from_iter(routes.iter().map(|route| &*route.stream.connection));
+        let known = || Vec::from_iter(connections.iter().copied());
+        match period.connection {
+            Some(name) if !connections.contains(name) => {
+                return Err(Error::WrongCall(format!(
+                    "no stream bills through `{name}`; {}",
+                    meterpost_core::suggestion(name, &known())
+                )));
+            }
+            Some(name) => routes.retain(|route| route.stream.connection == name),
+            None if connections.len() == 1 => {}
+            None => {
+                return Err(Error::WrongCall(format!(
+                    "name a stream, or with --connection one of those that bill: {}",
+                    known().join(", ")
+                )));
+            }
         }
-        let mut books = Books::open(self, route).await?;
+        routes.sort_by_key(|route| route.dialect());
+        let mut apis = routes
+            .chunk_by(|one, next| one.dialect() == next.dialect())
+            .collect::<Vec<_>>();
+        let mut reported = BTreeSet::new();
+        let mut all = Vec::new();
+        while let Some(routes) = apis.pop() {
+            all.push(
+                self.reconcile_api(routes, period, &mut reported, !apis.is_empty())
+                    .await?,
+            );
+        }
+        Ok(all)
+    }
+
+    /// An API may list another's usage too, so `reported` keeps an extra from counting twice.
+    async fn reconcile_api(
+        &self,
+        routes: &[&Route],
+        period: Period<'_>,
+        reported: &mut BTreeSet<Key>,
+        has_next: bool,
+    ) -> Result<Reconciliation> {
+        let Period { from, to, .. } = period;
+        let days = self.setup.endpoints[&routes[0].stream.connection].days(from, to)?;
+        let first_names = BTreeSet::from_iter(routes.iter().map(|route| route.first_name()));
+        let mut books = Books::open(self, routes[0]).await?;
         books.with_billing = true;
-        let days = books.start_of(from)?..books.start_of(to.tomorrow().unwrap_or(to))?;
         let span = Span {
             first: days.start - MARGIN,
             last: days.end + MARGIN,
         };
-        let mut comparer = Comparer::new(self, &books, days, period);
+        let mut comparer = Comparer::new(self, &books, routes, days.clone(), period);
+        comparer.reported = std::mem::take(reported);
+        comparer.adds_to_reported = has_next;
 
         // The books come first: what is delivered meanwhile is then in the logs, and is looked up.
         let mut by_marker = SortedSpool::default();
@@ -171,14 +224,16 @@ impl Engine {
             }
             coverage => coverage,
         };
-        let logged = self.gather_sent(&books, span, &mut by_marker).await?;
+        let logged = self
+            .gather_sent(&books, &first_names, span, &mut by_marker)
+            .await?;
 
         let tenant = books.stored_tenant().await?.map(|stored| stored.data);
         let tenant = tenant.unwrap_or_default();
         let other_streams: BTreeSet<&str> = (self.setup.routes.values())
             .map(|route| route.first_name())
             .chain(tenant.streams.keys().map(String::as_str))
-            .filter(|name| *name != route.first_name())
+            .filter(|name| !first_names.contains(name))
             .collect();
         comparer.join_by_marker(by_marker.sorted()?, &other_streams)?;
         let is_busy = !logged.unfinished_runs.is_empty();
@@ -186,19 +241,35 @@ impl Engine {
         comparer.look_up_the_rest(is_listed).await?;
         comparer.join_by_content()?;
 
-        let (counts, differences, totals) = comparer.finish()?;
+        *reported = std::mem::take(&mut comparer.reported);
+        let (counts, differences, mut totals) = comparer.finish()?;
+        let mut source = SourceSide {
+            engine: self,
+            routes,
+            days,
+            totals: &mut totals,
+            replayed: BTreeMap::new(),
+        };
+        // In this order, a flush that begins meanwhile shows in one of the two.
+        let unsent_aggregates = source.add_aggregates().await?;
+        let loose_ends = source.loose_ends().await?;
         let (units, totals) = totals.finish()?;
         let summary = Summary {
-            stream: period.stream.into(),
+            stream: Vec::from_iter(routes.iter().map(|route| &*route.stream.name)).join(", "),
             tenant: books.tenant_name.clone(),
             from,
             to,
             clean: differences.next_key().is_none()
                 && logged.runs_without_logs.is_empty()
-                && !is_busy,
+                && !is_busy
+                && loose_ends.count == 0
+                && loose_ends.silences.is_empty()
+                && unsent_aggregates.is_empty(),
             counts,
             extras,
             units,
+            loose_ends,
+            unsent_aggregates,
             unfinished_runs: logged.unfinished_runs,
             runs_without_logs: logged.runs_without_logs,
         };

@@ -1,6 +1,6 @@
 //! Our side of a reconciliation, from the logs.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use futures::TryStreamExt;
 use roaring::RoaringBitmap;
@@ -46,7 +46,7 @@ pub struct Gathered {
 
 struct Gatherer<'a> {
     engine: &'a Engine,
-    first_name: &'a str,
+    first_names: &'a BTreeSet<&'a str>,
     span: Span,
     spool: &'a mut SortedSpool<Side>,
 }
@@ -55,17 +55,17 @@ impl Engine {
     pub(super) async fn gather_sent(
         &self,
         books: &Books<'_>,
+        first_names: &BTreeSet<&str>,
         span: Span,
         spool: &mut SortedSpool<Side>,
     ) -> Result<Gathered> {
-        let first_name = books.route.first_name();
         let mut gatherer = Gatherer {
             engine: self,
-            first_name,
+            first_names,
             span,
             spool,
         };
-        let is_own = |run: &Run| run.plan.first_name == first_name;
+        let is_own = |run: &Run| first_names.contains(&*run.plan.first_name);
         let matters = |run: &&Run| {
             let overlaps =
                 (run.span).is_some_and(|its| its.first < span.last && its.last >= span.first);
@@ -150,6 +150,7 @@ impl Gatherer<'_> {
                         source: run.source.name.clone(),
                         member: first.member.clone(),
                         line: first.line,
+                        charge: first.charge.clone(),
                         is_difference: run.plan.is_flush,
                         records: records.len() as u64,
                         time: line.time,
@@ -182,7 +183,7 @@ impl Gatherer<'_> {
             Outcome::Duplicate => Standing::Held,
             _ => return None,
         };
-        Some(if run.plan.first_name == self.first_name {
+        Some(if self.first_names.contains(&*run.plan.first_name) {
             standing
         } else {
             Standing::OtherStream

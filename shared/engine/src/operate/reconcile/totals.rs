@@ -1,11 +1,12 @@
 //! Both sides' totals per account and unit.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Write};
 
 use meterpost_core::Sum;
 use serde::{Deserialize, Serialize};
 
+use super::{Reconciliation, Sent};
 use crate::operate::sheet::Sheet;
 use crate::spool::{InOrder, SortedSpool};
 use crate::vendor::Usage;
@@ -13,8 +14,17 @@ use crate::{Error, Result};
 
 const TOTALS_IN_MEMORY: usize = 20_000;
 
-#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Total {
+    pub charges: BTreeSet<String>,
+    /// What is to be billed: the records' quantities, and the aggregates' rounded values. It is the
+    /// sum of the next three and `delivered`.
+    pub source: Sum,
+    /// For a flush.
+    pub waiting: Sum,
+    /// Refused by the vendor, failed or in doubt.
+    pub unsettled: Sum,
+    pub written_off: Sum,
     pub delivered_records: u64,
     pub delivered: Sum,
     pub vendor_records: u64,
@@ -36,6 +46,11 @@ pub struct AccountTotal {
 impl Default for Total {
     fn default() -> Self {
         Self {
+            charges: BTreeSet::new(),
+            source: Sum::ZERO,
+            waiting: Sum::ZERO,
+            unsettled: Sum::ZERO,
+            written_off: Sum::ZERO,
             delivered_records: 0,
             delivered: Sum::ZERO,
             vendor_records: 0,
@@ -48,12 +63,27 @@ impl Default for Total {
 
 impl Total {
     fn add(&mut self, other: &Self) {
+        self.charges.extend(other.charges.iter().cloned());
+        self.source += other.source;
+        self.waiting += other.waiting;
+        self.unsettled += other.unsettled;
+        self.written_off += other.written_off;
         self.delivered_records += other.delivered_records;
         self.delivered += other.delivered;
         self.vendor_records += other.vendor_records;
         self.vendor += other.vendor;
         self.difference += other.difference;
         self.unbilled = (self.unbilled.zip(other.unbilled)).map(|(one, other)| one + other);
+    }
+}
+
+impl Sent {
+    fn source(&self) -> Total {
+        Total::of_source(
+            self.charge.as_deref(),
+            self.usage.quantity.into(),
+            self.is_difference,
+        )
     }
 }
 
@@ -65,12 +95,29 @@ pub struct Totals {
 }
 
 impl Totals {
-    pub fn add_ours(&mut self, usage: &Usage) -> Result<()> {
+    pub fn add_ours(&mut self, sent: &Sent) -> Result<()> {
+        self.add_delivered(&sent.usage, sent.source())
+    }
+
+    pub fn add_in_doubt(&mut self, sent: &Sent) -> Result<()> {
+        let total = Total {
+            unsettled: sent.usage.quantity.into(),
+            ..sent.source()
+        };
+        self.add(&sent.usage, &total)
+    }
+
+    /// This ledger knows no more of its source than the vendor does.
+    pub fn add_adopted(&mut self, usage: &Usage) -> Result<()> {
+        self.add_delivered(usage, Total::of_source(None, usage.quantity.into(), false))
+    }
+
+    fn add_delivered(&mut self, usage: &Usage, source: Total) -> Result<()> {
         let total = Total {
             delivered_records: 1,
             delivered: usage.quantity.into(),
             difference: -Sum::from(usage.quantity),
-            ..Total::default()
+            ..source
         };
         self.add(usage, &total)
     }
@@ -88,7 +135,7 @@ impl Totals {
         self.add(names, &total)
     }
 
-    fn add(&mut self, names: &Usage, total: &Total) -> Result<()> {
+    pub fn add(&mut self, names: &Usage, total: &Total) -> Result<()> {
         let account = names.account.clone().or(names.account_id.clone());
         let names = (account.unwrap_or_default(), names.unit.clone());
         self.recent.entry(names).or_default().add(total);
@@ -139,13 +186,9 @@ fn pile_up(
     Ok(())
 }
 
-/// Writes the totals as CSV, and returns them to be read once more.
-pub fn write_totals(
-    totals: InOrder<AccountTotal>,
-    out: impl Write,
-    delimiter: u8,
-) -> Result<InOrder<AccountTotal>> {
-    const HEADER: [&str; 8] = [
+/// Writes the totals as one CSV, and leaves them to be read once more.
+pub fn write_totals(all: &mut [Reconciliation], out: impl Write, delimiter: u8) -> Result<()> {
+    const HEADER: [&str; 13] = [
         "account",
         "unit",
         "delivered_records",
@@ -154,22 +197,25 @@ pub fn write_totals(
         "vendor_quantity",
         "difference",
         "unbilled_quantity",
+        "charge",
+        "source_quantity",
+        "waiting_quantity",
+        "unsettled_quantity",
+        "written_off_quantity",
     ];
     let unwritable = |cause: io::Error| Error::store("write the totals", cause);
-    let (mut sheet, mut kept) = (
-        Sheet::new(out, delimiter).map_err(unwritable)?,
-        SortedSpool::default(),
-    );
-    (HEADER.iter().try_for_each(|name| sheet.text(name)))
-        .and_then(|()| sheet.end_row())
-        .map_err(unwritable)?;
-    for row in totals {
-        let row = row?;
-        row.write(&mut sheet).map_err(unwritable)?;
-        kept.push(0, &row)?;
+    let mut sheet = Sheet::new(out, delimiter).map_err(unwritable)?;
+    sheet.header(&HEADER).map_err(unwritable)?;
+    for Reconciliation { totals, .. } in all {
+        let mut kept = SortedSpool::default();
+        for row in totals.by_ref() {
+            let row = row?;
+            row.write(&mut sheet).map_err(unwritable)?;
+            kept.push(0, &row)?;
+        }
+        *totals = kept.sorted()?;
     }
-    sheet.finish().map_err(unwritable)?;
-    kept.sorted()
+    sheet.finish().map_err(unwritable)
 }
 
 impl AccountTotal {
@@ -183,6 +229,15 @@ impl AccountTotal {
         sheet.number(total.vendor)?;
         sheet.number(total.difference)?;
         sheet.number(total.unbilled.map_or(String::new(), |sum| sum.to_string()))?;
+        sheet.text(&Vec::from_iter(total.charges.iter().cloned()).join(" "))?;
+        for quantity in [
+            total.source,
+            total.waiting,
+            total.unsettled,
+            total.written_off,
+        ] {
+            sheet.number(quantity)?;
+        }
         sheet.end_row()
     }
 }
@@ -208,7 +263,7 @@ mod tests {
                 created: None,
                 billed: None,
             };
-            totals.add_ours(&usage).unwrap();
+            totals.add_adopted(&usage).unwrap();
         }
         let (units, rows) = totals.finish().unwrap();
         let rows: Vec<_> = rows.map(Result::unwrap).collect();

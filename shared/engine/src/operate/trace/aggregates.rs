@@ -122,22 +122,16 @@ impl Traced {
             start: record.start,
             quantity: record.quantity(),
             counted: (record.counted).map(|value| String::from_utf8_lossy(value).into()),
-            aggregate: name(&run.plan.first_name, id),
+            aggregate: id.name(&run.plan.first_name),
             evidence: evidence.into(),
             id,
         }
     }
 }
 
-pub fn marker(first_name: &str, key: Key) -> String {
+fn marker(first_name: &str, key: Key) -> String {
     let mut marker = String::new();
     Markers::new(first_name).write(key, &mut marker);
-    marker
-}
-
-fn name(first_name: &str, id: AggregateId) -> String {
-    let mut marker = marker(first_name, id.key(0));
-    marker.truncate(Markers::LENGTH - 2 * size_of::<u32>());
     marker
 }
 
@@ -180,11 +174,10 @@ impl Engine {
         while hits.len() <= RECORDS_MAX
             && let Some(page) = history.next_page().await?
         {
-            for run in page.iter().filter(|run| {
-                run.plan.first_name == flush.plan.first_name
-                    && run.tenant == flush.tenant
-                    && run.may_have_usage_in(&period)
-            }) {
+            for run in page
+                .iter()
+                .filter(|run| stored.has_records_of(run, &period))
+            {
                 let is_it = |record: &Accrued<'_>| {
                     period.contains(&record.start)
                         && (!moves.is_empty() || record.members == aggregate.group.members)
@@ -248,7 +241,7 @@ impl Engine {
         }
         let moves = flushed.moves.iter();
         Ok(TracedAggregate {
-            name: name(first_name, accrual.id),
+            name: accrual.id.name(first_name),
             charge: group.charge.clone(),
             take: group.take,
             period: group.period.clone(),
@@ -258,7 +251,7 @@ impl Engine {
             waiting_records: accrual.waiting_records,
             value: accrual.value(),
             unsent: accrual.unsent(),
-            moved_to: moves.map(|made| name(first_name, made.to)).collect(),
+            moved_to: moves.map(|made| made.to.name(first_name)).collect(),
             differences_left_out: left_out,
             differences,
         })

@@ -25,7 +25,7 @@ use crate::stored::damaged_work_file;
 use crate::stored::journal::EventKind;
 use crate::stored::run::{Origin, Phase, Run};
 use crate::vendor::Shape;
-use crate::{Engine, Outcome, Result, RunId};
+use crate::{Engine, Key, Outcome, Result, RunId, WriteOff};
 
 /// A marker or a vendor id can stand for an aggregate of any number of records.
 const RECORDS_MAX: usize = 20;
@@ -83,6 +83,10 @@ pub struct Step {
     /// The stream runs queries, and bills nothing.
     pub is_query: bool,
     pub replays: Option<RunId>,
+    /// Whose command made the run, and under which configuration.
+    pub by: Option<String>,
+    pub configuration: Option<Key>,
+    pub written_off: Option<WriteOff>,
     pub fix: Option<Fixing>,
     #[serde(flatten)]
     pub logged: Option<LoggedStep>,
@@ -144,7 +148,7 @@ fn ends_well(steps: &[Step]) -> bool {
         // A query passes its record on.
         Some(Outcome::Delivered) => !step.is_query || steps.len() == 1,
         Some(Outcome::Accrued | Outcome::Duplicate | Outcome::Filtered) => true,
-        _ => false,
+        _ => step.written_off.is_some(),
     })
 }
 
@@ -160,6 +164,9 @@ impl Step {
                 Origin::Replay(parent) => Some(parent),
                 _ => None,
             },
+            by: run.by.clone(),
+            configuration: run.plan.configuration,
+            written_off: None,
             fix: None,
             logged: None,
             accrued: None,
@@ -384,7 +391,10 @@ impl Engine {
             steps.push((ordinal, step));
         }
         steps.sort_by_key(|(_, step)| step.time);
-        for (ordinal, step) in steps {
+        for (ordinal, mut step) in steps {
+            if step.outcome.is_some_and(Outcome::is_unbilled) {
+                step.written_off = run.write_off_of(ordinal).cloned();
+            }
             records
                 .get_mut(&ordinal)
                 .expect("it is sought")
