@@ -249,11 +249,13 @@ fn a_fixed_account_moves_the_records_to_its_aggregate(destination: Destination) 
         bench.accrue(&[(3, "A-typo", "7", "04T12:00")], 1);
         let second = bench.newest_run();
         let before = bench.in_books();
+        for flush in [&first, &second] {
+            bench.run(&format!("errors {flush} --output {flush}.csv"));
+        }
         for (flush, outcomes) in [
             (&first, &["1 accrued", "1 delivered"][..]),
             (&second, &["1 duplicate"]),
         ] {
-            bench.run(&format!("errors {flush} --output {flush}.csv"));
             bench.write(
                 "errors.csv",
                 bench.read(&format!("{flush}.csv")).replace("A-typo", "A-1"),

@@ -28,6 +28,7 @@ mod output;
 mod queries;
 mod read_only;
 mod receipts;
+mod recipes;
 mod repeats;
 mod retries;
 mod source_fields;

@@ -21,8 +21,7 @@ pub enum Safeguard {
     ReservedSlots,
     /// A new worker writes the logs that the last one did not.
     Republish,
-    /// A run that closes again after a crash does not accrue again.
-    FoldOnce,
+
     /// A renamed stream or a changed key is refused.
     StreamChange,
     /// The vendor's books are searched before a stream's first run.

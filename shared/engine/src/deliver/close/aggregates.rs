@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use crate::aggregates::{AggregateStore, fold_run};
 use crate::run::StagedRun;
-use crate::safeguard::Safeguard;
+
 use crate::stored::aggregate::StreamAggregates;
 use crate::stored::run::{Evidence, Phase, Run};
 use crate::tenant::LeasedTenant;
@@ -49,7 +49,7 @@ impl Folded {
             aggregates
         });
         // A crash can come between the commit of the aggregates and that of the run.
-        let is_folded = aggregates.folded.contains(&run.id) && Safeguard::FoldOnce.is_on();
+        let is_folded = aggregates.folded.contains(&run.id);
         let waiting = (!is_folded).then_some(&mut aggregates.waiting);
         let folder = tenant.engine.folder(Evidence::folder(&run.stream));
         let evidence = fold_run(store, waiting, &run, staged, folder).await?;
