@@ -2,6 +2,7 @@
 
 mod commands;
 mod context;
+mod correction;
 mod exit;
 mod expectations;
 mod export;

@@ -14,6 +14,7 @@ mod reconcile;
 mod replay;
 mod report;
 mod resolve;
+mod restate;
 mod resume;
 mod run;
 mod schema;
@@ -21,6 +22,7 @@ mod simulator;
 mod statement;
 mod status;
 mod trace;
+mod undo;
 
 use anyhow::Result;
 
@@ -43,6 +45,8 @@ pub enum Command {
     Resolve(resolve::Arguments),
     Resume(resume::Arguments),
     Cancel(cancel::Arguments),
+    Undo(undo::Arguments),
+    Restate(restate::Arguments),
     Reconcile(reconcile::Arguments),
     Adopt(adopt::Arguments),
     Simulator(simulator::Arguments),
@@ -68,6 +72,8 @@ impl Command {
             Self::Resolve(arguments) => resolve::execute(arguments, context).await,
             Self::Resume(arguments) => resume::execute(arguments, context).await,
             Self::Cancel(arguments) => cancel::execute(arguments, context).await,
+            Self::Undo(arguments) => undo::execute(arguments, context).await,
+            Self::Restate(arguments) => restate::execute(arguments, context).await,
             Self::Reconcile(arguments) => reconcile::execute(arguments, context).await,
             Self::Adopt(arguments) => adopt::execute(arguments, context).await,
             Self::Simulator(arguments) => simulator::execute(arguments, context).await,

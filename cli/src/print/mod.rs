@@ -1,5 +1,6 @@
 //! All printing. Users' and vendors' text passes through here, so none of it can drive a terminal.
 
+mod correction;
 mod dead_letters;
 pub mod preview;
 mod receipt;
@@ -14,6 +15,7 @@ use anyhow::{Result, bail};
 use meterpost_engine::operate::Silence;
 use serde::Serialize;
 
+pub use self::correction::correction_plan;
 pub use self::dead_letters::{dead_letters, redrive};
 pub use self::receipt::{
     next_steps, outcome_word, receipts, some_runs, status_word, totals, write_off,

@@ -80,6 +80,9 @@ pub fn totals(receipt: &Receipt, delivered: &str) -> Vec<String> {
     if receipt.status == Status::Refused && receipt.records.read == 0 {
         return Vec::new();
     }
+    if let Some(corrected) = &receipt.correction {
+        return super::correction::totals(corrected);
+    }
     let mut records = receipt.records;
     let terms = Outcome::ALL.map(Some).into_iter().chain([None]);
     let terms: Vec<_> = terms

@@ -35,7 +35,7 @@ impl Bench {
         self.outcomes("run usage usage.csv", exit)
     }
 
-    fn reconfigure(&self, from: &str, to: &str) {
+    pub fn reconfigure(&self, from: &str, to: &str) {
         let config = self.read("meterpost.yaml");
         assert!(config.contains(from), "{config}");
         self.config(&config.replace(from, to));
@@ -49,7 +49,7 @@ impl Bench {
             .collect()
     }
 
-    fn newest_run(&self) -> String {
+    pub fn newest_run(&self) -> String {
         let status = self.run("status --json").json().remove(0);
         status["recent"][0]["run"].as_str().unwrap().into()
     }

@@ -99,7 +99,7 @@ fn kill_and_repeat(destination: Destination, seed: u64) -> u32 {
 
 /// Goes by the vendors' count of calls, so that the moments spread over a run on any machine.
 /// `false`: the command ended first.
-fn kill_at_random(bench: &Bench, mut child: Child, random: &mut fastrand::Rng) -> bool {
+pub fn kill_at_random(bench: &Bench, mut child: Child, random: &mut fastrand::Rng) -> bool {
     let calls = || {
         let stats = bench.simulator.stats();
         let vendors = [stats.zuora, stats.gotransverse, stats.sap];

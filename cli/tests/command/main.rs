@@ -30,10 +30,12 @@ mod read_only;
 mod receipts;
 mod recipes;
 mod repeats;
+mod restate;
 mod retries;
 mod source_fields;
 mod start;
 mod status;
 mod tables;
 
+mod undo;
 mod volume;

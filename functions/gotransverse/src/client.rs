@@ -5,7 +5,7 @@ use std::{sync::atomic::AtomicBool, time::Duration};
 use async_trait::async_trait;
 use bytes::Bytes;
 use meterpost_core::Connection;
-use meterpost_engine::vendor::{Attempt, Call, Parcel, ReadBack, Trouble, Wire};
+use meterpost_engine::vendor::{Attempt, Call, Parcel, ReadBack, Trouble, Wire, Withdraw};
 use meterpost_http::{Grant, Line, Login, Reply, Session, read_secret, unanswered};
 use secrecy::{ExposeSecret, SecretString};
 use serde::Deserialize;
@@ -64,6 +64,10 @@ impl Call for Client {
             Ok(Mode::Fail) => self.post(parcel.items, body).await,
             Err(why) => unanswered(Trouble::Blocked(why)),
         }
+    }
+
+    fn withdrawals(&self) -> Option<&dyn Withdraw> {
+        Some(self)
     }
 
     fn read_back(&self) -> Option<&dyn ReadBack> {

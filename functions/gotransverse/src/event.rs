@@ -15,7 +15,7 @@ use serde_json::value::RawValue;
 use crate::key;
 
 /// A tenant that rounds amounts is taken to keep at least this many places.
-const PLACES_MIN: u8 = 2;
+pub const PLACES_MIN: u8 = 2;
 const PERIOD: &str = "service_period";
 
 /// The members that have a plain value, with `number1` named `number01`. The service period is its id.

@@ -11,13 +11,7 @@ pub const PART_CHARS_MAX: usize = 50;
 
 /// Such a reference is unique by itself, and a `sequence_id` beside it is an ordinary field.
 pub fn is_made_by_engine(reference: &str) -> bool {
-    let is_hex = |digits: &str, length| {
-        digits.len() == length && digits.bytes().all(|digit| digit.is_ascii_hexdigit())
-    };
-    let parts = reference.get(2..).and_then(|rest| rest.split_once('-'));
-    parts.is_some_and(|(stream, key)| {
-        reference[..2].eq_ignore_ascii_case("mp") && is_hex(stream, 8) && is_hex(key, 32)
-    })
+    meterpost_engine::Markers::is_any_streams(reference)
 }
 
 /// `reference#sequence`, or the reference alone where that says as much.

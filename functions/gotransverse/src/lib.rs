@@ -11,6 +11,7 @@ mod overwrite;
 mod period;
 mod rehearsal;
 mod settings;
+mod void;
 
 use std::sync::Arc;
 

@@ -5,7 +5,8 @@ use std::collections::BTreeSet;
 use async_trait::async_trait;
 use bytes::Bytes;
 use meterpost_engine::vendor::{
-    Attempt, Call, Catalog, Finding, Listing, Page, Parcel, ReadBack, Trouble, Usage,
+    Attempt, Call, Catalog, Delivered, Finding, Listing, Page, Parcel, Presence, ReadBack, Trouble,
+    Usage, Withdraw,
 };
 use meterpost_http::{Session, unanswered};
 
@@ -77,6 +78,10 @@ impl Call for Client {
         Some(self)
     }
 
+    fn withdrawals(&self) -> Option<&dyn Withdraw> {
+        Some(self)
+    }
+
     fn catalog(&self) -> Option<&dyn Catalog> {
         self.checks_catalog.then_some(self)
     }
@@ -111,5 +116,36 @@ impl ReadBack for Client {
             Api::Usage(api) => api.invoiced(ids).await,
             Api::Rating(_) => Err(Trouble::Impossible("Active Rating gave no status".into())),
         }
+    }
+}
+
+#[async_trait]
+impl Withdraw for Client {
+    fn records_max(&self, dialect: &str) -> usize {
+        match dialect.parse() {
+            Ok(Dialect::Usage { .. }) => 50,
+            _ => 1,
+        }
+    }
+
+    async fn inspect(
+        &self,
+        dialect: &str,
+        records: &[Delivered<'_>],
+        with_billing: bool,
+    ) -> Result<Vec<Presence>, Trouble> {
+        match self.api(dialect, &self.marker_field)? {
+            Api::Usage(api) => api.inspect(records, with_billing).await,
+            Api::Rating(api) => api.inspect(records).await,
+        }
+    }
+
+    async fn withdraw(&self, dialect: &str, ids: &[&str]) -> Attempt {
+        let sent = match self.api(dialect, &self.marker_field) {
+            Ok(Api::Usage(api)) => api.delete(ids).await,
+            Ok(Api::Rating(api)) => api.delete(ids[0]).await,
+            Err(trouble) => Err(unanswered(trouble)),
+        };
+        sent.unwrap_or_else(|unanswered| unanswered)
     }
 }

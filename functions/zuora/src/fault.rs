@@ -74,6 +74,14 @@ pub struct Problem {
 }
 
 impl Problem {
+    pub fn describe(problems: &[Self]) -> String {
+        let describe = |problem: &Self| {
+            let message = problem.message.as_deref().unwrap_or_default();
+            format!("{}: {message}", problem.code().unwrap_or_default())
+        };
+        Vec::from_iter(problems.iter().map(describe)).join("; ")
+    }
+
     pub fn code(&self) -> Option<&str> {
         self.code.as_ref().map(|code| code.0.as_str())
     }

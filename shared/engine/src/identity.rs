@@ -206,9 +206,27 @@ impl Markers {
         out.push_str(faster_hex::hex_encode(&key.0, &mut [0; 32]).expect("two digits a byte"));
     }
 
+    /// For a key that a correction has freed. `generation` differs each time that happens.
+    pub fn renew(generation: u32, marker: &mut String) {
+        marker.push('-');
+        marker.push_str(&generation.to_string());
+    }
+
+    /// 0 if it was never renewed.
+    pub fn generation(marker: &str) -> u32 {
+        Self::split(marker).1
+    }
+
+    fn split(marker: &str) -> (&str, u32) {
+        let renewed = marker.split_at_checked(Self::LENGTH);
+        let renewed =
+            renewed.and_then(|(plain, rest)| Some((plain, rest.strip_prefix('-')?.parse().ok()?)));
+        renewed.unwrap_or((marker, 0))
+    }
+
     /// Whether a marker has the form of these, whichever stream it is from.
     pub fn is_any_streams(marker: &str) -> bool {
-        let marker = marker.to_ascii_lowercase();
+        let marker = Self::split(marker).0.to_ascii_lowercase();
         let parts = marker
             .strip_prefix("mp")
             .and_then(|rest| rest.split_once('-'));
@@ -221,7 +239,8 @@ impl Markers {
 
     /// The key in a marker, if the marker is one of this stream's.
     pub fn read(&self, marker: &str) -> Option<Key> {
-        marker
+        Self::split(marker)
+            .0
             .to_ascii_lowercase()
             .strip_prefix(&self.prefix)?
             .parse()
@@ -269,6 +288,12 @@ mod tests {
         assert_eq!(marker.len(), Markers::LENGTH);
         assert_eq!(markers.read(&marker.to_uppercase()), Some(key));
         assert_eq!(Markers::new("other").read(&marker), None);
+        Markers::renew(12, &mut marker);
+        assert!(marker.ends_with("c6-12") && Markers::is_any_streams(&marker));
+        assert_eq!(
+            (markers.read(&marker), Markers::generation(&marker)),
+            (Some(key), 12)
+        );
     }
 
     #[test]

@@ -32,7 +32,7 @@ pub use deliver::{Delivery, DeliveryTerms};
 pub use engine::Engine;
 pub use error::{Error, Result};
 pub use identity::{Key, Markers, RunId};
-pub use receipt::{Outcome, Quantities, Receipt, Records, Release, Status, WriteOff};
+pub use receipt::{Corrected, Outcome, Quantities, Receipt, Records, Release, Status, WriteOff};
 pub use setup::{Endpoint, Route, Scope, Setup};
 pub use stage::{Arrival, Message, RECORDS_MAX, UNROUTED, Unfinished};
 pub use stored::open::{Pause, Stop};

@@ -116,6 +116,36 @@ pub struct Receipt {
     /// Late records that `late: move` dated on the first open day.
     #[serde(default, skip_serializing_if = "is_default")]
     pub moved: u64,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub correction: Option<Corrected>,
+}
+
+/// What `undo` or `restate` does. Such a run has no records of its own.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Corrected {
+    pub by: String,
+    pub note: String,
+    /// The hash of its plan.
+    pub plan: String,
+    /// Source records, as planned.
+    pub added: u64,
+    pub changed: u64,
+    pub removed: u64,
+    /// Differences that cannot be made at the vendor.
+    pub memo_lines: u64,
+    /// The vendor's records that were to go: those that are gone, those that stay, and the rest.
+    pub withdrawn: u64,
+    pub kept: u64,
+    pub pending: u64,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub why_kept: Option<String>,
+    /// The first of the runs that counted an undone record as a duplicate.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub repeated_by: Vec<RunId>,
+}
+
+impl Corrected {
+    pub(crate) const RUNS_MAX: usize = 100;
 }
 
 /// A person's word that errors, or a refused file, will not be billed.
@@ -142,6 +172,8 @@ impl Receipt {
         } = self.records;
         self.status == Status::Complete
             && self.reason.is_none()
+            && (self.correction.as_ref())
+                .is_none_or(|corrected| corrected.kept + corrected.memo_lines == 0)
             && rejected + failed + in_doubt == 0
     }
 

@@ -26,6 +26,12 @@ pub enum Safeguard {
     StreamChange,
     /// The vendor's books are searched before a stream's first run.
     PriorUsage,
+    /// A key is freed only once its record is certainly gone.
+    CertainlyGone,
+    /// A record whose key a correction has freed goes under a new marker.
+    NewMarker,
+    /// A plan that usage has overtaken is refused.
+    Overtaken,
     /// A worker asks what the vendor has stored since the ledger last wrote.
     UnknownUsage,
     /// What the books show of an inherited run is read back before it is sent.

@@ -139,7 +139,7 @@ pub struct Item<'a> {
     pub quantity: Decimal,
     pub start: Timestamp,
     pub end: Option<Timestamp>,
-    /// The user's, or 43 characters of `a-z`, `0-9` and `-` made by the engine.
+    /// The user's, or 43 to 50 characters of `a-z`, `0-9` and `-` made by the engine.
     pub marker: &'a str,
     /// It replaces an earlier version that we delivered.
     pub update: bool,
@@ -166,6 +166,10 @@ pub trait Call: Send + Sync {
     async fn send(&self, parcel: Parcel<'_>, body: Bytes, idempotency_key: &str) -> Attempt;
     /// Only billers read back.
     fn read_back(&self) -> Option<&dyn ReadBack>;
+    /// Only billers take records back.
+    fn withdrawals(&self) -> Option<&dyn Withdraw> {
+        None
+    }
     /// Only a vendor that can take usage and never invoice it needs one.
     fn catalog(&self) -> Option<&dyn Catalog> {
         None
@@ -345,4 +349,47 @@ pub enum Prospect {
         /// The first later time at which it would be billable.
         open_from: Option<Timestamp>,
     },
+}
+
+/// Takes delivered records out of a biller's books, one request at a time.
+#[async_trait]
+pub trait Withdraw: Send + Sync {
+    /// In one call of [`Self::withdraw`].
+    fn records_max(&self, dialect: &str) -> usize;
+    /// One for each record, in order. Without `with_billing`, an invoiced one may show as open.
+    async fn inspect(
+        &self,
+        dialect: &str,
+        records: &[Delivered<'_>],
+        with_billing: bool,
+    ) -> Result<Vec<Presence>, Trouble>;
+    /// Makes at most one write. Only [`RowResult::Accepted`] says that a record is gone.
+    async fn withdraw(&self, dialect: &str, ids: &[&str]) -> Attempt;
+    /// Why one of these new records would be refused, where the vendor can say so beforehand.
+    async fn objection(&self, _parcel: Parcel<'_>) -> Result<Option<String>, Trouble> {
+        Ok(None)
+    }
+}
+
+/// A record as the logs have it.
+#[derive(Debug, Clone, Copy)]
+pub struct Delivered<'a> {
+    pub marker: &'a str,
+    /// `None` if only a person has seen it at the vendor.
+    pub id: Option<&'a str>,
+    pub quantity: Decimal,
+}
+
+/// What has become of a delivered record.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub enum Presence {
+    Absent,
+    /// It carries its marker, and is on no invoice. `is_altered`: someone has changed its quantity.
+    Open {
+        id: String,
+        is_altered: bool,
+    },
+    Invoiced,
+    /// Why it cannot be shown to be ours.
+    Foreign(String),
 }

@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 use meterpost_core::Decimal;
-use meterpost_engine::vendor::{Finding, Listing, Page, Usage};
+use meterpost_engine::vendor::{Delivered, Finding, Listing, Page, Presence, Usage};
 
 /// A vendor may drop the fraction of a second, or round it.
 pub fn same_second(sent: Timestamp, stored: Timestamp) -> bool {
@@ -59,4 +59,28 @@ pub fn narrow(mut page: Page, listing: &Listing<'_>) -> Page {
             && listing.account.is_none_or(is_of)
     });
     page
+}
+
+/// For a vendor that is searched by marker. `stored` holds all that carries this record's.
+pub fn presence(record: &Delivered<'_>, stored: &[Usage], places_min: u8) -> Presence {
+    let is_marked = |usage: &&Usage| {
+        (usage.marker.as_ref()).is_some_and(|marker| same_text(marker, record.marker))
+    };
+    let marked: Vec<_> = stored.iter().filter(is_marked).collect();
+    let own = match (record.id, &marked[..]) {
+        (Some(_), []) => return Presence::Absent,
+        (Some(id), _) => marked.iter().find(|usage| usage.id.as_deref() == Some(id)),
+        (None, [only]) => Some(only),
+        (None, _) => None,
+    };
+    match own.and_then(|usage| Some((usage, usage.id.clone()?))) {
+        None => {
+            Presence::Foreign("its marker does not lead to the record that was delivered".into())
+        }
+        Some((usage, _)) if usage.billed == Some(true) => Presence::Invoiced,
+        Some((usage, id)) => Presence::Open {
+            id,
+            is_altered: !could_round_to(record.quantity, usage.quantity, places_min),
+        },
+    }
 }

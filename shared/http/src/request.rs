@@ -22,6 +22,13 @@ impl Request {
         }
     }
 
+    pub fn delete(url: String) -> Self {
+        Self {
+            method: Method::DELETE,
+            ..Self::get(url)
+        }
+    }
+
     pub fn post(url: String, content_type: &str, body: impl Into<Bytes>) -> Self {
         Self {
             method: Method::POST,

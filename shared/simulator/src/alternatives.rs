@@ -141,6 +141,14 @@ switches! {
         lone_reply: LoneReply [InData, Bare],
         /// `ChargedThroughDate` on a segment that the invoices have passed.
         earlier_segments: EarlierSegments [OwnEnd, Null, Latest],
+        /// The unique key of a deleted record.
+        deleted_key: DeletedKey [Free, Taken],
+        /// The code for a record that is billed, or deleted already.
+        refusal_code: RefusalCode [ByCause, CannotDelete, InvalidValue],
+        /// Deleting usage that is processed and on no invoice.
+        provisional_deletion: ProvisionalDeletion [Works, Refused],
+        /// `success` in Active Rating's reply to a deletion.
+        deleted_reply: DeletedReply [Boolean, Text],
     }
 }
 
@@ -208,6 +216,10 @@ switches! {
         closed_alone: ClosedAlone [Works, Ignored, Refused, MatchesNothing],
         /// Whether `simulate/bulk` compares keys with those of stored events.
         simulated_keys: SimulatedKeys [Checked, Unchecked],
+        /// What a void does if one of its events is billed or unknown. The last voids the others, and succeeds.
+        failed_void: FailedVoid [Nothing, EarlierEvents, GoodEvents, Unreported],
+        /// The reply to a void.
+        void_reply: VoidReply [Events, Empty],
     }
 }
 

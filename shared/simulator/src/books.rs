@@ -32,6 +32,8 @@ pub(crate) struct Origin {
     pub stored_at: Timestamp,
     pub visible_at: Timestamp,
     pub billable: bool,
+    /// When look-ups stop showing it, once a client has deleted or voided it.
+    pub gone_at: Option<Timestamp>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -105,7 +107,7 @@ impl Entry {
 
     pub(crate) fn shows(&self, api: Api, entity: &str, now: Timestamp) -> bool {
         self.api == api
-            && self.state == State::Posted
+            && (self.state == State::Posted || self.origin.gone_at.is_some_and(|gone| now < gone))
             && self.origin.entity == entity
             && self.origin.visible_at <= now
     }

@@ -243,6 +243,7 @@ impl World {
             visible_at: now
                 + Duration::from_millis(self.options.alternatives.backlog_ms)
                 + Duration::from_millis(self.rng.u64(..=self.options.alternatives.lag_ms)),
+            gone_at: None,
             billable: zuora::bills_from(self, draft.api)
                 && zuora::catalog::would_invoice(self, draft),
         }
@@ -255,6 +256,13 @@ impl World {
         }
         let origin = self.origin(call, draft);
         self.books.add(draft, origin)
+    }
+
+    /// Deletes or voids a record for a client. Look-ups lag behind this as behind any write.
+    pub(crate) fn take_out(&mut self, number: usize, state: State) {
+        let lag = Duration::from_millis(self.rng.u64(..=self.options.alternatives.lag_ms));
+        self.books.entries[number].origin.gone_at = Some(self.now() + lag);
+        self.books.withdraw(number, state);
     }
 
     /// Gives the id of an added record.
@@ -318,6 +326,7 @@ impl World {
             stored_at: self.now(),
             visible_at: self.now(),
             billable: true,
+            gone_at: None,
         };
         let number = if self.options.keep_books {
             self.books.add(&draft, origin)

@@ -2,6 +2,7 @@
 
 mod encode;
 mod read;
+mod withdraw;
 
 use bytes::Bytes;
 pub use encode::{Encoder, schema};

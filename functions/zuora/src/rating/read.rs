@@ -95,8 +95,8 @@ impl RatingApi<'_> {
         page.map(drop).map_err(refuses_every_read)
     }
 
-    pub async fn find(&self, items: &[Item<'_>]) -> Result<Vec<Finding>, Trouble> {
-        let markers: Vec<_> = items.iter().map(|item| item.marker).collect();
+    /// The records under these markers, each with its tag.
+    pub async fn marked(&self, markers: &[&str]) -> Result<Vec<(Option<String>, Usage)>, Trouble> {
         markers.iter().try_for_each(|marker| {
             check_filter_text(marker)
                 .map_err(|why| Trouble::Impossible(format!("the marker {why}")))
@@ -123,6 +123,12 @@ impl RatingApi<'_> {
                 stored.push((record.tag.take(), Usage::from(record)));
             }
         }
+        Ok(stored)
+    }
+
+    pub async fn find(&self, items: &[Item<'_>]) -> Result<Vec<Finding>, Trouble> {
+        let markers: Vec<_> = items.iter().map(|item| item.marker).collect();
+        let stored = self.marked(&markers).await?;
         let finding = |(item, sent): (&Item, Members)| {
             let is_same = |tag: &Option<String>, usage: &Usage| {
                 could_round_to(item.quantity, usage.quantity, 0)

@@ -4,6 +4,7 @@ mod encode;
 mod find;
 mod list;
 mod send;
+mod withdraw;
 
 pub use encode::{Encoder, schema, wsdl_version};
 

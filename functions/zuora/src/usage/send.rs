@@ -36,17 +36,7 @@ impl Row {
             }
             (_, Some(meaning), _) => meaning,
         };
-        let problems = self.errors.iter().flatten();
-        let reasons: Vec<_> = problems
-            .map(|problem| {
-                format!(
-                    "{}: {}",
-                    problem.code().unwrap_or_default(),
-                    problem.message.as_deref().unwrap_or_default()
-                )
-            })
-            .collect();
-        let reason = reasons.join("; ");
+        let reason = Problem::describe(&self.errors.unwrap_or_default());
         match meaning {
             Meaning::Unclear | Meaning::TooMuch => RowResult::Unknown(reason),
             Meaning::Passing | Meaning::Session | Meaning::Forbidden => RowResult::Deferred(reason),

@@ -1,6 +1,7 @@
 //! Sorted tables of aggregates. They are merged as they grow, so adding to a list of them costs
 //! about what is added, and memory holds one chunk of each.
 
+use std::collections::BTreeSet;
 use std::sync::Mutex;
 
 use bytes::Bytes;
@@ -113,6 +114,32 @@ impl<'store> AggregateStore<'store> {
         }
         tables.extend(writer.finish().await?);
         self.note_replaced(&inputs);
+        Ok(())
+    }
+
+    /// Writes anew the tables that may hold any of these aggregates, without them and their values.
+    pub async fn remove(
+        &self,
+        tables: &mut Vec<AggregateTable>,
+        ids: &BTreeSet<AggregateId>,
+    ) -> Result<()> {
+        for table in std::mem::take(tables) {
+            let range = AggregateId::of_key(table.first)..=AggregateId::of_key(table.last);
+            if ids.range(range).next().is_none() {
+                tables.push(table);
+                continue;
+            }
+            let table = [table];
+            let mut reader = self.reader(&table, Older::Replaced);
+            let mut writer = self.writer();
+            while let Some(entry) = reader.next().await? {
+                if !ids.contains(&entry.position.id) {
+                    writer.push(&entry).await?;
+                }
+            }
+            tables.extend(writer.finish().await?);
+            self.note_replaced(&table);
+        }
         Ok(())
     }
 

@@ -6,6 +6,7 @@
 
 mod admit;
 mod close;
+mod correct;
 mod flush;
 mod schedule;
 #[cfg(test)]

@@ -34,6 +34,8 @@ pub enum Task {
     Load(RunId),
     /// Opens the window, unless it is open.
     Pass(RunId, u32, PassKind),
+    /// A round of a correction's withdrawals.
+    Withdraw(RunId),
     Finish(RunId),
     /// Writes the receipt of a run that is not finished.
     Report(RunId),
@@ -94,6 +96,15 @@ pub fn schedule(state: &TenantState, conditions: &Conditions<'_>) -> Schedule {
     let mut done = Vec::new();
     for open @ OpenRun { run, activity, .. } in state.admitted() {
         if !scheduler.is_rested(open) {
+            continue;
+        }
+        if let Some(due) = run.withdraws_at() {
+            if !activity.is_busy
+                && (conditions.is_connected)(run)
+                && scheduler.is_due(due.max(conditions.writes_from))
+            {
+                scheduler.schedule.tasks.push(Task::Withdraw(run.id));
+            }
             continue;
         }
         match (run.phase, &activity.staged) {
@@ -186,7 +197,8 @@ impl<'a> Scheduler<'a> {
                 .flush_orders
                 .iter()
                 .find(|order| order.aggregates == id);
-            let is_wanted = order.is_some() || self.is_due_on_schedule(aggregates);
+            let is_wanted = (order.is_some() || self.is_due_on_schedule(aggregates))
+                && !state.is_correcting(&aggregates.plan.first_name);
             let failure = state.flush_failures.get(&id);
             (is_wanted && failure.is_none_or(|failure| self.is_due(failure.retry_at)))
                 .then(|| KeyTask::Flush(id, order.copied()))
@@ -238,6 +250,7 @@ impl<'a> Scheduler<'a> {
             }
             if run.is_held()
                 || state.is_stopped(run)
+                || state.is_behind_correction(run)
                 || streams_behind.contains(&&run.plan.first_name)
             {
                 continue;

@@ -12,6 +12,7 @@ use tokio::sync::{Notify, Semaphore};
 
 use super::admit::{admit_all, search_before_sending};
 use super::close::{close_all, finish, sweep};
+use super::correct::withdraw;
 use super::flush::flush;
 use super::schedule::{ADMITTED_MAX, Conditions, KeyTask, Task, schedule};
 use super::send::{give_up_pass, run_pass};
@@ -277,7 +278,7 @@ impl<'a> TenantWorker<'a> {
         let tenant = self.tenant;
         let mut state = tenant.state();
         match task {
-            Task::Load(id) | Task::Finish(id) | Task::Report(id) => {
+            Task::Load(id) | Task::Withdraw(id) | Task::Finish(id) | Task::Report(id) => {
                 state.activity_mut(id).is_busy = true
             }
             Task::Keys(_) => self.has_key_task = true,
@@ -297,6 +298,9 @@ impl<'a> TenantWorker<'a> {
                 .boxed(),
             Task::Pass(id, number, kind) => run_pass(tenant, id, number, kind)
                 .map(move |result| Done::Pass(id, number, result))
+                .boxed(),
+            Task::Withdraw(id) => withdraw(tenant, id)
+                .map(move |result| Done::Load(id, result))
                 .boxed(),
             Task::Finish(id) => finish(tenant, id)
                 .map(move |result| Done::Finish(id, result))

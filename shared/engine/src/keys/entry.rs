@@ -56,9 +56,14 @@ pub enum Kind {
     Mended,
     /// The record's key with `17` for `17.0`, or the reverse. It claims nothing.
     Spelling,
+    /// In the index: a correction has freed the key. Its ordinal is that correction's number, with
+    /// which the next marker ends, as a vendor may remember the old one.
+    Withdrawn,
+    /// As `Withdrawn`, but a restatement has said that no such record exists.
+    Removed,
 }
 
-const KINDS: [Kind; 10] = [
+const KINDS: [Kind; 12] = [
     Kind::Record,
     Kind::Alias,
     Kind::Marker,
@@ -69,6 +74,8 @@ const KINDS: [Kind; 10] = [
     Kind::Whole,
     Kind::Mended,
     Kind::Spelling,
+    Kind::Withdrawn,
+    Kind::Removed,
 ];
 
 const HAS_RUN: u8 = 1;
@@ -81,6 +88,11 @@ const HAS_WRITTEN_VERSION: u8 = 1 << 6;
 const IS_FIXED: u8 = 1 << 7;
 
 impl Kind {
+    /// Nothing is billed under such an entry's key.
+    pub fn is_free(self) -> bool {
+        matches!(self, Self::Freed | Self::Withdrawn | Self::Removed)
+    }
+
     /// Taking an unknown kind for a record errs towards not billing twice.
     pub(super) fn numbered(number: u8) -> Self {
         KINDS.get(number as usize).copied().unwrap_or(Self::Record)

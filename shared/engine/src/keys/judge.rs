@@ -8,6 +8,7 @@ use meterpost_core::KeyKind;
 use super::entry::entries;
 use super::version_1::may_lack_version;
 use super::{Conflict, Judgement, KeyEntry, KeyTable, Kind, Repeats, TableStore, Version};
+use crate::safeguard::Safeguard;
 use crate::spool::SortedSpool;
 use crate::stored::manifest::Verdicts;
 use crate::stored::run::{Plan, Run};
@@ -61,7 +62,10 @@ impl<'a> Judge<'a> {
             let mut hits = hits.into_iter().peekable();
             claims().enumerate().for_each(|(place, claim)| {
                 let known = hits.next_if(|hit| hit.0 == place).map(|hit| hit.1);
-                self.hear(claim, known.filter(|known| known.kind != Kind::Freed));
+                if let Some(known) = known.filter(|known| known.kind.is_free()) {
+                    self.note_withdrawn(&claim, &known);
+                }
+                self.hear(claim, known.filter(|known| !known.kind.is_free()));
             });
             if chunk + 1 == chunks {
                 self.close_key();
@@ -101,7 +105,8 @@ impl<'a> Judge<'a> {
             (Kind::Beginning | Kind::Whole, Some(known)) => {
                 return self.compare_files(claim, known);
             }
-            (Kind::Seen | Kind::Mended | Kind::Beginning | Kind::Whole | Kind::Freed, _) => return,
+            (Kind::Seen | Kind::Mended | Kind::Beginning | Kind::Whole, _) => return,
+            (Kind::Freed | Kind::Withdrawn | Kind::Removed, _) => return,
             // An adopted marker has no owner, and whatever carries it is billed.
             (Kind::Marker, Some(owner)) if owner.fingerprint.is_any() && !plan.overwrite => {
                 &mut verdicts.duplicate
@@ -134,6 +139,20 @@ impl<'a> Judge<'a> {
             (_, None) => return self.leader = Some((claim, None)),
         };
         set.insert(claim.ordinal);
+    }
+
+    fn note_withdrawn(&mut self, claim: &KeyEntry, known: &KeyEntry) {
+        let verdicts = &mut self.verdicts;
+        if claim.kind == Kind::Record && known.kind != Kind::Freed && Safeguard::NewMarker.is_on() {
+            verdicts.renewed.insert(claim.ordinal);
+            verdicts.generation = verdicts.generation.max(known.ordinal);
+        }
+        if known.kind == Kind::Removed
+            && matches!(claim.kind, Kind::Record | Kind::Alias | Kind::Spelling)
+        {
+            verdicts.removed.insert(claim.ordinal);
+            verdicts.conflict.insert(claim.ordinal);
+        }
     }
 
     fn conflict(&mut self, claim: &KeyEntry, earlier: &KeyEntry, is_outdated: bool) {

@@ -207,7 +207,7 @@ impl Engine {
                 batch.retain(|key| last.replace(*key) != Some(*key));
                 for (key, known) in batch.iter().zip(table_store.find(&index, &batch).await?) {
                     // An entry of our own knows more than the books do.
-                    if known.is_some_and(|known| known.kind != Kind::Freed) {
+                    if known.is_some_and(|known| !known.kind.is_free()) {
                         adoption.known += 1;
                     } else if writer.push(KeyEntry::new(*key, kind, 0)) {
                         writer.flush().await?;
@@ -231,6 +231,9 @@ impl Engine {
 
         if let Some(latest) = found.latest {
             stream.note_usage(latest, &stand_in.plan);
+            if adoption.adopted > 0 {
+                stream.adopted_until = stream.adopted_until.max(Some(latest));
+            }
         }
         if adoption.listed == Coverage::All {
             stream.searched = Some(Span {

@@ -15,7 +15,7 @@ use crate::stored::Revised;
 use crate::stored::journal::Failures;
 use crate::stored::run::Span;
 use crate::stored::tenant::Tenant;
-use crate::vendor::{Finding, Item, Listing, Parcel, ReadBack, Shape, Trouble, Usage};
+use crate::vendor::{Call, Delivered, Finding, Item, Listing, Parcel, Presence, ReadBack, Shape, Trouble, Usage, Withdraw};
 use crate::{Engine, Error, Key, Result};
 
 /// About a minute, with the default first wait.
@@ -200,6 +200,41 @@ impl<'a> Books<'a> {
             Err(Trouble::Impossible(reason)) => Ok(Err(reason)),
             Err(trouble) => Err(self.error(trouble)),
         }
+    }
+
+    pub fn call(&self) -> &'a dyn Call {
+        &*self.engine.clients[&self.route.stream.connection]
+    }
+
+    fn withdrawals(&self) -> Result<&'a dyn Withdraw> {
+        (self.call().withdrawals())
+            .ok_or_else(|| Error::WrongCall("this vendor takes nothing back".into()))
+    }
+
+    pub async fn inspect(&self, records: &[Delivered<'_>]) -> Result<Vec<Presence>> {
+        let vendor = self.withdrawals()?;
+        self.ask(|| vendor.inspect(self.route.dialect(), records, true))
+            .await
+    }
+
+    /// Why the vendor would refuse one of these new records, if it says.
+    pub async fn objection(&self, items: &[Item<'_>]) -> Result<Option<String>> {
+        let vendor = self.withdrawals()?;
+        let parcel = Parcel {
+            dialect: self.route.dialect(),
+            marker_field: self.endpoint.destination.marker_field(),
+            items,
+        };
+        self.ask(|| vendor.objection(parcel)).await
+    }
+
+    pub async fn ask<T, Read>(&self, read: impl Fn() -> Read) -> Result<T>
+    where
+        Read: Future<Output = Result<T, Trouble>>,
+    {
+        self.patiently(read)
+            .await
+            .map_err(|trouble| self.error(trouble))
     }
 
     async fn learn_billing(&self, usage: impl Iterator<Item = &mut Usage>) -> Result<()> {

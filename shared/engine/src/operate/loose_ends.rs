@@ -59,7 +59,8 @@ impl LooseEnds {
         let mended = mended.unwrap_or_default();
         let errors = records.rejected + records.failed;
         let mut errors_left = errors.saturating_sub(mended.delivered.max(mended.by_best_replay));
-        let mut is_refused = !run.logs_every_row() && !run.is_written_off();
+        // A correction that was refused has changed nothing.
+        let mut is_refused = !run.logs_every_row() && !run.is_written_off() && !run.is_correcting();
         let mut has_doubts = records.in_doubt > 0;
         if self.is_repeated_later(run) {
             (errors_left, is_refused) = (0, false);

@@ -177,6 +177,7 @@ impl Engine {
         replays: &[RunId],
     ) -> Result<(Option<Run>, Replay)> {
         let (mut settled, mut last_ordinal) = (self.handed_over_by_replays(parent).await?, None);
+        settled |= self.withdrawn_from(parent.id).await?.errors.0;
         // A file's rows go to the keys, which tell a repeated fix from one that comes too late.
         if fixes.is_none() {
             settled |= self.settled_since(parent).await?;

@@ -34,7 +34,8 @@ impl Engine {
         replays.retain(|replay| replay.id > run.id);
         let mut settled = self.logged_ordinals(&replays, Log::Success).await?
             | self.logged_ordinals(&replays, Log::Skipped).await?
-            | self.moved_differences(run).await?;
+            | self.moved_differences(run).await?
+            | self.withdrawn_from(run.id).await?.errors.0;
         for replay in &replays {
             let mut evidence = EvidenceReader::new(self, replay);
             while let Some(batch) = evidence.next_batch().await? {

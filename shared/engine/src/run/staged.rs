@@ -24,6 +24,10 @@ pub enum RunKind {
     Query,
     /// Bills aggregates' differences, for the first time or in a replay.
     Flush,
+    /// Withdraws records and changes the ledger, as `undo` or `restate` planned. It has no rows.
+    Correction,
+    /// Bills what a restatement adds from one file.
+    Replacement,
     /// A closed run that `resolve` has opened again. It sends nothing, and can only free keys.
     Resolution(Resolution),
 }
@@ -33,6 +37,8 @@ impl RunKind {
         match &run.resolution {
             Some(resolution) => Self::Resolution(resolution.clone()),
             None if rules.shape == Shape::Queries => Self::Query,
+            None if run.correction.is_some() => Self::Correction,
+            None if run.replacement.is_some() => Self::Replacement,
             None if run.plan.is_flush => Self::Flush,
             None => Self::Usage,
         }
@@ -258,6 +264,9 @@ impl StagedRun {
             },
             _ if is_withheld && self.verdicts.duplicate.contains(row.ordinal) => {
                 Err((Outcome::Duplicate, ""))
+            }
+            _ if is_withheld && self.verdicts.left_out.contains(row.ordinal) => {
+                Err((Outcome::Filtered, "the restatement left it out"))
             }
             Treatment::Rejected(reason) => Err((Outcome::Rejected, reason)),
             _ if is_withheld && self.verdicts.moved.contains(row.ordinal) => {

@@ -157,6 +157,9 @@ impl<'a> Window<'a> {
             });
         } else if wire.marker.is_empty() {
             staged.markers.write(key, &mut self.markers);
+            if staged.verdicts.renewed.contains(row.ordinal) {
+                Markers::renew(staged.verdicts.generation, &mut self.markers);
+            }
         } else {
             self.markers.push_str(wire.marker);
         }

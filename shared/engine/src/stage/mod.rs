@@ -99,7 +99,7 @@ impl StageError {
 }
 
 impl Arrival<'_> {
-    fn source(&self) -> Source {
+    pub(crate) fn source(&self) -> Source {
         Source {
             name: self.name.into(),
             place: Key::of("place", &[self.place.as_bytes()]),

@@ -141,6 +141,14 @@ pub struct Move {
 impl Aggregate {
     /// Adds a part that has accrued since. Its rounding is the one that is configured now.
     pub fn combine(self, newer: Self) -> Self {
+        // A correction has taken all its records.
+        if self.records == 0 {
+            return Self {
+                flushed: self.flushed,
+                due: self.due.earliest(newer.due),
+                ..newer
+            };
+        }
         Self {
             measure: self.measure.combine(newer.measure),
             rounding: newer.rounding,

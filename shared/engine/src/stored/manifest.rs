@@ -83,6 +83,13 @@ pub struct Verdicts {
     /// Replayed differences whose records have moved to another aggregate.
     pub moved: Numbers,
     pub findings: Findings,
+    /// A correction withdrew the record that had their key, so their markers end in `generation`.
+    pub renewed: Numbers,
+    pub generation: u32,
+    /// The conflicts whose record a restatement removed.
+    pub removed: Numbers,
+    /// Rows of a restated file that are not for its plan to send.
+    pub left_out: Numbers,
 }
 
 /// A window, and one of its segments.
@@ -108,17 +115,23 @@ impl Verdicts {
 
     /// The rows that are not to be sent.
     pub fn withheld(&self) -> Numbers {
-        Numbers(self.rejected().0 | &*self.duplicate | &*self.moved)
+        Numbers(self.rejected().0 | &*self.duplicate | &*self.moved | &*self.left_out)
     }
 
     pub fn is_empty(&self) -> bool {
-        self.withheld().is_empty() && self.update.is_empty() && !self.findings.must_be_kept()
+        self.withheld().is_empty()
+            && self.update.is_empty()
+            && self.renewed.is_empty()
+            && !self.findings.must_be_kept()
     }
 
     /// Why a withheld row that is no duplicate is rejected.
     pub fn rejection(&self, ordinal: u32) -> &str {
         if let Some(reason) = self.findings.rejection(ordinal) {
             reason
+        } else if self.removed.contains(ordinal) {
+            "conflict: a restatement removed the record with this key. If it is to be billed after all, restate \
+             its day again"
         } else if self.conflict.contains(ordinal) {
             "conflict: an earlier record has this key with another account, subscription, charge, \
              unit, time, quantity or marker; `meterpost trace` shows it. If this record is the right \

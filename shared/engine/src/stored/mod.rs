@@ -3,6 +3,7 @@
 //! Documents are JSON, so a new field needs only a default. For work files, see `work_file.rs`.
 
 pub mod aggregate;
+pub mod correction;
 pub mod daily_totals;
 pub mod findings;
 pub mod fixed;

@@ -11,6 +11,7 @@ use meterpost_core::{
 };
 use serde::{Deserialize, Serialize};
 
+use super::correction::{Correction, Replacement};
 use super::daily_totals::DailyTotals;
 use super::hold::Hold;
 use super::journal::Failures;
@@ -65,6 +66,10 @@ pub struct Run {
     pub by: Option<String>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub write_offs: Vec<WrittenOff>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub correction: Option<Correction>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub replacement: Option<Replacement>,
     /// Emptied when it closes with nothing in doubt.
     #[serde(default)]
     pub work: Work,
@@ -120,12 +125,13 @@ pub enum Origin {
     Handover(RunId),
     Replay(RunId),
     Flush,
+    Correction,
 }
 
 impl Origin {
     pub fn parent(self) -> Option<RunId> {
         match self {
-            Self::Upload | Self::Flush => None,
+            Self::Upload | Self::Flush | Self::Correction => None,
             Self::Handover(parent) | Self::Replay(parent) => Some(parent),
         }
     }
@@ -541,6 +547,8 @@ impl Run {
             hold: None,
             by: None,
             write_offs: Vec::new(),
+            correction: None,
+            replacement: None,
             work: Work::default(),
         }
     }
@@ -566,6 +574,20 @@ impl Run {
     /// Lists the closed runs that have records in doubt.
     pub fn doubt_partition(vendor: &str) -> String {
         format!("doubt/{vendor}")
+    }
+
+    /// A correction, or a run that sends what one adds.
+    pub fn is_correcting(&self) -> bool {
+        self.correction.is_some() || self.replacement.is_some()
+    }
+
+    /// When an admitted correction next has records to withdraw, if any are left.
+    pub fn withdraws_at(&self) -> Option<Timestamp> {
+        let Correction {
+            progress, pages, ..
+        } = self.correction.as_ref()?;
+        (self.phase == Phase::Active && self.refusal.is_none() && progress.page < *pages)
+            .then_some(progress.due)
     }
 
     pub fn is_replay(&self) -> bool {
@@ -616,6 +638,7 @@ impl Run {
         };
         let due = match self.phase {
             Phase::Queued => prior_usage.as_ref().map(|search| search.due),
+            _ if self.correction.is_some() => self.withdraws_at(),
             _ if !unopened.is_empty() || windows.values().any(busy) => None,
             _ => windows
                 .values()
@@ -655,7 +678,12 @@ impl Run {
             due,
             released: self.release(),
             tables: self.plan.tables.clone(),
-            parent: self.origin.parent(),
+
+            parent: (self.origin.parent()).or(self
+                .replacement
+                .as_ref()
+                .map(|replacement| replacement.correction)),
+            correction: (self.correction.as_ref()).map(|correction| correction.report.clone()),
             children: self.children.clone(),
             skipped_files: self.source.skipped_files,
             source_hash: Some(self.source.hash)

@@ -41,6 +41,9 @@ pub struct Tenant {
     /// The `environment` of its connection, when a run was last admitted.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub environment: Option<String>,
+    /// How many have been applied.
+    #[serde(skip_serializing_if = "is_default")]
+    pub corrections: u32,
     /// Kept only while some outcome is unknown.
     #[serde(skip_serializing_if = "is_default")]
     pub witnesses: Witnesses,
@@ -105,6 +108,9 @@ pub struct StreamState {
     pub allowed_days: DailyTotals,
     /// The latest start among the usage that it may have billed.
     pub latest: Option<Timestamp>,
+    /// The latest start among the usage that it knows only by `adopt`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub adopted_until: Option<Timestamp>,
     /// Usage up to here may have been billed under other keys.
     pub floor: Option<Timestamp>,
     /// `latest` and `floor` as their sources wrote them, before `input.timezone` had its say.
@@ -172,6 +178,7 @@ impl StreamState {
             allowed_days: DailyTotals::default(),
             latest: None,
             floor: None,
+            adopted_until: None,
             latest_written: None,
             floor_written: None,
             succeeds: Vec::new(),

@@ -22,6 +22,8 @@ pub struct TenantState {
     runs: BTreeMap<RunId, OpenRun>,
     /// Those of `runs` that are not queued, so that a long queue is seldom walked.
     admitted: BTreeSet<RunId>,
+    /// Those of `runs` that are corrections or their replacements.
+    correcting: BTreeSet<RunId>,
     aggregates: BTreeMap<Key, StreamAggregates>,
     /// Those that this worker has yet to carry out.
     pub flush_orders: Vec<FlushOrder>,
@@ -147,6 +149,8 @@ impl TenantState {
         if run.phase != Phase::Queued {
             self.admitted.insert(run.id);
         }
+        self.correcting
+            .extend(run.is_correcting().then_some(run.id));
         let activity = Activity::default();
         self.runs.insert(
             run.id,
@@ -156,6 +160,32 @@ impl TenantState {
                 activity,
             },
         );
+    }
+
+    fn correcting<'a>(&'a self, first_name: &'a str) -> impl Iterator<Item = &'a Run> {
+        let runs = self.correcting.iter().map(|id| self.run(*id));
+        runs.filter(move |run| run.plan.first_name == first_name && run.phase != Phase::Closing)
+    }
+
+    /// Its aggregates are about to change, and a flush would send what is only half corrected.
+    pub fn is_correcting(&self, first_name: &str) -> bool {
+        self.correcting(first_name).next().is_some()
+    }
+
+    /// A correction has its stream to itself, from its place in the queue until its replacements are admitted.
+    pub fn is_behind_correction(&self, run: &Run) -> bool {
+        let is_applied = |id| {
+            self.get(id)
+                .is_none_or(|open| open.run.phase == Phase::Closing)
+        };
+        let turn = |run: &Run| match (run.phase, &run.correction, &run.replacement) {
+            (Phase::Active, Some(_), _) => 0,
+            (Phase::Queued, _, Some(replacement)) if is_applied(replacement.correction) => 1,
+            (Phase::Queued, Some(_), _) => 2,
+            _ => 3,
+        };
+        self.correcting(&run.plan.first_name)
+            .any(|other| turn(other) < turn(run))
     }
 
     pub fn admit(&mut self, id: RunId) -> &mut Run {
@@ -193,6 +223,7 @@ impl TenantState {
 
     fn remove(&mut self, id: RunId) -> OpenRun {
         self.admitted.remove(&id);
+        self.correcting.remove(&id);
         self.changed_runs.remove(&id);
         self.runs.remove(&id).expect("tasks are only for open runs")
     }

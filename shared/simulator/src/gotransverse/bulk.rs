@@ -1,9 +1,8 @@
-//! Posting and voiding events.
+//! Posting events.
 
-use serde_json::json;
 use serde_json::value::RawValue;
 
-use super::{error, event, malformed};
+use super::{event, malformed};
 use crate::alternatives::{
     Amounts, BadEvent, BilledPeriod, ConcurrentKey, Duplicate, DuplicateCode, EmptyLists,
     ErrorFields, FailedOverwrite, Gotransverse, KeyComparison, KeyScope, MissingKey,
@@ -54,7 +53,7 @@ fn duplicate(switches: &Gotransverse) -> Objection {
 }
 
 /// The request's mode and its 1 to 50 events.
-fn envelope<'a>(
+pub(super) fn envelope<'a>(
     world: &mut World,
     call: &'a Call,
     modes: [&'static str; 2],
@@ -298,40 +297,4 @@ fn erred_event(switches: &Gotransverse, sent: &RawValue, objection: &Objection) 
         ErrorFields::MessageOnly => event.with("message", objection.message),
         ErrorFields::None => event,
     }
-}
-
-/// The vendor's documents show neither this request's body nor its reply. Both follow `bulk`.
-pub(crate) fn void(world: &mut World, call: &Call) -> Answer {
-    let (mode, events) = envelope(world, call, ["BY_ID", "BY_REF_SEQ"])?;
-    let mut numbers = Vec::new();
-    for json in &events[..call.fault.reach(events.len())] {
-        let named = Object::of(json).unwrap_or_default();
-        let posted = |entry: &&Entry| entry.api == Api::UsageEvents && entry.state == State::Posted;
-        let entry = match mode {
-            "BY_ID" => named
-                .text("id")
-                .and_then(|id| world.books.with_id(&id))
-                .filter(posted),
-            _ => world
-                .books
-                .with_value(&books::event_key(
-                    named.text("reference_id").as_deref(),
-                    named.text("sequence_id").as_deref(),
-                ))
-                .find(posted),
-        };
-        let entry = entry.ok_or_else(|| error(404, "GENERAL", "No such posted event"))?;
-        if entry.billed {
-            return Err(error(422, "VALIDATION_FAILURE", "A billed event cannot be voided").into());
-        }
-        numbers.push(entry.number);
-    }
-    for number in &numbers {
-        world.books.withdraw(*number, State::Voided);
-    }
-    let voided: Vec<_> = numbers
-        .into_iter()
-        .map(|number| json!({"id": books::id(Api::UsageEvents, number)}))
-        .collect();
-    Ok(wire::json(200, json!({"voided_events": voided})))
 }

@@ -3,6 +3,7 @@
 pub(crate) mod bulk;
 mod event;
 pub(crate) mod lookup;
+pub(crate) mod void;
 
 use std::collections::BTreeSet;
 

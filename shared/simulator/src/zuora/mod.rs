@@ -2,6 +2,7 @@
 
 pub(crate) mod catalog;
 mod catalog_rows;
+pub(crate) mod delete;
 pub(crate) mod idempotency;
 mod objects;
 pub(crate) mod rating;

@@ -269,18 +269,21 @@ fn record(world: &World, entry: &Entry) -> Fields {
         .with("updatedBy", wire::uuid(1, 1))
 }
 
+pub(super) fn not_found() -> Reply {
+    let message = "No such record";
+    error(
+        404,
+        message,
+        &[problem(404, "id", "ResourceNotFound", message)],
+    )
+}
+
 pub(crate) fn one(world: &mut World, call: &Call) -> Answer {
     let entry = world
         .books
         .with_id(&call.id)
         .filter(|entry| entry.shows(Api::ActiveRating, &call.lane, world.now()));
-    let entry = entry.ok_or_else(|| {
-        error(
-            404,
-            "No such record",
-            &[problem(404, "id", "ResourceNotFound", "No such record")],
-        )
-    })?;
+    let entry = entry.ok_or_else(not_found)?;
     Ok(wire::json(200, record(world, entry)))
 }
 

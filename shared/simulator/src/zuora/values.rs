@@ -4,8 +4,8 @@ use jiff::Timestamp;
 
 use super::TENANT_ZONE;
 use crate::alternatives::{
-    CustomFields, Fractions, LongDecimals, NegativeQuantity, UniqueKeyCase, UniqueKeyScope,
-    UnusualTimes,
+    CustomFields, DeletedKey, Fractions, LongDecimals, NegativeQuantity, UniqueKeyCase,
+    UniqueKeyScope, UnusualTimes,
 };
 use crate::books::{Draft, Entry, State};
 use crate::decimal::Decimal;
@@ -73,7 +73,9 @@ pub(super) fn holder_of_key<'a>(world: &'a World, call: &Call, draft: &Draft) ->
         .filter(|_| world.options.keep_books)?;
     world.books.with_value(key).find(|entry| {
         entry.api == draft.api
-            && entry.state == State::Posted
+            && (entry.state == State::Posted
+                || entry.origin.gone_at.is_some()
+                    && world.options.alternatives.zuora.deleted_key == DeletedKey::Taken)
             && entry.origin.entity == call.lane
             && shares_key(world, draft, &entry.account, entry.marker.as_deref())
     })

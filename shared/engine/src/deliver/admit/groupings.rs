@@ -6,7 +6,7 @@ use meterpost_core::{Charge, Take};
 use super::{Admission, Ruling};
 use crate::stored::aggregate::StreamAggregates;
 use crate::stored::run::{Plan, Span};
-use crate::stored::tenant::Grouping;
+use crate::stored::tenant::{Grouping, StreamState};
 use crate::{Key, Result};
 
 /// Of aggregates and counted values that wait in one stream. A flush reads them all.
@@ -87,6 +87,49 @@ pub async fn check(admission: &mut Admission<'_>) -> Result<Ruling> {
         }
     }
     Ok(Ruling::Pass)
+}
+
+/// Notes that all usage of these days has been restated under `plan`.
+pub fn regroup(stream: &mut StreamState, plan: &Plan, days: Span) {
+    let tick = jiff::SignedDuration::from_millis(1);
+    for charge in &plan.charges {
+        let new = grouping(plan, charge, days);
+        let mut groupings = Vec::new();
+        for old in std::mem::take(&mut stream.groupings) {
+            if old.charge != new.charge {
+                groupings.push(old);
+                continue;
+            }
+            let earlier = Span {
+                last: old.periods.last.min(new.periods.first - tick),
+                ..old.periods
+            };
+            let later = Span {
+                first: old.periods.first.max(new.periods.last + tick),
+                ..old.periods
+            };
+            let rests = [earlier, later]
+                .into_iter()
+                .filter(|rest| rest.first <= rest.last);
+            groupings.extend(rests.map(|periods| Grouping {
+                periods,
+                ..old.clone()
+            }));
+        }
+        let adds = (charge.aggregate.as_ref()).is_none_or(|aggregate| aggregate.take == Take::Sum);
+        groupings.extend((!adds).then_some(new));
+        // Neighbours of one kind join again, so that the list does not grow with each restatement.
+        groupings.sort_by_key(|grouping| (grouping.charge.clone(), grouping.periods.first));
+        groupings.dedup_by(|next, kept| {
+            let joins = (&next.charge, next.hash) == (&kept.charge, kept.hash)
+                && next.periods.first <= kept.periods.last + tick;
+            if joins {
+                kept.periods = kept.periods.join(next.periods);
+            }
+            joins
+        });
+        stream.groupings = groupings;
+    }
 }
 
 fn grouping(plan: &Plan, charge: &Charge, span: Span) -> Grouping {

@@ -87,7 +87,7 @@ async fn check_against(admission: &mut Admission<'_>, earlier: &ErrorKeys) -> Re
             .filter(|(_, claim)| claim.is_none());
         let gone: Vec<Key> = gone.map(|(key, _)| *key).collect();
         for (key, known) in gone.iter().zip(store.find(&index, &gone).await?) {
-            match known.filter(|known| known.kind != Kind::Freed) {
+            match known.filter(|known| !known.kind.is_free()) {
                 // The source has the very fix that was replayed, and that row is a duplicate.
                 Some(known) if admission.repeats.has_fix_of(&known) => {}
                 Some(known) => billers.extend(known.run),

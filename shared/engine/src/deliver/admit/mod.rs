@@ -4,6 +4,7 @@
 mod active_claims;
 mod address;
 mod catalog;
+mod correction;
 mod groupings;
 mod holds;
 mod keys;
@@ -34,6 +35,7 @@ use crate::tenant::LeasedTenant;
 use crate::tenant::stream_change::check_stream_change;
 use crate::{Result, RunId};
 
+pub use groupings::regroup;
 pub use unknown_usage::search_before_sending;
 
 /// A run under its checks, and what they have found so far. It is kept only if all pass.
@@ -91,6 +93,20 @@ fn checks(kind: &RunKind) -> &'static [Check] {
             |admission| unknown_usage::check_stream(admission).boxed(),
             |admission| unknown_usage::check_books(admission).boxed(),
             |admission| moves::check(admission).boxed(),
+            |admission| catalog::check(admission).boxed(),
+        ],
+        RunKind::Correction => &[|admission| correction::check_plan(admission).boxed()],
+        // Its plan has made the other checks, and a person has approved it.
+        RunKind::Replacement => &[
+            |admission| correction::await_correction(admission).boxed(),
+            |admission| active_claims::check(admission).boxed(),
+            |admission| stream_change(admission).boxed(),
+            |admission| source_fields::check(admission).boxed(),
+            |admission| unknown_usage::check_stream(admission).boxed(),
+            |admission| prior_usage::check(admission).boxed(),
+            |admission| keys::check(admission).boxed(),
+            |admission| correction::choose_rows(admission).boxed(),
+            |admission| unknown_usage::check_books(admission).boxed(),
             |admission| catalog::check(admission).boxed(),
         ],
         RunKind::Resolution(_) => &[],
@@ -156,8 +172,9 @@ async fn admit(tenant: &LeasedTenant<'_>, run: &Run) -> Result<Ruling> {
             if stream.latest.is_none() {
                 stream.last_arrival.get_or_insert(run.id.time());
             }
-            // A flush says nothing of how its stream is configured.
-            let stream = Some(stream).filter(|_| !run.plan.is_flush);
+
+            // A flush or a correction says nothing of how its stream is configured.
+            let stream = Some(stream).filter(|_| !run.plan.is_flush && run.correction.is_none());
             activate(tenant, staged.with_verdicts(verdicts), stream).await?;
             tenant.state().run_mut(run.id).work.daily_totals = daily_totals;
         }

@@ -275,11 +275,12 @@ impl Review<'_> {
         let store = tenant.engine.key_store(tenant.lease.id);
         let index = tenant.state().tenant().tables.clone();
         let mut entries = store.find(&index, &keys(listed)).await?.into_iter();
-        listed.retain(|_| {
-            entries
-                .next()
-                .flatten()
-                .is_none_or(|entry| entry.kind == Kind::Freed)
+        listed.retain(|(_, usage)| match entries.next().flatten() {
+            // A withdrawn record may still show. One that was sent after it has a later marker.
+            Some(entry) if matches!(entry.kind, Kind::Withdrawn | Kind::Removed) => {
+                usage.marker.as_deref().map_or(0, Markers::generation) >= entry.ordinal
+            }
+            entry => entry.is_none_or(|entry| entry.kind == Kind::Freed),
         });
 
         // Under `key: source`, a file's billed rows may stand in for their keys.

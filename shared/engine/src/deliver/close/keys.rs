@@ -9,11 +9,12 @@ use super::copies::reopen_for_copies;
 use super::error_keys::keep_error_keys;
 use super::finish::handovers;
 use super::history::prepare_history;
+use crate::deliver::correct::apply;
 use crate::keys::{Input, KeyEntry, Kind, compact_index, merge_into_index};
 use crate::ports::{Change, Expect};
 use crate::run::{RunKind, StagedRun};
 use crate::stored::Numbers;
-use crate::stored::run::Phase;
+use crate::stored::run::{Phase, Run};
 use crate::stored::tenant::SourceState;
 use crate::tenant::LeasedTenant;
 use crate::tenant::billed_rows::BilledRows;
@@ -34,6 +35,11 @@ pub async fn close_all(tenant: &LeasedTenant<'_>, ids: Vec<RunId>) -> Vec<(RunId
     let mut results = Vec::new();
     let mut closings = Vec::new();
     for id in ids {
+        let is_applied = |run: &Run| run.correction.is_some() && run.refusal.is_none();
+        if is_applied(tenant.state().run(id)) {
+            results.push((id, apply(tenant, id).await));
+            continue;
+        }
         match prepare(tenant, id).await {
             Ok(Some(closing)) => closings.push(closing),
             Ok(None) => results.push((id, Ok(()))),
@@ -110,6 +116,10 @@ async fn source_changes(
     }
     billed.records = Some(run.source.records);
     let mut changes = vec![billed.store(engine).await?];
+    // Rows that a restatement left out may be billed from the file that had this name before.
+    if !staged.verdicts.left_out.is_empty() {
+        return Ok(changes);
+    }
     let document_id =
         SourceState::name_document(tenant.lease.id, &run.plan.first_name, run.source.place);
     changes.push(document_id.put(Expect::Anything, engine.random(), &run.source.hash));
@@ -242,7 +252,15 @@ impl Closing {
         let is_unbilled = self.unbilled.contains(claim.ordinal);
         let kind = match claim.kind {
             Kind::Probe | Kind::Mended | Kind::Spelling => return None,
-            Kind::Beginning | Kind::Whole => self.billed_any.then_some(claim.kind)?,
+            Kind::Beginning | Kind::Whole => {
+                (self.billed_any && verdicts.left_out.is_empty()).then_some(claim.kind)?
+            }
+            Kind::Record
+                if run.kind.is_resolution() && verdicts.renewed.contains(claim.ordinal) =>
+            {
+                return is_unbilled
+                    .then(|| KeyEntry::new(claim.key, Kind::Withdrawn, verdicts.generation));
+            }
             _ if run.kind.is_resolution() => is_unbilled.then_some(Kind::Freed)?,
             // A copy that a later one replaced within the run must not come back as a correction.
             Kind::Seen if verdicts.duplicate.contains(claim.ordinal) => Kind::Seen,

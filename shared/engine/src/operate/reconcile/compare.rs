@@ -10,7 +10,7 @@ use super::content::{changes, content_key};
 use super::sent::{Ours, Standing};
 use super::totals::Totals;
 use super::{Counts, Difference, DifferenceKind, Period};
-use crate::keys::{KeyEntry, Kind};
+use crate::keys::KeyEntry;
 use crate::operate::books::Books;
 use crate::setup::Route;
 use crate::spool::{InOrder, SortedSpool};
@@ -186,7 +186,7 @@ impl<'a> Comparer<'a> {
             let tables = tenant.map_or(Vec::new(), |tenant| tenant.data.tables);
             let (entries, mut files) = (table_store.find(&tables, &keys).await?, BTreeMap::new());
             for ((key, usage), entry) in batch.into_iter().zip(entries) {
-                match entry.filter(|entry| entry.kind != Kind::Freed) {
+                match entry.filter(|entry| !entry.kind.is_free()) {
                     Some(KeyEntry { run: None, .. }) => self.adopted(usage)?,
                     Some(KeyEntry { run: Some(run), .. }) => {
                         let note = format!("run {run} sent it, and no log has it on these days");

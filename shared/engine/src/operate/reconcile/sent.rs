@@ -13,6 +13,7 @@ use crate::logs::read::{Logged, Part};
 use crate::operate::books::Books;
 use crate::operate::history::History;
 use crate::spool::SortedSpool;
+use crate::stored::correction::Withdrawn;
 use crate::stored::run::{Phase, Run, Span};
 use crate::vendor::FUTURE_MAX;
 use crate::vendor::Usage;
@@ -49,6 +50,7 @@ struct Gatherer<'a> {
     first_names: &'a BTreeSet<&'a str>,
     span: Span,
     spool: &'a mut SortedSpool<Side>,
+    withdrawn: BTreeMap<RunId, Withdrawn>,
 }
 
 impl Engine {
@@ -64,6 +66,7 @@ impl Engine {
             first_names,
             span,
             spool,
+            withdrawn: self.withdrawals(span.first - FUTURE_MAX).await?,
         };
         let is_own = |run: &Run| first_names.contains(&*run.plan.first_name);
         let matters = |run: &&Run| {
@@ -133,6 +136,11 @@ impl Gatherer<'_> {
                 };
                 if first.outcome == Outcome::Delivered {
                     delivered += records.len() as u64;
+                }
+                if (self.withdrawn.get(&run.id))
+                    .is_some_and(|withdrawn| withdrawn.rows.contains(first.ordinal))
+                {
+                    continue;
                 }
                 let (usage, json) =
                     (usage.get(item).zip(items.get(item))).ok_or_else(|| part.mismatch())?;

@@ -1,0 +1,211 @@
+//! What a correction does to the key index.
+
+use std::collections::BTreeSet;
+
+use serde::{Deserialize, Serialize};
+
+use super::planner::Planner;
+use super::records::Place;
+use crate::identity::source_stem;
+use crate::keys::{Fingerprint, KeyEntry, KeyTable, Kind, TableWriter};
+use crate::{Key, Result};
+
+const KEYS_PER_LOOK_UP: usize = 16_384;
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct KeyChange {
+    pub key: Key,
+    pub action: Action,
+    /// The record that has the key, or that an alias stands for.
+    pub owner: Option<Place>,
+}
+
+/// Of several for one key, the last in this order counts.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Action {
+    /// A file's beginning no longer stands in another's way.
+    Forget,
+    /// Whatever comes with it counts as billed.
+    Spend,
+    /// A user's marker, which the vendor may remember.
+    SpendMarker,
+    Remove,
+    Free,
+    /// A restated row says the same as its owner, under another key.
+    Alias(Place),
+    /// A restated row comes with it, and is sent unless its owner stays.
+    FreeFor(Place),
+}
+
+impl Planner<'_> {
+    pub fn change_key(&mut self, change: KeyChange) -> Result<()> {
+        self.keys.push(change.key.value(), &change)
+    }
+
+    /// The index names each key's record, and nothing names a record's keys. So all of it is read.
+    async fn release_keys(&mut self) -> Result<()> {
+        let scope = self.scope;
+        let first_name = &self.run.plan.first_name;
+        let release = if self.is_undo() {
+            Action::Free
+        } else {
+            Action::Remove
+        };
+        let mut forgotten = BTreeSet::new();
+        let mut rows = Vec::new();
+        for file in &self.changes.files {
+            let stem = source_stem(first_name, file.hash);
+            let owner = Fingerprint::of_owner(&stem.0);
+            forgotten.extend(file.is_forgotten.then_some((owner.bill, owner.basic)));
+            rows.extend(
+                file.keeps_rows
+                    .then(|| (file.run, stem, self.changes.runs[&file.run].rows.clone())),
+            );
+        }
+        // Version 1 stored no keys for such rows.
+        for (run, stem, ordinals) in rows {
+            for ordinal in ordinals.iter() {
+                let owner = Some(Place::new(run, ordinal));
+                self.change_key(KeyChange {
+                    key: stem.numbered(ordinal),
+                    action: release,
+                    owner,
+                })?;
+            }
+        }
+        if self
+            .changes
+            .runs
+            .values()
+            .all(|taken| taken.rows.is_empty())
+        {
+            return Ok(());
+        }
+
+        let flushes: BTreeSet<_> = scope
+            .runs
+            .iter()
+            .filter(|run| run.plan.is_flush)
+            .map(|run| run.id)
+            .collect();
+        let store = self.engine.key_store(self.books.tenant);
+        let index = &scope.tenant.tables;
+        for table in index {
+            for chunk in 0..table.chunks() {
+                let change = |entry: KeyEntry| {
+                    let owner = Place::new(
+                        entry.run.filter(|run| !flushes.contains(run))?,
+                        entry.ordinal,
+                    );
+                    let (action, owner) = match entry.kind {
+                        Kind::Beginning | Kind::Whole
+                            if forgotten
+                                .contains(&(entry.fingerprint.bill, entry.fingerprint.basic)) =>
+                        {
+                            (Action::Forget, None)
+                        }
+                        Kind::Record | Kind::Alias if self.is_taken(owner) => {
+                            (release, Some(owner))
+                        }
+                        Kind::Marker if self.is_taken(owner) => (Action::SpendMarker, Some(owner)),
+                        _ => return None,
+                    };
+                    Some((
+                        entry,
+                        KeyChange {
+                            key: entry.key,
+                            action,
+                            owner,
+                        },
+                    ))
+                };
+                let changes: Vec<_> = store
+                    .read(table, chunk)
+                    .await?
+                    .into_iter()
+                    .filter_map(change)
+                    .collect();
+                let keys: Vec<Key> = changes.iter().map(|(entry, _)| entry.key).collect();
+                for ((entry, change), newest) in
+                    changes.into_iter().zip(store.find(index, &keys).await?)
+                {
+                    if newest == Some(entry) {
+                        self.summary.spends_markers |= change.action == Action::SpendMarker;
+                        self.change_key(change)?;
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn is_due(&self, change: &KeyChange) -> bool {
+        let choice = |row: Place| &self.files[&row.run()].choice;
+        match change.action {
+            Action::Alias(row) => choice(row).duplicate.contains(row.ordinal),
+            Action::FreeFor(row) => choice(row).added.contains(row.ordinal),
+            _ => true,
+        }
+    }
+
+    pub async fn write_keys(&mut self) -> Result<KeyTable> {
+        self.release_keys().await?;
+        let work = self.engine.table_store(self.run.work.folder()?);
+        let mut writer = TableWriter::new(&work, "keys".into());
+        let mut changes = std::mem::take(&mut self.keys).sorted()?;
+        while changes.next_key().is_some() {
+            let mut batch = Vec::new();
+            while batch.len() < KEYS_PER_LOOK_UP
+                && let Some(group) = changes.next_group()?
+            {
+                batch.extend(
+                    group
+                        .into_iter()
+                        .filter(|change| self.is_due(change))
+                        .max_by_key(|change| change.action),
+                );
+            }
+            let mut entries: Vec<KeyEntry> = batch.iter().map(entry_of).collect();
+            // An alias tells a repeat from a change as its row's own entry would.
+            for (id, file) in &self.files {
+                let is_own = |place: &usize| matches!(batch[*place].action, Action::Alias(row) if row.run() == *id);
+                let places: Vec<usize> = (0..batch.len()).filter(is_own).collect();
+                let keys: Vec<Key> = places.iter().map(|place| batch[*place].key).collect();
+                let claims = std::slice::from_ref(&file.staged.manifest.claims);
+                for (place, claim) in places
+                    .into_iter()
+                    .zip(file.staged.work.find(claims, &keys).await?)
+                {
+                    entries[place].fingerprint =
+                        claim.map_or(Fingerprint::ANY, |claim| claim.fingerprint);
+                }
+            }
+            for entry in entries {
+                if writer.push(entry) {
+                    writer.flush().await?;
+                }
+            }
+        }
+        writer.finish(true).await
+    }
+}
+
+fn entry_of(change: &KeyChange) -> KeyEntry {
+    let (kind, fingerprint) = match change.action {
+        Action::Forget => (Kind::Freed, Fingerprint::ANY),
+        Action::Spend => (Kind::Record, Fingerprint::ANY),
+        Action::SpendMarker => (Kind::Marker, Fingerprint::of_owner(b"withdrawn")),
+        Action::Remove => (Kind::Removed, Fingerprint::ANY),
+        Action::Free | Action::FreeFor(_) => (Kind::Withdrawn, Fingerprint::ANY),
+        Action::Alias(_) => (Kind::Alias, Fingerprint::ANY),
+    };
+    KeyEntry {
+        run: change.owner.map(Place::run),
+        fingerprint,
+        ..KeyEntry::new(
+            change.key,
+            kind,
+            change.owner.map_or(0, |owner| owner.ordinal),
+        )
+    }
+}

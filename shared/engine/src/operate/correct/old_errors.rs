@@ -1,0 +1,115 @@
+//! Closes the errors of corrected usage, so that no later replay bills them beside the truth.
+
+use futures::TryStreamExt;
+use jiff::Timestamp;
+use meterpost_formats::JsonRecords;
+
+use super::aggregates::Member;
+use super::planner::Planner;
+use super::records::Place;
+use super::restate::Selection;
+use crate::logs::Log;
+use crate::logs::read::Logged;
+use crate::stored::aggregate::AggregateId;
+use crate::stored::run::Run;
+use crate::vendor::Usage;
+use crate::{Key, Result};
+
+impl Planner<'_> {
+    /// Each error that no correction has closed, with its usage if it was sent.
+    async fn open_errors(
+        &mut self,
+        run: &Run,
+        each: &mut (impl FnMut(&mut Self, &Logged<'_>, Option<&Usage>) -> Result<()> + Send),
+    ) -> Result<()> {
+        if run.tally.records.rejected + run.tally.records.failed == 0 {
+            return Ok(());
+        }
+        let (engine, scope) = (self.engine, self.scope);
+        let encoder = engine.encoder(&run.plan)?;
+        let closed = scope
+            .withdrawn
+            .get(&run.id)
+            .map(|withdrawn| &withdrawn.errors);
+        let mut parts = engine.read_log(&[run], Log::Error).await?;
+        while let Some(part) = parts.try_next().await? {
+            for line in part.lines() {
+                let line = line?;
+                let usage = line.usage(&*encoder)?;
+                for logged in line
+                    .records
+                    .iter()
+                    .filter(|logged| logged.outcome.is_unbilled())
+                {
+                    if closed.is_none_or(|closed| !closed.contains(logged.ordinal)) {
+                        each(self, logged, logged.item.and_then(|item| usage.get(item)))?;
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// An undone file comes again whole, with the rows that were errors.
+    pub async fn close_all_errors(&mut self, run: &Run) -> Result<()> {
+        self.open_errors(run, &mut |planner, logged, _| {
+            planner.close_error(Place::new(run.id, logged.ordinal));
+            Ok(())
+        })
+        .await
+    }
+
+    /// They are closed if their aggregate is worked out again.
+    pub async fn note_flush_errors(&mut self, run: &Run) -> Result<()> {
+        if !run.plan.is_flush {
+            return Ok(());
+        }
+        self.open_errors(run, &mut |planner, logged, _| match logged.identity {
+            Some(key) => {
+                let error = Member::Error(Place::new(run.id, logged.ordinal));
+                planner.members.push(AggregateId::of_key(key).0, &error)
+            }
+            None => Ok(()),
+        })
+        .await
+    }
+
+    /// Gives `closed` the key of each. An error with no readable time goes by its run's other rows.
+    pub async fn close_errors_in(
+        &mut self,
+        run: &Run,
+        selection: &Selection<'_>,
+        closed: &mut (impl FnMut(Key) -> Result<()> + Send),
+    ) -> Result<()> {
+        let mapping = &self.books.route.mapping;
+        let mut parser = JsonRecords::new(mapping.wanted());
+        let mut mapper = mapping.mapper(self.engine.now());
+        let is_within = run
+            .span
+            .is_some_and(|span| selection.has_day(span.first) && selection.has_day(span.last));
+        self.open_errors(run, &mut |planner, logged, usage| {
+            let mut start: Option<Timestamp> = usage.map(|usage| usage.start);
+            let mut account =
+                usage.and_then(|usage| usage.account.clone().or(usage.account_id.clone()));
+            if let Some(source) = logged.record.filter(|_| usage.is_none()) {
+                let record = parser.parse(source.get().as_bytes(), logged.line);
+                mapper.begin(record);
+                if mapper.next(record).is_some() {
+                    start = logged
+                        .piece()
+                        .map(|piece| piece.period)
+                        .max(mapper.mapped().start());
+                    account = mapper.mapped().account().map(String::from);
+                }
+            }
+            if start.map_or(is_within, |start| selection.has_day(start))
+                && selection.has_account(&account.unwrap_or_default())
+            {
+                planner.close_error(Place::new(run.id, logged.ordinal));
+                logged.identity.map_or(Ok(()), &mut *closed)?;
+            }
+            Ok(())
+        })
+        .await
+    }
+}
