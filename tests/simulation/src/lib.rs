@@ -2,11 +2,13 @@
 //! with no sockets. One seed decides a [`Scenario`] and everything that then happens in it.
 //!
 //! A history has three acts: usage arrives under faults; the faults stop and every run must
-//! finish; then all usage is sent again, after which every good record must be billed once.
+//! finish; then all usage is sent again, after which every good record must be billed once. Some
+//! have a fourth, in which that bill is corrected.
 
 mod catalog;
 mod check;
 mod configuration;
+mod correction;
 mod hosts;
 mod machine;
 mod operator;
@@ -25,6 +27,7 @@ use std::time::Duration;
 
 pub use catalog::Catalog;
 pub use check::{Breach, Promise};
+pub use correction::{Correction, Moment};
 pub use scenario::{Biller, Event, Hazards, Home, Keys, Scenario, Stream, Take};
 pub use usage::{Flaw, Row, Upload};
 pub use world::Counts;

@@ -8,6 +8,7 @@ use meterpost_simulator::alternatives::{RefusedRequest, UniqueKeyFeature};
 use meterpost_simulator::{Alternatives, Fault, Faults};
 
 use crate::catalog::Catalog;
+use crate::correction::Correction;
 use crate::usage::{Row, Upload, random_uploads};
 
 /// As many as one `resolve` takes.
@@ -42,6 +43,7 @@ pub struct Scenario {
     pub look_alikes: Vec<Row>,
     /// Without one, Zuora lists no account.
     pub catalog: Option<Catalog>,
+    pub correction: Option<Correction>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -248,10 +250,17 @@ impl Scenario {
             markers_per_resolve: MARKERS_PER_RESOLVE,
             look_alikes: Vec::new(),
             catalog: None,
+            correction: None,
         }
     }
 
     pub fn random(seed: u64) -> Self {
+        let mut scenario = Self::uncorrected(seed, true);
+        scenario.draw_correction();
+        scenario
+    }
+
+    pub(crate) fn uncorrected(seed: u64, may_have_catalog: bool) -> Self {
         let rng = &mut Rng::with_seed(seed.wrapping_mul(0x9e37_79b9_7f4a_7c15));
         let home = pick(rng, [Home::Stack, Home::Stack, Home::Laptop]);
         let span = Duration::from_secs(pick(rng, [120, 600, 2400]));
@@ -313,12 +322,13 @@ impl Scenario {
             markers_per_resolve: MARKERS_PER_RESOLVE,
             look_alikes,
             catalog: None,
+            correction: None,
             streams,
             uploads,
         };
         scenario.add_events(rng);
         scenario.hazards.damage = pick(rng, [0.0, 0.0, 0.0, 0.3]);
-        if rng.bool() {
+        if rng.bool() && may_have_catalog {
             scenario.add_catalog(pick(rng, [Catalog::RejectsLate, Catalog::MovesLate]));
         }
         scenario

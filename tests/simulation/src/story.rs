@@ -12,6 +12,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 
 use crate::check::{Breach, Evidence, Promise, Verdict, hundredths};
 use crate::configuration::Edition;
+use crate::correction::correct;
 use crate::scenario::{Event, Scenario};
 use crate::stores::Stores;
 use crate::usage::Upload;
@@ -125,7 +126,7 @@ impl Story {
         let world = self.world.clone();
         world.calm_down();
         operator::mend_configuration(&world);
-        self.finish_open_work().await?;
+        finish_open_work(&world).await?;
         operator::delete_doubles(&world);
         let doubts = self.check(false)?.doubts;
         world
@@ -135,7 +136,7 @@ impl Story {
         for doubts in doubts.chunks(world.scenario.markers_per_resolve) {
             for billed in [true, false] {
                 operator::resolve(&world, doubts, billed).await;
-                self.finish_open_work().await?;
+                finish_open_work(&world).await?;
             }
         }
 
@@ -146,10 +147,13 @@ impl Story {
             operator::replay(&world, stream, &run).await;
         }
         self.send_everything_again();
-        self.finish_open_work().await?;
+        finish_open_work(&world).await?;
         let verdict = self.check(true)?;
         world.state().counts.merge(&verdict.counts);
-        Ok(())
+        match world.scenario.correction {
+            Some(correction) => Box::pin(correct(&world, correction)).await,
+            None => Ok(()),
+        }
     }
 
     async fn endure_faults(&mut self) {
@@ -283,31 +287,6 @@ impl Story {
         state.halted_until = Some(Instant::now() + pause);
     }
 
-    /// Then waits `settle`, so that whatever was still on its way is in the books.
-    async fn finish_open_work(&self) -> Result<(), Vec<Breach>> {
-        let (world, started) = (&self.world, Instant::now());
-        loop {
-            let is_open = |vendor| {
-                let stores = &world.state().stores;
-                stores.has_open(vendor, &["run/", "handover/", "flush/"])
-                    || stores.has_waiting_aggregates(vendor)
-            };
-            let is_busy =
-                world.vendor_names().into_iter().any(is_open) || world.state().unacknowledged > 0;
-            if world.state().panics > 0 {
-                return Err(vec![Breach::new(Promise::Finishes, "a process panicked")]);
-            } else if !is_busy {
-                sleep(world.scenario.settle).await;
-                return Ok(());
-            } else if started.elapsed() > PATIENCE {
-                let detail = format!("work is still open {PATIENCE:?} after the last fault");
-                return Err(vec![Breach::new(Promise::Finishes, detail)]);
-            }
-            operator::follow_status(world).await;
-            sleep(Duration::from_secs(20)).await;
-        }
-    }
-
     fn send_everything_again(&mut self) {
         for upload in &self.world.scenario.uploads {
             let name = format!("again-{}", upload.name);
@@ -379,5 +358,30 @@ impl Story {
             .iter()
             .for_each(|error| line(format_args!("ERROR {error}")));
         dump
+    }
+}
+
+/// Then waits `settle`, so that whatever was still on its way is in the books.
+pub async fn finish_open_work(world: &Arc<World>) -> Result<(), Vec<Breach>> {
+    let started = Instant::now();
+    loop {
+        let is_open = |vendor| {
+            let stores = &world.state().stores;
+            stores.has_open(vendor, &["run/", "handover/", "flush/"])
+                || stores.has_waiting_aggregates(vendor)
+        };
+        let is_busy =
+            world.vendor_names().into_iter().any(is_open) || world.state().unacknowledged > 0;
+        if world.state().panics > 0 {
+            return Err(vec![Breach::new(Promise::Finishes, "a process panicked")]);
+        } else if !is_busy {
+            sleep(world.scenario.settle).await;
+            return Ok(());
+        } else if started.elapsed() > PATIENCE {
+            let detail = format!("work is still open {PATIENCE:?} after the last fault");
+            return Err(vec![Breach::new(Promise::Finishes, detail)]);
+        }
+        operator::follow_status(world).await;
+        sleep(Duration::from_secs(20)).await;
     }
 }

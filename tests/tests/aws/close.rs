@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use crate::usage::{HEADER, TIME, assert_billed_once, csv, customer, row, totals, zuora};
 
-const RECONCILE: &str = "reconcile calls --from 2026-03-01 --to 2026-03-31";
+pub const RECONCILE: &str = "reconcile calls --from 2026-03-01 --to 2026-03-31";
 
 fn configuration(site: &Site) -> String {
     let configuration = site.configuration(&zuora("calls", &[]));

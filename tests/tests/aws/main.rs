@@ -3,6 +3,7 @@
 mod aggregates;
 mod close;
 mod command;
+mod corrections;
 mod deploys;
 mod files;
 mod guards;

@@ -17,7 +17,7 @@ use crate::usage::Row;
 
 /// The source of a flush, and of its replays.
 pub const FLUSH: &str = "flush";
-const DAY: i64 = 86_400;
+pub const DAY: i64 = 86_400;
 
 /// Stream, account, unit, day, and whether a later mapping described it.
 type Group = (usize, String, String, i64, bool);
@@ -90,7 +90,7 @@ pub fn read_accrued<'a>(
 }
 
 /// In hundredths.
-fn rounded_value(stream: Stream, rows: &[&Row]) -> i64 {
+pub fn rounded_value(stream: Stream, rows: &[&Row]) -> i64 {
     let quantities = || rows.iter().map(|row| row.hundredths);
     let count = rows.len() as i64;
     let (total, per) = match stream.take.expect("only such a stream accrues") {

@@ -66,7 +66,7 @@ fn record_id(booked: &Booked) -> Option<u32> {
     description(booked)?.split(' ').nth(1)?.parse().ok()
 }
 
-fn as_sent(stream: Stream, hundredths: i64) -> i64 {
+pub fn as_sent(stream: Stream, hundredths: i64) -> i64 {
     if stream.rounds {
         (hundredths + 5) / 10 * 10
     } else {

@@ -3,6 +3,7 @@
 
 mod aggregates;
 mod books;
+mod corrected;
 mod logs;
 mod receipts;
 
@@ -14,6 +15,7 @@ use bytes::Bytes;
 use jiff::Timestamp;
 use meterpost_simulator::{Booked, Rule, Stats, Violation};
 
+pub use self::corrected::check_corrected;
 use crate::scenario::{Biller, Scenario};
 use crate::usage::Upload;
 use crate::world::Counts;
@@ -38,6 +40,8 @@ pub enum Promise {
     TotalsBalance,
     /// What is accounted for of each aggregate is its rounded value.
     AggregatesBalance,
+    /// After a correction, the books and its memo make the right bill, and nothing invoiced has changed.
+    CorrectionsAreExact,
     LogsHoldEachOutcomeOnce,
     ResponsesArrive,
     LimitsAreKept,

@@ -3,6 +3,7 @@ mod backlogs;
 mod bugs;
 mod campaign;
 mod catalog;
+mod corrections;
 mod crash_points;
 mod lag;
 mod released;

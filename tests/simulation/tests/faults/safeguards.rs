@@ -3,8 +3,11 @@
 use std::time::Duration;
 
 use meterpost_engine::safeguard::Safeguard;
-use meterpost_simulation::{Biller, Event, Keys, Promise, Scenario, Stream, Upload, play};
+use meterpost_simulation::{
+    Biller, Correction, Event, Keys, Moment, Promise, Scenario, Stream, Take, Upload, play,
+};
 use meterpost_simulator::Fault;
+use meterpost_simulator::alternatives::{DeletedKey, DuplicateKey};
 
 use crate::{holds, lag, restores};
 
@@ -190,6 +193,47 @@ fn refused_repeat() {
         |scenario| {
             scenario.streams[0].biller = Biller::ActiveRating;
             lag::only_request_is_lost(scenario);
+        },
+    );
+}
+
+#[test]
+fn certainly_gone() {
+    catches(
+        Safeguard::CertainlyGone,
+        Promise::CorrectionsAreExact,
+        |scenario| {
+            scenario.correction = Some(Correction::Undo);
+            scenario.faults.lost_request = 0.4;
+        },
+    );
+}
+
+#[test]
+fn new_marker() {
+    catches(
+        Safeguard::NewMarker,
+        Promise::CorrectionsAreExact,
+        |scenario| {
+            scenario.correction = Some(Correction::Undo);
+            scenario.custom_marker = false;
+            scenario.alternatives.zuora.deleted_key = DeletedKey::Taken;
+            scenario.alternatives.zuora.duplicate_key = DuplicateKey::OldId;
+        },
+    );
+}
+
+#[test]
+fn overtaken() {
+    catches(
+        Safeguard::Overtaken,
+        Promise::CorrectionsAreExact,
+        |scenario| {
+            scenario.streams[0].take = Some(Take::Sum);
+            scenario.correction = Some(Correction::Restate {
+                late_usage: Some(Moment::BeforeOrder),
+                bill_run: None,
+            });
         },
     );
 }

@@ -1,0 +1,97 @@
+//! Holds the books against a corrected export, from which it works out the right bill by itself.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use jiff::Timestamp;
+use meterpost_simulator::Booked;
+
+use super::aggregates::{DAY, rounded_value};
+use super::books::as_sent;
+use super::{Breach, Breaches, Promise, hundredths};
+use crate::scenario::Scenario;
+use crate::usage::{CUSTOMERS_PER_STREAM, Row};
+
+/// An account, a unit, and a second or for an aggregate the start of its day.
+type Line = (String, String, i64);
+
+/// For the first stream, the books and the memo's differences together must make the right bill.
+pub fn check_corrected(
+    scenario: &Scenario,
+    books: &[Booked],
+    rows: &[Row],
+    invoiced: &[Booked],
+    memo: &str,
+) -> Result<(), Vec<Breach>> {
+    let stream = scenario.streams[0];
+    let line = |account: &str, unit: &str, start: Timestamp| -> Line {
+        let second = if stream.accrues() {
+            start.as_second() / DAY * DAY
+        } else {
+            start.as_second()
+        };
+        (account.into(), unit.into(), second)
+    };
+    let mut groups = BTreeMap::<Line, Vec<&Row>>::new();
+    for row in rows {
+        groups
+            .entry(line(&row.account(), row.unit, row.time()))
+            .or_default()
+            .push(row);
+    }
+    let right = |rows: &[&Row]| match stream.accrues() {
+        true => rounded_value(stream, rows),
+        false => rows.iter().map(|row| as_sent(stream, row.hundredths)).sum(),
+    };
+
+    let mut billed = BTreeMap::<Line, i64>::new();
+    let is_first_streams = |account: &str| {
+        account[2..]
+            .parse()
+            .is_ok_and(|customer: u32| customer <= CUSTOMERS_PER_STREAM)
+    };
+    for booked in books
+        .iter()
+        .filter(|booked| !booked.voided && is_first_streams(&booked.account))
+    {
+        *billed
+            .entry(line(&booked.account, &booked.unit, booked.start))
+            .or_default() += hundredths(&booked.quantity);
+    }
+    let mut breaches = Breaches::default();
+    for cells in memo
+        .lines()
+        .skip(1)
+        .map(|text| Vec::from_iter(text.split(',')))
+    {
+        let start = cells[2]
+            .trim_start_matches('\'')
+            .parse()
+            .expect("a memo's line has a start");
+        let line = line(cells[0], cells[1], start);
+        let has_cause = invoiced
+            .iter()
+            .any(|booked| (&booked.account, &booked.unit) == (&line.0, &line.1));
+        breaches.unless(has_cause, Promise::CorrectionsAreExact, || {
+            format!("{line:?} is in the memo, and is not invoiced")
+        });
+        *billed.entry(line).or_default() += hundredths(cells[5]);
+    }
+
+    for line in BTreeSet::from_iter(groups.keys().chain(billed.keys())) {
+        let right = groups.get(line).map_or(0, |rows| right(rows));
+        let billed = billed.get(line).copied().unwrap_or(0);
+        breaches.unless(billed == right, Promise::CorrectionsAreExact, || {
+            format!("{line:?} is billed at {billed} hundredths, and {right} is right")
+        });
+    }
+    for booked in invoiced {
+        breaches.unless(books.contains(booked), Promise::CorrectionsAreExact, || {
+            format!("the invoiced {} has changed", booked.id)
+        });
+    }
+    if breaches.0.is_empty() {
+        Ok(())
+    } else {
+        Err(breaches.0)
+    }
+}
