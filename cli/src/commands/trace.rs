@@ -177,6 +177,11 @@ fn print_step(out: &Output, step: &Step) -> Result<()> {
     fact("by", step.by.clone());
     fact("config", step.configuration.map(|hash| hash.to_string()));
     fact("reason", step.reason.clone());
+    let corrections = Vec::from_iter(step.withdrawn_by.iter().map(ToString::to_string));
+    fact(
+        "withdrawn",
+        (!corrections.is_empty()).then(|| format!("by run {}", corrections.join(" or "))),
+    );
     out.lines((step.written_off.as_ref()).map(|decision| format!("    {}", write_off(decision))));
     if let Some(accrued) = &step.accrued {
         fact("key", Some(accrued.key.clone()));

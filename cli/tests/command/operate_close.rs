@@ -19,7 +19,7 @@ for_each_destination!(
 
 /// Checks that the entries add up to the vendor's books, and gives them.
 #[track_caller]
-fn statement(bench: &Bench, account: &str) -> Value {
+pub fn statement(bench: &Bench, account: &str) -> Value {
     let words = format!("trace --account {account} {MARCH} --json");
     let entries = bench.run(&words).exits(0).json();
     let mut differences = BTreeMap::<String, Sum>::new();

@@ -9,6 +9,7 @@ use crate::bench::{Bench, outcomes};
 use crate::crashes::kill_at_random;
 use crate::destination::{Destination, HEADER, for_each_destination};
 use crate::operate::{ACCOUNTS, text};
+use crate::operate_close::statement;
 use crate::undo::{YES, bench, sum};
 
 for_each_destination!(
@@ -120,6 +121,7 @@ fn only_what_differs_is_touched(destination: Destination) {
             94
         );
         bench.reconcile(ACCOUNTS, 0);
+        statement(&bench, "A-1");
 
         assert_eq!(bench.correct(WEEK, 0).0["changes_anything"], false);
         assert_eq!(bench.deliver("new.csv", 0), "100 duplicate", "{key}");
@@ -151,6 +153,7 @@ fn sums_and_a_monthly_peak_follow_the_new_file(destination: Destination) {
                 .all(|quantity| !quantity.starts_with('-'))
         );
         bench.reconcile(ACCOUNTS, 0);
+        statement(&bench, "A-1");
         assert_eq!(bench.correct(WEEK, 0).0["changes_anything"], false);
         bench.run("run usage old.csv").exits(1);
         assert_eq!(bench.totals(), truth(&new_rows(), setting));

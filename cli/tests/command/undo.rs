@@ -12,6 +12,8 @@ use serde_json::Value;
 use crate::bench::{Bench, outcomes};
 use crate::destination::{Destination, HEADER, for_each_destination, once_each, usage};
 use crate::operate::{ACCOUNTS, text, usage_with_unknown, with_accounts_fixed};
+use crate::operate_accrued::printed;
+use crate::operate_close::statement;
 use crate::queries::{chain, customers_usage};
 
 for_each_destination!(
@@ -334,4 +336,18 @@ fn overwritten_records_are_refused() {
         .exits(2)
         .says("on_existing: overwrite");
     assert_eq!(bench.billed(), once_each(1..=2));
+}
+
+#[test]
+fn trace_and_the_report_know_what_was_withdrawn() {
+    for settings in [&[][..], &["aggregate: { every: 1d }"]] {
+        let bench = bench(Destination::Usage, settings);
+        let run = bench.first_run(&usage(1..=3));
+        bench.first_run(&usage([7]));
+        bench.correct(&format!("undo {run}"), 0);
+        statement(&bench, "A-1");
+        let report = printed(&bench, "report", 0);
+        assert_eq!(report["streams"][0]["usage"]["MEGABYTE"]["total"], "7");
+        bench.run("trace e1").says("withdrawn");
+    }
 }

@@ -15,7 +15,10 @@ use crate::stored::Revised;
 use crate::stored::journal::Failures;
 use crate::stored::run::Span;
 use crate::stored::tenant::Tenant;
-use crate::vendor::{Call, Delivered, Finding, Item, Listing, Parcel, Presence, ReadBack, Shape, Trouble, Usage, Withdraw};
+use crate::vendor::{
+    Call, Delivered, Finding, Item, Listing, Parcel, Presence, ReadBack, Shape, Trouble, Usage,
+    Withdraw,
+};
 use crate::{Engine, Error, Key, Result};
 
 /// About a minute, with the default first wait.

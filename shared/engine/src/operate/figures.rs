@@ -17,9 +17,10 @@ use super::loose_ends::LooseEnds;
 use super::months::{Month, Months};
 use crate::logs::Log;
 use crate::logs::read::fetch;
+use crate::stored::correction::Withdrawn;
 use crate::stored::run::{Origin, Phase, Run};
 use crate::vendor::Shape;
-use crate::{Engine, Outcome, Records, Result};
+use crate::{Engine, Outcome, Records, Result, RunId};
 
 /// Each holds for one stream.
 const RUNS_SPLIT_BY_DAY_MAX: usize = 2_000;
@@ -63,7 +64,7 @@ pub struct StreamFigures {
     /// What flushes sent for the accrued records. Those are counted in `records` alone.
     pub differences: Records,
     pub differences_delivered_by_replay: u64,
-    /// What was delivered, by unit.
+    /// What was delivered and has not been withdrawn, by unit.
     pub usage: BTreeMap<String, UnitUsage>,
     /// The same by month, newest first.
     pub months: Vec<Month>,
@@ -130,6 +131,7 @@ impl Engine {
             })
             .collect();
         let (mut streams, mut runs_left_out) = (BTreeMap::<String, Gathering>::new(), 0);
+        let withdrawn = self.withdrawals(start).await?;
         let (mut history, mut loose_ends) = (History::since(self, start), LooseEnds::default());
         while let Some(page) = history.next_page().await? {
             let mut by_stream = BTreeMap::<&str, Vec<&Run>>::new();
@@ -142,8 +144,11 @@ impl Engine {
                     Some(address) if *address != run.plan.address => runs_left_out += 1,
                     _ => {
                         let mut left = loose_ends.left_of(run);
-                        // Neither a move nor a write-off shows in the totals of a replay.
-                        if left.errors > 0 && (run.plan.is_flush || !run.write_offs.is_empty()) {
+                        // No move, write-off or correction shows in the totals of a replay.
+                        let is_closed_otherwise = run.plan.is_flush
+                            || !run.write_offs.is_empty()
+                            || withdrawn.contains_key(&run.id);
+                        if left.errors > 0 && is_closed_otherwise {
                             let errors = run.tally.records.rejected + run.tally.records.failed;
                             let settled = self.settled_since(run).await?.len();
                             left.errors = left.errors.min(errors.saturating_sub(settled));
@@ -160,7 +165,7 @@ impl Engine {
                     gathering.count(run);
                     gathering.cover_days(run);
                 }
-                gathering.add_days(self, &runs).await?;
+                gathering.add_days(self, &runs, &withdrawn).await?;
                 gathering.add_causes(self, &runs).await?;
                 gathering.add_latencies(self, &runs).await?;
             }
@@ -289,8 +294,14 @@ impl Gathering {
         Some(span.first)
     }
 
-    /// A run whose usage lies within one day needs its log only for its accounts.
-    async fn add_days(&mut self, engine: &Engine, runs: &[&Run]) -> Result<()> {
+    /// A run whose usage lies within one day needs its log only for its accounts, and for what
+    /// has been withdrawn.
+    async fn add_days(
+        &mut self,
+        engine: &Engine,
+        runs: &[&Run],
+        withdrawn: &BTreeMap<RunId, Withdrawn>,
+    ) -> Result<()> {
         let mut to_read = Vec::new();
         for run in runs.iter().filter(|run| run.tally.records.delivered > 0) {
             if run.span.is_none() || self.figures.is_query {
@@ -307,6 +318,8 @@ impl Gathering {
             };
             if *runs_left > 0 {
                 *runs_left -= 1;
+                to_read.push(*run);
+            } else if withdrawn.contains_key(&run.id) {
                 to_read.push(*run);
             }
         }
@@ -325,6 +338,16 @@ impl Gathering {
                     let usage = usage.ok_or_else(|| part.mismatch())?;
                     if self.only_day(part.run).is_none() {
                         self.add_usage(&usage.unit, usage.start, usage.quantity.into());
+                    }
+                    if (withdrawn.get(&part.run.id))
+                        .is_some_and(|withdrawn| withdrawn.rows.contains(records[0].ordinal))
+                    {
+                        let less = Sum::ZERO - Sum::from(usage.quantity);
+                        self.add_usage(&usage.unit, usage.start, less);
+                        if let Some(unit) = self.figures.usage.get_mut(&usage.unit) {
+                            unit.total += less;
+                        }
+                        continue;
                     }
                     let account = usage.account.as_ref().or(usage.account_id.as_ref());
                     let day = self.zone.to_datetime(usage.start).date();

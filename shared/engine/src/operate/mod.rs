@@ -28,8 +28,8 @@ mod silence;
 mod statement;
 mod status;
 mod trace;
-mod write_off;
 mod withdrawn;
+mod write_off;
 
 pub use crate::spool::InOrder;
 pub use adopt::Adoption;

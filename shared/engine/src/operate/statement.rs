@@ -19,6 +19,7 @@ use crate::logs::read::Part;
 use crate::setup::Route;
 use crate::spool::{InOrder, SortedSpool};
 use crate::stored::aggregate::{AggregateId, StreamAggregates};
+use crate::stored::correction::Withdrawn;
 use crate::stored::run::{Phase, Run};
 use crate::vendor::{FUTURE_MAX, Usage};
 use crate::{Engine, Error, Key, Markers, Result, RunId};
@@ -92,6 +93,7 @@ struct Delivered {
     flushes: BTreeMap<AggregateId, Flushes>,
     /// Under `overwrite`, by marker, each with the time of its request.
     versions: SortedSpool<(Timestamp, Entry)>,
+    withdrawn: BTreeMap<RunId, Withdrawn>,
 }
 
 impl Engine {
@@ -133,6 +135,7 @@ impl Itemiser<'_> {
             days: days.clone(),
             flushes: BTreeMap::new(),
             versions: SortedSpool::default(),
+            withdrawn: self.engine.withdrawals(days.start - FUTURE_MAX).await?,
         };
         let mut history = History::since(self.engine, days.start - FUTURE_MAX);
         while let Some(page) = history.next_page().await? {
@@ -197,6 +200,8 @@ impl Itemiser<'_> {
                 let usage = first.item.and_then(|item| sent.get(item));
                 let usage = usage.ok_or_else(|| part.mismatch())?;
                 if !self.is_accounts(usage)
+                    || (delivered.withdrawn.get(&run.id))
+                        .is_some_and(|withdrawn| withdrawn.rows.contains(first.ordinal))
                     || !(run.plan.overwrite || delivered.days.contains(&usage.start))
                 {
                     continue;
@@ -338,12 +343,14 @@ impl Itemiser<'_> {
                 .iter()
                 .filter(|run| stored.has_records_of(run, &(first..end)))
             {
+                let withdrawn = self.engine.withdrawn_from(run.id).await?.rows;
                 let mut evidence = EvidenceReader::new(self.engine, run);
                 while let Some(batch) = evidence.next_batch().await? {
                     for record in batch.records_with(|its| members.contains(its)) {
                         let record = record?;
                         let id = moved_to(&moves, record.aggregate(), run);
-                        let Some(accrual) = chosen.get(&id) else {
+                        let stands = !withdrawn.contains(record.ordinal);
+                        let Some(accrual) = chosen.get(&id).filter(|_| stands) else {
                             continue;
                         };
                         let flushes = flushes.entry(id).or_default();

@@ -87,6 +87,9 @@ pub struct Step {
     pub by: Option<String>,
     pub configuration: Option<Key>,
     pub written_off: Option<WriteOff>,
+    /// If it has been taken back: the corrections that have changed its run.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub withdrawn_by: Vec<RunId>,
     pub fix: Option<Fixing>,
     #[serde(flatten)]
     pub logged: Option<LoggedStep>,
@@ -167,6 +170,7 @@ impl Step {
             by: run.by.clone(),
             configuration: run.plan.configuration,
             written_off: None,
+            withdrawn_by: Vec::new(),
             fix: None,
             logged: None,
             accrued: None,
@@ -391,7 +395,11 @@ impl Engine {
             steps.push((ordinal, step));
         }
         steps.sort_by_key(|(_, step)| step.time);
+        let withdrawn = self.withdrawn_from(run.id).await?;
         for (ordinal, mut step) in steps {
+            if withdrawn.rows.contains(ordinal) || withdrawn.errors.contains(ordinal) {
+                step.withdrawn_by.clone_from(&withdrawn.corrections);
+            }
             if step.outcome.is_some_and(Outcome::is_unbilled) {
                 step.written_off = run.write_off_of(ordinal).cloned();
             }
