@@ -20,7 +20,6 @@ use crate::story::finish_open_work;
 use crate::usage::{Row, Upload};
 use crate::world::World;
 
-const ROWS_MAX: usize = 700;
 /// After so many the faults stop, and the next must succeed.
 const ATTEMPTS_UNDER_FAULTS: u32 = 3;
 const LATE_NUMBERS: u32 = 900_000;
@@ -76,28 +75,9 @@ impl Scenario {
         scenario.drops_markers = false;
         scenario.alternatives.backlog_ms = 0;
         scenario.look_alikes.clear();
-        scenario.draw_correction();
+        scenario.correction = Some(Correction::random(&mut Rng::with_seed(seed)));
+        scenario.alternatives.zuora.provisional_deletion = ProvisionalDeletion::Works;
         scenario
-    }
-
-    pub(crate) fn draw_correction(&mut self) {
-        let stream = self.streams[0];
-        let rows: usize = self.uploads.iter().map(|upload| upload.rows.len()).sum();
-        if !stream.enriched
-            && stream.biller != Biller::Overwriting
-            && rows <= ROWS_MAX
-            && self
-                .events
-                .iter()
-                .all(|(_, event)| allows_correction(event))
-            && !self.drops_markers
-            && self.alternatives.backlog_ms == 0
-            && self.look_alikes.is_empty()
-            && self.catalog.is_none()
-        {
-            self.correction = Some(Correction::random(&mut Rng::with_seed(self.seed)));
-            self.alternatives.zuora.provisional_deletion = ProvisionalDeletion::Works;
-        }
     }
 }
 

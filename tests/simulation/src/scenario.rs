@@ -255,9 +255,7 @@ impl Scenario {
     }
 
     pub fn random(seed: u64) -> Self {
-        let mut scenario = Self::uncorrected(seed, true);
-        scenario.draw_correction();
-        scenario
+        Self::uncorrected(seed, true)
     }
 
     pub(crate) fn uncorrected(seed: u64, may_have_catalog: bool) -> Self {
