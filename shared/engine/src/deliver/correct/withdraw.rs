@@ -28,6 +28,9 @@ use crate::{Error, Result, RunId};
 const FAILURES_MAX: usize = 8;
 const THROTTLED_REPEATS: u32 = 3;
 const REQUESTS_PER_GROUP: usize = 40;
+/// Slow look-ups must leave an invocation the time to withdraw what they have found.
+const READING_MAX: Duration = Duration::from_secs(20);
+const READS_PER_SLOT: usize = 4;
 const LOOK_AGAIN_MIN: Duration = Duration::from_secs(1);
 
 struct Round<'a> {
@@ -141,7 +144,9 @@ impl Round<'_> {
         let requests: Vec<&[u32]> = open.chunks(self.rules.look_up_records_max).collect();
         let mut standing = Vec::new();
         let mut troubles = Vec::new();
-        for group in requests.chunks(REQUESTS_PER_GROUP) {
+        let until = self.tenant.engine.now() + READING_MAX;
+        let group_size = READS_PER_SLOT * self.tenant.limiter.concurrency;
+        for group in requests.chunks(group_size.clamp(1, REQUESTS_PER_GROUP)) {
             let reads: Vec<_> = group.iter().map(|places| self.look_up(places)).collect();
             let reads = stream::iter(reads).buffered(self.tenant.limiter.concurrency);
             let mut records = Vec::new();
@@ -167,7 +172,8 @@ impl Round<'_> {
                     &mut notes.log,
                 );
             }
-            if troubles.len() >= FAILURES_MAX {
+            let has_work = has_settled && !standing.is_empty();
+            if troubles.len() >= FAILURES_MAX || has_work && self.tenant.engine.now() >= until {
                 break;
             }
         }
