@@ -156,12 +156,13 @@ impl Engine {
             keys.sort();
             for (id, tenant) in &open.tenants {
                 let entries = self.key_store(*id).find(&tenant.data.tables, &keys).await?;
-                let billed = entries
-                    .into_iter()
-                    .flatten()
-                    .filter(|entry| entry.kind != Kind::Freed);
+                let billed = entries.into_iter().flatten().filter(|entry| {
+                    !matches!(entry.kind, Kind::Freed | Kind::Withdrawn | Kind::Removed)
+                });
                 for entry in billed {
                     match entry.run {
+                        // A correction holds the markers that it has spent, and bills none.
+                        Some(run) if self.named_run(run).await?.correction.is_some() => {}
                         Some(run) => drop(found.indexed.insert((run, entry.ordinal))),
                         None => found.is_adopted = true,
                     }
