@@ -1,11 +1,10 @@
-//! Keeps each configuration that has staged a run under its hash, which the run's receipt names.
+//! A configuration's hash, which each run's receipt names.
 
 use std::fs::File;
 use std::io;
 use std::path::PathBuf;
-use std::sync::atomic::Ordering;
 
-use crate::{Engine, Error, Key, Result};
+use crate::Key;
 
 /// Of these files' bytes, in this order.
 pub fn hash_files(files: &[PathBuf]) -> io::Result<Key> {
@@ -18,36 +17,7 @@ pub fn hash_files(files: &[PathBuf]) -> io::Result<Key> {
     Ok(joined(&hashes))
 }
 
-fn joined(hashes: &[blake3::Hash]) -> Key {
+pub fn joined(hashes: &[blake3::Hash]) -> Key {
     let parts: Vec<&[u8]> = hashes.iter().map(|hash| &hash.as_bytes()[..]).collect();
     Key::of("configuration", &parts)
-}
-
-impl Engine {
-    /// Asks the store once in a process.
-    pub(crate) async fn keep_configuration(&self) -> Result<()> {
-        let is_kept = self.has_kept_configuration.load(Ordering::Relaxed);
-        let Some(hash) = self.setup.hash.filter(|_| !is_kept) else {
-            return Ok(());
-        };
-        let files = self.setup.config.files();
-        let folder = self.folder(format!("configurations/{hash}/"));
-        if folder.names("").await?.len() < files.len() {
-            let unreadable = |cause| Error::store("read the configuration", cause);
-            let contents: io::Result<Vec<_>> = files.iter().map(std::fs::read).collect();
-            let contents = contents.map_err(unreadable)?;
-            let hashes = Vec::from_iter(contents.iter().map(|bytes| blake3::hash(bytes)));
-            if joined(&hashes) != hash {
-                return Err(unreadable(io::Error::other(
-                    "it has changed meanwhile; try again",
-                )));
-            }
-            for (place, (path, bytes)) in files.iter().zip(contents).enumerate() {
-                let name = path.file_name().unwrap_or_default().to_string_lossy();
-                folder.put(&format!("{place}-{name}"), bytes.into()).await?;
-            }
-        }
-        self.has_kept_configuration.store(true, Ordering::Relaxed);
-        Ok(())
-    }
 }

@@ -8,7 +8,7 @@ use jiff::Timestamp;
 
 use crate::keys::{KeyTable, TableCache, TableStore};
 use crate::ports::{Ledger, Ports};
-use crate::stage::RouteCache;
+use crate::setup::CachedRoute;
 use crate::stored::run::{Plan, Run};
 use crate::stored::tenant::Tenant;
 use crate::stored::work::{Folder, RunFolder};
@@ -27,7 +27,7 @@ pub struct Engine {
     pub(crate) person: Option<String>,
     pub(crate) has_kept_configuration: AtomicBool,
     tables: Arc<TableCache>,
-    pub(crate) routes: RouteCache,
+    pub(crate) routes: Mutex<BTreeMap<String, CachedRoute>>,
 }
 
 impl Engine {
@@ -49,7 +49,7 @@ impl Engine {
             person: None,
             has_kept_configuration: AtomicBool::default(),
             tables: Arc::default(),
-            routes: RouteCache::default(),
+            routes: Mutex::default(),
         }
     }
 

@@ -7,6 +7,7 @@ mod aggregates;
 mod configuration;
 mod conflicts;
 mod deliver;
+mod dropped;
 mod engine;
 mod error;
 mod identity;

@@ -11,7 +11,7 @@ use meterpost_core::{
 };
 
 use crate::configuration::hash_files;
-use crate::stage::check_unused;
+use crate::dropped::check_unused;
 use crate::stored::run::{Plan, Target};
 use crate::vendor::{Destination, Encode, Shape, Vendor};
 use crate::{Error, Key, Result};
@@ -38,6 +38,13 @@ pub struct Setup {
 pub struct Endpoint {
     pub connection: Connection,
     pub destination: Arc<dyn Destination>,
+}
+
+/// What the versions of its tables that were last read gave, be it a fault.
+pub(crate) struct CachedRoute {
+    /// By table.
+    pub versions: BTreeMap<String, String>,
+    pub route: Result<Arc<Route>>,
 }
 
 /// A compiled stream.

@@ -58,18 +58,27 @@ pub async fn follow_status(world: &Arc<World>) {
 /// Whatever a worker is doing with it meanwhile.
 pub async fn cancel_newest(world: Arc<World>) {
     let vendor = world.scenario.streams[0].first_vendor();
-    let cancelling = async |instance: &Instance| {
+    let choosing = async |instance: &Instance| {
         let open = instance.engine.overview(vendor).await?.open;
-        let Some(newest) = open.last().filter(|run| run.receipt.parent.is_none()) else {
-            return Ok(false);
-        };
-        instance
-            .engine
-            .cancel(newest.receipt.run)
-            .await
-            .map(|_| true)
+        let newest = open.last().filter(|run| run.receipt.parent.is_none());
+        Ok(newest.map(|run| run.receipt.run))
     };
-    let is_cancelled = invoke(&world, vendor, cancelling).await == Some(true);
+    let Some(Some(run)) = invoke(&world, vendor, choosing).await else {
+        return;
+    };
+    let cancelling = async |instance: &Instance| match instance.engine.cancel(run).await {
+        Err(meterpost_engine::Error::WrongCall(_)) => Ok(false),
+        cancelled => cancelled.map(|_| true),
+    };
+    // A command that has failed is repeated.
+    world.state().unacknowledged += 1;
+    let is_cancelled = loop {
+        match invoke(&world, vendor, cancelling).await {
+            Some(is_cancelled) => break is_cancelled,
+            None => tokio::time::sleep(std::time::Duration::from_secs(30)).await,
+        }
+    };
+    world.state().unacknowledged -= 1;
     world
         .state()
         .counts

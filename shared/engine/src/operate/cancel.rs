@@ -10,6 +10,7 @@ use crate::stored::{DocumentId, Revised};
 use crate::tenant::lease::CLOCK_SKEW_MAX;
 use crate::{Engine, Error, Outcome, Receipt, Result, RunId};
 
+const CANCELLED: &str = "it was cancelled before anything was sent";
 const FILES_LOST: &str = "its files were lost";
 const CHANGED: &str = "it has just changed; look at its status again";
 
@@ -30,7 +31,13 @@ impl Engine {
                     "it has begun, so some of its records may be billed",
                 ));
             }
-            Phase::Closed => return Err(cannot(id, "it is finished")),
+            Phase::Closed => {
+                // The first try may have failed between its commit and its receipt.
+                if run.refusal.as_deref() == Some(CANCELLED) {
+                    self.write_receipt(&run.receipt(self.now())).await?;
+                }
+                return Err(cannot(id, "it is finished"));
+            }
         }
         if run.cannot_come_again() {
             return Err(cannot(
@@ -38,7 +45,7 @@ impl Engine {
                 "it holds the only copy of its records; restore its connection",
             ));
         }
-        run.refusal = Some("it was cancelled before anything was sent".into());
+        run.refusal = Some(CANCELLED.into());
         // A worker commits a run's admission before it sends, so only one of the two succeeds.
         self.end_unsent(run, document_id.delete(Expect::Revision(stored.revision)))
             .await
@@ -152,13 +159,7 @@ impl Engine {
             let has_keys = run.phase == Phase::Closed || run.resolution.is_some();
             let stream = state.tenant_mut().streams.get_mut(&run.plan.first_name);
             // Records accrue only at the close.
-            let only_accrues = run.plan.accrues()
-                && run
-                    .plan
-                    .charges
-                    .iter()
-                    .all(|charge| charge.aggregate.is_some());
-            match stream.filter(|_| run.refusal.is_none() && !only_accrues) {
+            match stream.filter(|_| run.refusal.is_none() && !run.plan.only_accrues()) {
                 // A flush's differences stay accounted for, so nothing sends them again.
                 Some(stream) if has_keys || run.plan.is_flush => {
                     if run.plan.is_flush {

@@ -3,8 +3,8 @@
 
 mod beginnings;
 mod claims;
+mod configuration;
 mod digest;
-mod dropped;
 mod flush;
 mod replayed;
 mod rows;
@@ -21,11 +21,10 @@ use meterpost_core::KeyKind;
 use meterpost_formats::limits::check_file_size;
 use meterpost_formats::{InputOptions, JsonRecords, Reader, Refusal, file_hash, path_hash};
 
-pub(crate) use self::dropped::check_unused;
 pub(crate) use self::replayed::Replayed;
 pub use self::stager::RECORDS_MAX;
 pub(crate) use self::stager::Stager;
-pub(crate) use self::tables::{CurrentRoute, RouteCache};
+pub(crate) use self::tables::CurrentRoute;
 use crate::ports::{Change, Expect};
 use crate::setup::Route;
 use crate::stored::open::{self, Handover, Open};

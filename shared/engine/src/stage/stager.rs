@@ -9,10 +9,10 @@ use meterpost_formats::{JsonRecords, Layout, Record};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::claims::{Claimant, Claims};
-use super::dropped::pack_without;
 use super::replayed::{Replayed, Successor};
 use super::rows::RowWriter;
 use super::{Message, StageError};
+use crate::dropped::pack_without;
 use crate::setup::Route;
 
 use crate::stored::manifest::Manifest;

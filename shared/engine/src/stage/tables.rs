@@ -2,22 +2,11 @@
 
 use std::collections::BTreeMap;
 use std::ops::Deref;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use crate::lock::lock;
+use crate::setup::CachedRoute;
 use crate::{Engine, Error, Result, Route};
-
-/// By table.
-type Versions = BTreeMap<String, String>;
-
-/// By stream: what the versions that were last read gave, be it a fault.
-#[derive(Default)]
-pub struct RouteCache(Mutex<BTreeMap<String, CachedRoute>>);
-
-struct CachedRoute {
-    versions: Versions,
-    route: Result<Arc<Route>>,
-}
 
 /// A route that is fit to stage with.
 pub enum CurrentRoute<'a> {
@@ -44,15 +33,15 @@ impl Engine {
             return Ok(CurrentRoute::Configured(route));
         }
         let (name, port) = (&route.stream.name, &self.ports.tables);
-        let mut versions = Versions::new();
-        let is_cached = lock(&self.routes.0).contains_key(name);
+        let mut versions = BTreeMap::new();
+        let is_cached = lock(&self.routes).contains_key(name);
         if is_cached {
             for table in &tables {
                 versions.insert(table.to_string(), port.version(table).await?);
             }
         }
         {
-            let mut cache = lock(&self.routes.0);
+            let mut cache = lock(&self.routes);
             if let Some(cached) = cache.get(name).filter(|cached| cached.versions == versions) {
                 return cached.route.clone().map(CurrentRoute::WithTables);
             }
@@ -73,7 +62,7 @@ impl Engine {
             versions,
             route: route.clone(),
         };
-        lock(&self.routes.0).insert(name.clone(), cached);
+        lock(&self.routes).insert(name.clone(), cached);
         route.map(CurrentRoute::WithTables)
     }
 }

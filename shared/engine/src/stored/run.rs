@@ -325,6 +325,10 @@ impl Plan {
             .min()
     }
 
+    pub fn only_accrues(&self) -> bool {
+        self.accrues() && self.charges.iter().all(|charge| charge.aggregate.is_some())
+    }
+
     pub fn accrues(&self) -> bool {
         self.charges.iter().any(|charge| charge.aggregate.is_some())
     }

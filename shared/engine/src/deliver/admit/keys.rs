@@ -39,17 +39,6 @@ pub async fn check(admission: &mut Admission<'_>) -> Result<Ruling> {
     admission.conflicts = judgement.conflicts;
     admission.repeats = judgement.repeats;
     excuse_fixed_rows(admission).await?;
-    // No vendor can refuse what accrues, so its copies are duplicates at once.
-    let only_accrues = run.plan.accrues()
-        && run
-            .plan
-            .charges
-            .iter()
-            .all(|charge| charge.aggregate.is_some());
-    if only_accrues && admission.verdicts.rejected().is_empty() && run.plan.key != KeyKind::Content
-    {
-        admission.verdicts.copies.clear();
-    }
     Ok(Ruling::Pass)
 }
 

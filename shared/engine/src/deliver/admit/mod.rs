@@ -175,6 +175,11 @@ async fn admit(tenant: &LeasedTenant<'_>, run: &Run) -> Result<Ruling> {
 
             // A flush or a correction says nothing of how its stream is configured.
             let stream = Some(stream).filter(|_| !run.plan.is_flush && run.correction.is_none());
+            // No vendor can refuse what accrues, so a copy of such a row is a duplicate at once.
+            let mut verdicts = verdicts;
+            if run.plan.only_accrues() && verdicts.rejected().is_empty() {
+                verdicts.copies.clear();
+            }
             activate(tenant, staged.with_verdicts(verdicts), stream).await?;
             tenant.state().run_mut(run.id).work.daily_totals = daily_totals;
         }
