@@ -71,8 +71,9 @@ connections:
 streams:
   calls:
     connection: billing
+    key: content
     map: { UOM: { table: units.csv, match: { metric: metric }, take: unit } }
-  seats: { connection: other, map: { Quantity: { from: seats, divide: 10 } } }
+  seats: { connection: other, key: content, map: { Quantity: { from: seats, divide: 10 } } }
 ";
     const TABLE: &str = "metric,unit\ncall,Each\n";
 

@@ -174,6 +174,11 @@ async fn zuoras_answers_are_true_under_each() {
             "unavailable_key",
             "wrong_api",
             "zoql_case",
+            // Only a withdrawal meets these, and the tour makes none.
+            "deleted_key",
+            "deleted_reply",
+            "provisional_deletion",
+            "refusal_code",
         ],
     );
 }
@@ -200,6 +205,9 @@ async fn gotransverses_answers_are_true_under_each() {
             "overwrite_billed",
             "unknown_field",
             "voided_key",
+            // Only a withdrawal meets these, and the tour makes none.
+            "failed_void",
+            "void_reply",
         ],
     );
 }

@@ -77,3 +77,8 @@ fn what_this_release_stores_opens() {
 fn version_1_opens() {
     bills_only_the_second_files(include_str!("released/version-1.json"));
 }
+
+#[test]
+fn version_2_opens() {
+    bills_only_the_second_files(include_str!("released/version-2.json"));
+}
