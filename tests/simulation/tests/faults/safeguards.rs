@@ -91,11 +91,15 @@ fn look_alikes() {
 
 #[test]
 fn lease() {
-    catches(Safeguard::Lease, Promise::LimitsAreKept, |scenario| {
-        (scenario.concurrency, scenario.latency_ms) = (1, 2000);
-        scenario.hazards.disorder = 0.5;
-        upload_a_copy(scenario, Duration::from_secs(4));
-    });
+    catches(
+        Safeguard::Lease,
+        Promise::LogsHoldEachOutcomeOnce,
+        |scenario| {
+            (scenario.concurrency, scenario.latency_ms) = (1, 2000);
+            scenario.hazards.disorder = 0.5;
+            upload_a_copy(scenario, Duration::from_secs(4));
+        },
+    );
 }
 
 #[test]
@@ -117,17 +121,28 @@ fn republish() {
         Promise::LogsHoldEachOutcomeOnce,
         |scenario| {
             scenario.hazards.crash = 0.03;
+            // Each file gives a crash one more chance between a checkpoint and its logs.
+            let rows = scenario.uploads.remove(0).rows;
+            for (number, rows) in rows.chunks(10).enumerate() {
+                let name = format!("usage-{number}");
+                scenario
+                    .uploads
+                    .push(Upload::file(&name, 0, rows.to_vec(), Duration::ZERO));
+            }
         },
     );
 }
 
 #[test]
 fn stream_guard_on_a_rename() {
-    catches(
-        Safeguard::StreamChange,
-        Promise::NothingTwice,
-        later(Event::Rename { with_was: false }),
-    );
+    catches(Safeguard::StreamChange, Promise::NothingTwice, |scenario| {
+        later(Event::Rename { with_was: false })(scenario);
+        // The very same file would be held, as one that another stream has billed.
+        upload_a_copy(scenario, Duration::from_secs(200));
+        let copy = &mut scenario.uploads[1].rows;
+        copy.reverse();
+        copy.pop();
+    });
 }
 
 #[test]
