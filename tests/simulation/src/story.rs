@@ -128,6 +128,30 @@ impl Story {
         operator::mend_configuration(&world);
         finish_open_work(&world).await?;
         operator::delete_doubles(&world);
+        self.resolve_doubts().await?;
+
+        if !self.forgotten.is_empty() && world.scenario.adopts {
+            operator::adopt(&world).await;
+        }
+        for (stream, run) in self.check(false)?.failed_flushes {
+            operator::replay(&world, stream, &run).await;
+        }
+        self.send_everything_again();
+        finish_open_work(&world).await?;
+        // The books go on lagging when the other faults have stopped.
+        if world.scenario.alternatives.backlog_ms > 0 {
+            self.resolve_doubts().await?;
+        }
+        let verdict = self.check(true)?;
+        world.state().counts.merge(&verdict.counts);
+        match world.scenario.correction {
+            Some(correction) => Box::pin(correct(&world, correction)).await,
+            None => Ok(()),
+        }
+    }
+
+    async fn resolve_doubts(&mut self) -> Result<(), Vec<Breach>> {
+        let world = self.world.clone();
         let doubts = self.check(false)?.doubts;
         world
             .state()
@@ -139,21 +163,7 @@ impl Story {
                 finish_open_work(&world).await?;
             }
         }
-
-        if !self.forgotten.is_empty() && world.scenario.adopts {
-            operator::adopt(&world).await;
-        }
-        for (stream, run) in self.check(false)?.failed_flushes {
-            operator::replay(&world, stream, &run).await;
-        }
-        self.send_everything_again();
-        finish_open_work(&world).await?;
-        let verdict = self.check(true)?;
-        world.state().counts.merge(&verdict.counts);
-        match world.scenario.correction {
-            Some(correction) => Box::pin(correct(&world, correction)).await,
-            None => Ok(()),
-        }
+        Ok(())
     }
 
     async fn endure_faults(&mut self) {
