@@ -151,7 +151,7 @@ impl<'a> Explainer<'a> {
                 continue;
             }
             for (number, segment) in (0..).zip(&plan.segments) {
-                let segment = staged.work.folder.bytes(segment).await?;
+                let segment = staged.segment(segment).await?;
                 for row in split_segment(&segment)? {
                     let row = StagedRow::read(row)?;
                     if let Treatment::Send(wire) = &row.treatment

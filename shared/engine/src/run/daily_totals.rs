@@ -23,7 +23,7 @@ impl StagedRun {
         let windows = self.manifest.windows.iter();
         let segments: Vec<_> = windows.flat_map(|window| &window.segments).collect();
         for segment in segments {
-            for row in split_segment(&self.work.folder.bytes(segment).await?)? {
+            for row in split_segment(&self.segment(segment).await?)? {
                 let row = StagedRow::read(row)?;
                 if let (Treatment::Send(wire), Some(unit)) = (&row.treatment, row.unit)
                     && !left_out.contains(row.ordinal)

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use bytes::Bytes;
 use meterpost_core::{KeyKind, key_parts};
 
 use super::files::unbilled_files;
@@ -193,6 +194,11 @@ impl StagedRun {
             Some(None) => Ok(None),
             None => Ok(Some(Numbers::default())),
         }
+    }
+
+    /// All its rows, for [`split_segment`](crate::stored::row::split_segment).
+    pub async fn segment(&self, segment: &Blob) -> Result<Bytes> {
+        self.work.folder.bytes(segment).await
     }
 
     pub fn sends_nothing(&self, window: u32) -> bool {

@@ -140,7 +140,7 @@ async fn replayed_rows(admission: &Admission<'_>) -> Result<BTreeMap<AggregateId
         .iter()
         .flat_map(|window| &window.segments)
     {
-        for row in split_segment(&staged.work.folder.bytes(segment).await?)? {
+        for row in split_segment(&staged.segment(segment).await?)? {
             let row = StagedRow::read(row)?;
             if let Treatment::Send(wire) = &row.treatment
                 && !withheld.contains(row.ordinal)

@@ -125,7 +125,7 @@ impl<'a, 'plan> Pairing<'a, 'plan> {
                 .iter()
                 .flat_map(|window| &window.segments)
             {
-                let segment = staged.work.folder.bytes(segment).await?;
+                let segment = staged.segment(segment).await?;
                 for (row, wire) in wire_rows(&segment)? {
                     let item = item_of(&wire);
                     let record = match wire.counted {

@@ -22,7 +22,7 @@ impl Planner<'_> {
             let windows = file.staged.manifest.windows.iter();
             let segments: Vec<_> = windows.flat_map(|window| window.segments.clone()).collect();
             for segment in segments {
-                let segment = file.staged.work.folder.bytes(&segment).await?;
+                let segment = file.staged.segment(&segment).await?;
                 for late in self.check_segment(file, &segment).await? {
                     file.choice.added.remove(late.place.ordinal);
                     let quantity = late.as_single().quantity;
