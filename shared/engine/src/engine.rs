@@ -14,7 +14,7 @@ use crate::stored::tenant::Tenant;
 use crate::stored::work::{Folder, RunFolder};
 use crate::stored::{DocumentId, Revised};
 use crate::vendor::{Call, Trouble, Wire};
-use crate::{Key, Result, RunId, Setup};
+use crate::{Endpoint, Key, Result, Route, RunId, Setup};
 
 pub struct Engine {
     pub(crate) setup: Setup,
@@ -60,6 +60,20 @@ impl Engine {
 
     pub fn setup(&self) -> &Setup {
         &self.setup
+    }
+
+    /// The stream that a hand-over names, which may have been renamed since.
+    pub(crate) fn route_of_handover(&self, stream: &str) -> Option<&Route> {
+        (self.setup.routes.get(stream)).or_else(|| self.setup.route_by_first_name(stream))
+    }
+
+    /// Several tenants share a host, so a renamed connection counts only if it alone points there.
+    pub(crate) fn endpoint_for(&self, plan: &Plan) -> Option<&Endpoint> {
+        let mut there = Vec::from_iter(self.setup.endpoints.values());
+        there.retain(|endpoint| endpoint.connection.vendor == plan.vendor);
+        there.retain(|endpoint| endpoint.destination.address() == plan.address);
+        let is_alone = there.len() == 1;
+        (there.into_iter()).find(|endpoint| is_alone || endpoint.connection.name == plan.connection)
     }
 
     /// The name under which the ledger knows a connection's tenant.
@@ -155,6 +169,10 @@ impl Engine {
             }
         }
         Ok(None)
+    }
+
+    pub(crate) async fn stored_run(&self, id: RunId) -> Result<Option<Run>> {
+        Ok(self.find_run(id).await?.map(|(_, run)| run.data))
     }
 
     pub(crate) async fn write_receipt(&self, receipt: &crate::Receipt) -> Result<()> {

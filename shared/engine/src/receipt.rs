@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use meterpost_core::Sum;
 use serde::{Deserialize, Serialize};
+use serde_with::{apply, skip_serializing_none};
 
 use crate::{Key, RunId};
 
@@ -64,6 +65,7 @@ pub enum Status {
     Held,
 }
 
+#[skip_serializing_none]
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Receipt {
     pub version: u32,
@@ -72,7 +74,6 @@ pub struct Receipt {
     pub source: String,
     pub status: Status,
     /// Why it is refused, held, stopped or waiting.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
     /// Of the source. With `charges` or `split`, each gives several records.
     #[serde(default)]
@@ -80,18 +81,14 @@ pub struct Receipt {
     pub records: Records,
     pub quantity: BTreeMap<String, Quantities>,
     pub started: Timestamp,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub finished: Option<Timestamp>,
     /// When a waiting run next tries.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub due: Option<Timestamp>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub released: Option<Release>,
     /// The version of each table in S3 that its records were mapped with.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub tables: BTreeMap<String, String>,
     /// The run that handed these records over, or whose errors they replay.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub parent: Option<RunId>,
     /// The runs that `then` and `responses.stream` make of this one.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -100,13 +97,10 @@ pub struct Receipt {
     #[serde(default, skip_serializing_if = "is_default")]
     pub skipped_files: u64,
     /// Of the file's content.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub source_hash: Option<Key>,
     /// The hash under which its configuration is kept.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub configuration: Option<Key>,
     /// Whose command made it.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub by: Option<String>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub write_offs: Vec<WriteOff>,
@@ -116,7 +110,6 @@ pub struct Receipt {
     /// Late records that `late: move` dated on the first open day.
     #[serde(default, skip_serializing_if = "is_default")]
     pub moved: u64,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub correction: Option<Corrected>,
 }
 
@@ -189,13 +182,12 @@ impl Receipt {
 }
 
 /// A person has let a held run go.
+#[skip_serializing_none]
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Release {
     pub held_for: String,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub by: Option<String>,
     pub at: Timestamp,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub note: Option<String>,
 }
 
@@ -217,27 +209,20 @@ pub struct Records {
 }
 
 /// One unit's totals. `read` is before rounding and `delivered` as sent; `rounding` is the rest.
+#[apply(Sum => #[serde(skip_serializing_if = "Sum::is_zero")])]
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Quantities {
+    #[serde_with(skip_apply)]
     pub read: Sum,
-    #[serde(skip_serializing_if = "Sum::is_zero")]
     pub delivered: Sum,
-    #[serde(skip_serializing_if = "Sum::is_zero")]
     pub accrued: Sum,
-    #[serde(skip_serializing_if = "Sum::is_zero")]
     pub duplicate: Sum,
-    #[serde(skip_serializing_if = "Sum::is_zero")]
     pub filtered: Sum,
-    #[serde(skip_serializing_if = "Sum::is_zero")]
     pub rejected: Sum,
-    #[serde(skip_serializing_if = "Sum::is_zero")]
     pub failed: Sum,
-    #[serde(skip_serializing_if = "Sum::is_zero")]
     pub in_doubt: Sum,
-    #[serde(skip_serializing_if = "Sum::is_zero")]
     pub pending: Sum,
-    #[serde(skip_serializing_if = "Sum::is_zero")]
     pub rounding: Sum,
 }
 

@@ -57,11 +57,13 @@ pub(crate) const RETRY_SETTINGS: &[&str] = &["times", "first_wait"];
 pub(crate) const RESPONSES_SETTINGS: &[&str] = &["queue", "stream"];
 
 /// What makes two records the same.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum KeyKind {
     Fields(Vec<String>),
     Content,
+    /// Stands in where there is no stream. A configuration must name its `key`.
+    #[default]
     Source,
 }
 

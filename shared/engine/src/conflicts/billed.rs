@@ -19,11 +19,11 @@ pub async fn billed_values(
     found: Found<'_>,
 ) -> Result<()> {
     let engine = explainer.engine;
-    let Some((_, run)) = engine.find_run(id).await? else {
+    let Some(run) = engine.stored_run(id).await? else {
         return Ok(());
     };
-    let encoder = engine.encoder(&run.data.plan)?;
-    let mut evidence = EvidenceReader::new(engine, &run.data);
+    let encoder = engine.encoder(&run.plan)?;
+    let mut evidence = EvidenceReader::new(engine, &run);
     while let Some(batch) = evidence.next_batch().await? {
         for record in batch.records() {
             let record = record?;
@@ -44,7 +44,7 @@ pub async fn billed_values(
     };
     // A record in doubt keeps its key too, and so does one that the tenant held already.
     for log in [Log::Success, Log::Error, Log::Skipped] {
-        let mut parts = engine.read_log(&[&run.data], log).await?;
+        let mut parts = engine.read_log(&[&run], log).await?;
         while let Some(part) = parts.try_next().await? {
             for line in part.lines_with(&needles) {
                 let line = line?;

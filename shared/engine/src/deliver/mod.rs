@@ -180,12 +180,7 @@ impl Engine {
         {
             let stream = &handover.data.stream;
             // One for a stream that has left the configuration waits, and `status` says so.
-            if let Some(route) = self
-                .setup
-                .routes
-                .get(stream)
-                .or_else(|| self.setup.route_by_first_name(stream))
-            {
+            if let Some(route) = self.route_of_handover(stream) {
                 match self.stage_handover(route, vendor, handover).await {
                     Ok(_) => changed = true,
                     Err(Error::Unreadable(why)) => {
@@ -206,7 +201,6 @@ impl Engine {
         &self,
         open: &Open,
         connections: &Connections<'_>,
-
         terms: DeliveryTerms,
         delivery: &mut Delivery,
     ) -> BTreeMap<Key, String> {

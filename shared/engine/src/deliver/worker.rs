@@ -63,9 +63,8 @@ pub async fn work_for_tenant(
     terms: DeliveryTerms,
     last_start: Option<Timestamp>,
 ) -> Result<Option<Delivery>> {
-    let stored = open.tenants.get(&id);
     let Some(lease) =
-        LeasedState::acquire(engine, connections.vendor, name, stored, terms.deadline).await?
+        LeasedState::acquire(engine, connections.vendor, name, open, terms.deadline).await?
     else {
         return Ok(None);
     };
@@ -99,9 +98,6 @@ pub async fn work_for_tenant(
     };
     // Leases are read before runs, and the lease was taken on condition that its document had
     // not changed since. So no worker has written anything that `open` lacks.
-    for aggregates in open.aggregates.values().filter(|known| known.tenant == id) {
-        tenant.state().add_aggregates(aggregates.clone());
-    }
     worker.take_in(open);
     let work = async {
         let work = worker.run();
@@ -436,12 +432,10 @@ async fn report(tenant: &LeasedTenant<'_>, id: RunId) -> Result<()> {
     // `cancel` may have written its final receipt just before this one.
     if tenant.state().run(id).phase == Phase::Queued
         && tenant.lease.save_run(id).await.is_err()
-        && let Some((_, run)) = tenant.engine.find_run(id).await?
+        && let Some(run) = tenant.engine.stored_run(id).await?
     {
-        tenant
-            .engine
-            .write_receipt(&run.data.receipt(tenant.engine.now()))
-            .await?;
+        let receipt = run.receipt(tenant.engine.now());
+        tenant.engine.write_receipt(&receipt).await?;
     }
     Ok(())
 }

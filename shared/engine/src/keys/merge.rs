@@ -76,16 +76,18 @@ impl<'a> Input<'a> {
     }
 }
 
-/// The index with `inputs` added, which are about `count` entries. Of equal keys the first input's
-/// wins. Tables that it no longer names can be deleted once it is committed.
+/// The index with `inputs` added. Of equal keys the first input's wins. Tables that it no longer
+/// names can be deleted once it is committed.
 pub async fn merge_into_index<'a>(
     store: &'a TableStore,
     index: &'a [KeyTable],
     inputs: Vec<Input<'a>>,
-    count: u64,
     clock: &dyn Clock,
 ) -> Result<Vec<KeyTable>> {
-    (Levels::STANDARD.add(store, index, inputs, count, clock)).await
+    match inputs.iter().map(|input| input.table.entries).sum() {
+        0 => Ok(index.to_vec()),
+        count => (Levels::STANDARD.add(store, index, inputs, count, clock)).await,
+    }
 }
 
 /// The index after one more merge of a bounded size, or `None` if none is due.

@@ -216,18 +216,11 @@ impl Engine {
             }
             new.push(writer.finish(true).await?);
         }
-        let count: u64 = new.iter().map(|table| table.entries).sum();
-        adoption.adopted += count;
-        let mut tables = index.clone();
-        if count > 0 {
-            let inputs = new
-                .iter()
-                .map(|table| Input::new(&table_store, table, Some));
-            let clock = &*self.ports.clock;
-            tables = merge_into_index(&table_store, &index, inputs.collect(), count, clock).await?;
-            new.retain(|table| table.inline.is_none());
-            self.delete_merged_tables(leased.id, &new, &[]).await;
-        }
+        adoption.adopted += new.iter().map(|table| table.entries).sum::<u64>();
+        let inputs = Vec::from_iter(new.iter().map(|new| Input::new(&table_store, new, Some)));
+        let tables = merge_into_index(&table_store, &index, inputs, &*self.ports.clock).await?;
+        new.retain(|table| table.inline.is_none());
+        self.delete_merged_tables(leased.id, &new, &[]).await;
 
         if let Some(latest) = found.latest {
             stream.note_usage(latest, &stand_in.plan);
@@ -236,12 +229,9 @@ impl Engine {
             }
         }
         if adoption.listed == Coverage::All {
-            stream.searched = Some(Span {
-                first: stream
-                    .searched
-                    .map_or(first, |known| known.first.min(first)),
-                last: Timestamp::MAX,
-            });
+            let last = Timestamp::MAX;
+            let listed = Span { first, last };
+            stream.searched = Some(listed.join(stream.searched.unwrap_or(listed)));
         }
         // More may have come to light while the books were read.
         stream

@@ -189,10 +189,7 @@ impl Engine {
                 Phase::Closed => Expect::Revision(revision),
                 _ => Expect::Anything,
             };
-            let doubt = DocumentId {
-                partition: Run::doubt_partition(&vendor),
-                id: id.to_string(),
-            };
+            let doubt = DocumentId::new(Run::doubt_partition(&vendor), id);
             let changes = vec![
                 Run::history_document(id).put(expect, self.random(), &closed),
                 doubt.delete(Expect::Anything),

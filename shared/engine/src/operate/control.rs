@@ -2,10 +2,9 @@
 
 use super::history::no_run;
 use crate::ports::Expect;
-use crate::run::files::DOUBT_FILES;
+use crate::stored::Numbers;
 use crate::stored::open::{Open, Stop};
 use crate::stored::run::{Phase, Resolution, Run};
-use crate::stored::{Numbers, missing_files};
 use crate::{Engine, Error, Receipt, Result, RunId};
 
 /// A resolution stands in its run's document, of which DynamoDB holds 400 KB.
@@ -52,18 +51,7 @@ impl Engine {
                 "run {id} cannot be resolved: {advice}"
             )));
         }
-        let files = self.folder(run.work.folder()?).names(DOUBT_FILES).await?;
-        if files.is_empty() {
-            return Err(missing_files(
-                &self.folder(run.work.folder()?).key(DOUBT_FILES),
-            ));
-        }
-        run.work.unopened = Numbers(
-            files
-                .iter()
-                .filter_map(|name| name[DOUBT_FILES.len()..].parse::<u32>().ok())
-                .collect(),
-        );
+        run.work.unopened = Numbers(self.windows_in_doubt(&run).await?.into_iter().collect());
         (run.phase, run.resolution, run.reopenings) =
             (Phase::Active, Some(resolution), run.reopenings + 1);
         let changes = [

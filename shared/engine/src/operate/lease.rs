@@ -28,14 +28,11 @@ impl Engine {
             let deadline = (!is_alone).then(|| self.now() + LEASE);
             if LeasedState::is_free(stored, deadline, self.now())
                 && let Some(leased) =
-                    LeasedState::acquire(self, vendor, tenant_name, stored, deadline).await?
+                    LeasedState::acquire(self, vendor, tenant_name, &open, deadline).await?
             {
                 let runs = open.runs.into_values();
                 runs.filter(|run| run.data.tenant == Some(leased.id))
                     .for_each(|run| leased.state().add(run));
-                (open.aggregates.into_values())
-                    .filter(|aggregates| aggregates.tenant == leased.id)
-                    .for_each(|aggregates| leased.state().add_aggregates(aggregates));
                 return Ok(leased);
             }
             tokio::time::sleep(LOOK_EVERY).await;

@@ -38,14 +38,7 @@ impl Engine {
             .chain(run.work.windows.keys().copied())
             .collect();
         if run.phase == Phase::Closed {
-            let files = folder.names(DOUBT_FILES).await?;
-            windows = files
-                .iter()
-                .filter_map(|name| name[DOUBT_FILES.len()..].parse().ok())
-                .collect();
-            if windows.is_empty() {
-                return Err(missing_files(&folder.key(DOUBT_FILES)));
-            }
+            windows = self.windows_in_doubt(run).await?;
         }
         for number in windows.iter().copied().chain(
             run.work
@@ -77,6 +70,18 @@ impl Engine {
             staged.unbilled(run.tally.records).await?;
         }
         Ok(())
+    }
+
+    /// Of a closed run that has records in doubt.
+    pub(super) async fn windows_in_doubt(&self, run: &Run) -> Result<Vec<u32>> {
+        let folder = self.folder(run.work.folder()?);
+        let files = folder.names(DOUBT_FILES).await?;
+        let number = |name: &String| name[DOUBT_FILES.len()..].parse().ok();
+        let windows = Vec::from_iter(files.iter().filter_map(number));
+        if windows.is_empty() {
+            return Err(missing_files(&folder.key(DOUBT_FILES)));
+        }
+        Ok(windows)
     }
 
     pub(super) async fn verify_handover(&self, handover: &Handover) -> Result<()> {

@@ -117,10 +117,7 @@ impl Engine {
         let link = replay_document(id, run.id).put(Expect::Absent, self.random(), &run.id);
         let mut changes = vec![link];
         if run.tally.records.read > run.tally.rows() {
-            let ordinals = DocumentId {
-                partition: "ordinals".into(),
-                id: format!("{first}/{taken}"),
-            };
+            let ordinals = DocumentId::new("ordinals", format!("{first}/{taken}"));
             changes.push(ordinals.put(Expect::Absent, self.random(), &run.id));
         }
         if !self.commit_run(&run, changes).await? {

@@ -5,9 +5,8 @@ use serde::Serialize;
 
 use super::aggregates::WaitingAggregates;
 use super::silence::Silence;
-use crate::ports::Scan;
+use crate::stored::newest;
 use crate::stored::open::{Handover, Open, Pause, Stop};
-use crate::stored::read_document;
 use crate::stored::run::{HISTORY, Phase, Run, WindowState};
 use crate::{Engine, Receipt, Result, RunId, Status};
 
@@ -71,12 +70,11 @@ impl Engine {
     pub async fn overview(&self, vendor: &str) -> Result<Overview> {
         let open = Open::read(self.ledger(), vendor).await?;
         let (runs, handovers) = (open.runs.values(), open.handovers.iter());
+        let doubts = Run::doubt_partition(vendor);
         Ok(Overview {
             open: runs.map(|run| self.standing(&open, &run.data)).collect(),
             handovers: handovers.map(|stored| self.waiting(&stored.data)).collect(),
-            in_doubt: self
-                .newest(&Run::doubt_partition(vendor), IN_DOUBT_MAX)
-                .await?,
+            in_doubt: newest(self.ledger(), &doubts, None, IN_DOUBT_MAX).await?,
             aggregates: (open.aggregates.values())
                 .filter_map(|known| self.waiting_aggregates(known))
                 .collect(),
@@ -88,7 +86,7 @@ impl Engine {
 
     /// The finished runs that began last, newest first.
     pub async fn recent(&self, count: usize) -> Result<Vec<Receipt>> {
-        let runs: Vec<Run> = self.newest(HISTORY, count).await?;
+        let runs: Vec<Run> = newest(self.ledger(), HISTORY, None, count).await?;
         Ok(runs.iter().map(|run| run.receipt(self.now())).collect())
     }
 
@@ -114,7 +112,7 @@ impl Engine {
             let mut handovers = heads.iter().flat_map(|(_, head)| &head.handovers);
             let run = match heads.iter().find_map(|(_, head)| head.runs.get(&id)) {
                 Some(run) => Some(run.data.clone()),
-                None => self.find_run(id).await?.map(|(_, run)| run.data),
+                None => self.stored_run(id).await?,
             };
             if let Some(run) = run {
                 let head = heads.iter().find(|(vendor, _)| *vendor == run.plan.vendor);
@@ -136,36 +134,21 @@ impl Engine {
         Ok(standings)
     }
 
-    async fn newest<T: serde::de::DeserializeOwned>(
-        &self,
-        partition: &str,
-        limit: usize,
-    ) -> Result<Vec<T>> {
-        let scan = Scan {
-            after: None,
-            descending: true,
-            limit,
-        };
-        let documents = self.ledger().scan(partition, scan).await?;
-        let read = |document| Ok(read_document(document)?.data);
-        documents.iter().map(read).collect()
-    }
-
     fn waiting(&self, handover: &Handover) -> WaitingHandover {
         let stream = &handover.stream;
         WaitingHandover {
             run: handover.run,
             parent: handover.parent,
             stream: stream.clone(),
-            stranded: !self.setup.routes.contains_key(stream)
-                && self.setup.route_by_first_name(stream).is_none(),
+            stranded: self.route_of_handover(stream).is_none(),
         }
     }
 
     fn standing(&self, open: &Open, run: &Run) -> Standing {
         let mut receipt = open.receipt(run, self.now());
         let pause = open.pauses.get(&run.plan.connection);
-        let obstacle = if self.is_stranded(run) {
+        let is_stranded = run.phase == Phase::Queued && self.endpoint_for(&run.plan).is_none();
+        let obstacle = if is_stranded {
             receipt.reason = Some(format!(
                 "it was staged for {} through connection `{}`, and no connection clearly points there now",
                 run.plan.address, run.plan.connection
@@ -183,16 +166,5 @@ impl Engine {
                 .map(|pause| Obstacle::Paused { since: pause.since })
         };
         Standing { receipt, obstacle }
-    }
-
-    /// Several tenants share a host, so a renamed connection counts only if it alone points there.
-    fn is_stranded(&self, run: &Run) -> bool {
-        let endpoints = self.setup.endpoints.values();
-        let names: Vec<_> = endpoints
-            .filter(|endpoint| endpoint.connection.vendor == run.plan.vendor)
-            .filter(|endpoint| endpoint.destination.address() == run.plan.address)
-            .map(|endpoint| &endpoint.connection.name)
-            .collect();
-        run.phase == Phase::Queued && names.len() != 1 && !names.contains(&&run.plan.connection)
     }
 }

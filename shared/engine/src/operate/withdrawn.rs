@@ -4,12 +4,9 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 
-use crate::ports::Scan;
 use crate::stored::correction::{WITHDRAWN, Withdrawn, WithdrawnFile};
-use crate::stored::read_document;
+use crate::stored::read_all;
 use crate::{Engine, Result, RunId};
-
-const PAGE_DOCUMENTS: usize = 500;
 
 impl Engine {
     pub(crate) async fn withdrawn_from(&self, run: RunId) -> Result<Withdrawn> {
@@ -22,26 +19,12 @@ impl Engine {
     /// Of the runs that began at or after `since`, and perhaps some others.
     pub(crate) async fn withdrawals(&self, since: Timestamp) -> Result<BTreeMap<RunId, Withdrawn>> {
         let mut all = BTreeMap::new();
-        let mut after = since
-            .max(Timestamp::UNIX_EPOCH)
-            .strftime("%Y%m%d")
-            .to_string();
-        loop {
-            let scan = Scan {
-                after: Some(&after),
-                descending: false,
-                limit: PAGE_DOCUMENTS,
-            };
-            let page = self.ledger().scan(WITHDRAWN, scan).await?;
-            for document in &page {
-                let file: WithdrawnFile = read_document(document)?.data;
-                all.insert(file.run, self.load_withdrawn(&file).await?);
-            }
-            match page.get(PAGE_DOCUMENTS - 1) {
-                Some(last) => after.clone_from(&last.id),
-                None => return Ok(all),
-            }
+        let day = (since.max(Timestamp::UNIX_EPOCH).strftime("%Y%m%d")).to_string();
+        let files = read_all::<WithdrawnFile>(self.ledger(), WITHDRAWN, Some(day));
+        for file in files.await? {
+            all.insert(file.run, self.load_withdrawn(&file).await?);
         }
+        Ok(all)
     }
 
     async fn load_withdrawn(&self, stored: &WithdrawnFile) -> Result<Withdrawn> {

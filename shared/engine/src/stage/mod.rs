@@ -110,10 +110,7 @@ impl Arrival<'_> {
 }
 
 fn upload_document(upload: &str) -> DocumentId {
-    DocumentId {
-        partition: "uploads".into(),
-        id: Key::of("upload", &[upload.as_bytes()]).to_string(),
-    }
+    DocumentId::new("uploads", Key::of("upload", &[upload.as_bytes()]))
 }
 
 impl Engine {

@@ -120,10 +120,7 @@ pub struct WithdrawnFile {
 
 impl WithdrawnFile {
     pub fn document(run: RunId) -> DocumentId {
-        DocumentId {
-            partition: WITHDRAWN.into(),
-            id: run.to_string(),
-        }
+        DocumentId::new(WITHDRAWN, run)
     }
 }
 

@@ -84,9 +84,6 @@ pub struct BilledFile {
 
 impl BilledFile {
     pub fn document(tenant: Key, digest: Key) -> DocumentId {
-        DocumentId {
-            partition: format!("billed/{tenant}"),
-            id: digest.to_string(),
-        }
+        DocumentId::new(format!("billed/{tenant}"), digest)
     }
 }

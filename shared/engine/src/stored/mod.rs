@@ -30,10 +30,11 @@ use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use self::work_file::work_file_body;
 pub use self::work_file::{WORK_FILE_VERSION, WorkData, append, to_work_file};
-use crate::ports::{Action, Change, Document, Expect, Ledger};
+use crate::ports::{Action, Change, Document, Expect, Ledger, Scan};
 use crate::{Error, Result};
 
 pub const DOCUMENT_VERSION: u8 = 2;
+pub const PAGE_DOCUMENTS: usize = 500;
 
 /// Where a document stands in the ledger.
 #[derive(Debug, Clone)]
@@ -56,6 +57,13 @@ fn checksum(data: &RawValue, id: &str) -> u32 {
 }
 
 impl DocumentId {
+    pub fn new(partition: impl Into<String>, id: impl ToString) -> Self {
+        Self {
+            partition: partition.into(),
+            id: id.to_string(),
+        }
+    }
+
     pub fn put(&self, expect: Expect, revision: u64, data: &impl Serialize) -> Change {
         let data = to_raw_value(data).expect("documents have text keys");
         let envelope = Envelope {
@@ -115,6 +123,47 @@ pub fn read_document<T: DeserializeOwned>(document: &Document) -> Result<Revised
         revision: document.revision,
         data,
     })
+}
+
+/// Up to `limit` documents that stand before an id or the partition's end, the last first.
+pub async fn newest<T: DeserializeOwned>(
+    ledger: &dyn Ledger,
+    partition: &str,
+    before: Option<&str>,
+    limit: usize,
+) -> Result<Vec<T>> {
+    let scan = Scan {
+        after: before,
+        descending: true,
+        limit,
+    };
+    let page = ledger.scan(partition, scan).await?;
+    let read = |document| Ok(read_document(document)?.data);
+    page.iter().map(read).collect()
+}
+
+/// All of a partition's documents past an id, in order.
+pub async fn read_all<T: DeserializeOwned>(
+    ledger: &dyn Ledger,
+    partition: &str,
+    mut after: Option<String>,
+) -> Result<Vec<T>> {
+    let mut all = Vec::new();
+    loop {
+        let scan = Scan {
+            after: after.as_deref(),
+            descending: false,
+            limit: PAGE_DOCUMENTS,
+        };
+        let page = ledger.scan(partition, scan).await?;
+        for document in &page {
+            all.push(read_document(document)?.data);
+        }
+        match page.get(PAGE_DOCUMENTS - 1) {
+            Some(last) => after = Some(last.id.clone()),
+            None => return Ok(all),
+        }
+    }
 }
 
 /// Every version from 1 to `latest` can be read.

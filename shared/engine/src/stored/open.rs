@@ -28,10 +28,7 @@ const PAGE_DOCUMENTS: usize = 250;
 const SHORT_PAGE_DOCUMENTS: usize = 32;
 
 pub fn document(vendor: &str, kind: &str, id: impl Display) -> DocumentId {
-    DocumentId {
-        partition: partition(vendor),
-        id: format!("{kind}/{id}"),
-    }
+    DocumentId::new(partition(vendor), format!("{kind}/{id}"))
 }
 
 /// The run that a document of the open work stands for.

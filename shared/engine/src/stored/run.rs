@@ -10,6 +10,7 @@ use meterpost_core::{
     Charge, KeyKind, Late, LogPlace, MaxGrowth, OnError, Periods, Retry, Scaling, SourceFields,
 };
 use serde::{Deserialize, Serialize};
+use serde_with::{apply, skip_serializing_none};
 
 use super::correction::{Correction, Replacement};
 use super::daily_totals::DailyTotals;
@@ -22,7 +23,8 @@ use crate::{Key, Receipt, Result, RunId, Status};
 
 pub const HISTORY: &str = "runs";
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[skip_serializing_none]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Run {
     pub id: RunId,
     pub stream: String,
@@ -32,22 +34,15 @@ pub struct Run {
     pub phase: Phase,
     pub tally: Tally,
     /// The earliest and the latest start among the rows to send. A piece counts up to its end.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub span: Option<Span>,
     /// With `split`: the earliest start of a session that has a piece to send.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub earliest_session: Option<Timestamp>,
     /// Fixed at admission, by the credentials that the connection has then.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub tenant: Option<Key>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub refusal: Option<String>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub given_up: Option<GivenUp>,
     /// The last thing that held it up.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub hindrance: Option<String>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub finished: Option<Timestamp>,
     /// The runs that its hand-overs become.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -55,30 +50,25 @@ pub struct Run {
     /// How often `resolve` has opened it again, and with what in mind the last time.
     #[serde(default, skip_serializing_if = "is_default")]
     pub reopenings: u32,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub resolution: Option<Resolution>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub evidence: Option<Evidence>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub hold: Option<Hold>,
     /// Whose command made it.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub by: Option<String>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub write_offs: Vec<WrittenOff>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub correction: Option<Correction>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub replacement: Option<Replacement>,
     /// Emptied when it closes with nothing in doubt.
     #[serde(default)]
     pub work: Work,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Phase {
     /// Staged. Its keys are not claimed yet.
+    #[default]
     Queued,
     Active,
     /// Every record has its outcome and the keys are in the index. Responses and the receipt are due.
@@ -118,9 +108,10 @@ pub struct Source {
     pub by_command: bool,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Origin {
+    #[default]
     Upload,
     Handover(RunId),
     Replay(RunId),
@@ -186,7 +177,10 @@ impl Evidence {
 }
 
 /// The configuration as it was at staging.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[skip_serializing_none]
+#[apply(bool => #[serde(default, skip_serializing_if = "is_default")])]
+#[apply(Vec => #[serde(default, skip_serializing_if = "Vec::is_empty")])]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Plan {
     pub vendor: String,
     pub connection: String,
@@ -195,63 +189,42 @@ pub struct Plan {
     /// The stream's name before any renaming. Keys and markers are made from it.
     pub first_name: String,
     /// The hash of its files. A flush has that of the run that accrued last.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub configuration: Option<Key>,
     /// The first names of the vendor's other streams. This one cannot be any of them, renamed.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub siblings: Vec<String>,
     pub key: KeyKind,
     pub retry: Retry,
     pub on_error: OnError,
     /// `input.timezone`.
-    #[serde(
-        default,
-        skip_serializing_if = "Option::is_none",
-        with = "jiff::fmt::serde::tz::optional"
-    )]
+    #[serde(default, with = "jiff::fmt::serde::tz::optional")]
     pub zone: Option<TimeZone>,
     /// The computed fields that `key` depends on, as they are written.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub key_definitions: Vec<String>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub split: Option<Periods>,
     /// A plan of version 1 has none, and its one `scaling` instead.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub charges: Vec<Charge>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub scaling: Scaling,
     /// Only a plan of version 1 sums within its run.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub sums: bool,
     /// Its records are aggregates' differences: it is a flush, or replays one.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub is_flush: bool,
-    #[serde(default, skip_serializing_if = "is_default")]
     pub overwrite: bool,
-    #[serde(default, skip_serializing_if = "is_default")]
     pub versioned: bool,
-    #[serde(default, skip_serializing_if = "is_default")]
     pub users_markers: bool,
     #[serde(default, skip_serializing_if = "is_default")]
     pub max_rejected: u64,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub not_before: Option<Timestamp>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub late: Late,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub remember: Option<Duration>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub max_growth: Option<MaxGrowth>,
     /// The versions of its tables in S3, by address.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub tables: BTreeMap<String, String>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub logs: Option<LogPlace>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub then: Option<Target>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub responses_stream: Option<Target>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub responses_queue: Option<String>,
 }
 
@@ -260,35 +233,7 @@ impl Plan {
     pub fn nowhere(vendor: &str) -> Self {
         Self {
             vendor: vendor.into(),
-            connection: String::new(),
-            address: String::new(),
-            dialect: String::new(),
-            first_name: String::new(),
-            configuration: None,
-            siblings: Vec::new(),
-            key: KeyKind::Source,
-            retry: Retry::default(),
-            on_error: OnError::Ignore,
-            zone: None,
-            key_definitions: Vec::new(),
-            split: None,
-            charges: Vec::new(),
-            scaling: Scaling::default(),
-            sums: false,
-            is_flush: false,
-            overwrite: false,
-            versioned: false,
-            users_markers: false,
-            max_rejected: 0,
-            not_before: None,
-            late: Late::Reject,
-            remember: None,
-            max_growth: None,
-            tables: BTreeMap::new(),
-            logs: None,
-            then: None,
-            responses_stream: None,
-            responses_queue: None,
+            ..Self::default()
         }
     }
 
@@ -379,29 +324,25 @@ pub enum Decision {
     NotBilled,
 }
 
+#[skip_serializing_none]
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Work {
     /// A fresh prefix for each attempt at staging, so that two stagers never share a file.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub folder: Option<RunFolder>,
-    #[serde(rename = "notes", skip_serializing_if = "Option::is_none")]
+    #[serde(rename = "notes")]
     pub manifest: Option<Blob>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub verdicts: Option<Blob>,
     #[serde(skip_serializing_if = "is_default")]
     pub source_fields: SourceFields,
     /// While it waits for a table: the files that hold its source. It has no others.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub unmapped_parts: Option<u32>,
     /// Of a file's mapped records.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub digest: Option<Key>,
     /// Under `max_growth`, from its admission on: what it bills.
     #[serde(skip_serializing_if = "is_default")]
     pub daily_totals: DailyTotals,
     /// The hand-over that it was staged from, to be deleted with its own files.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub handover: Option<RunFolder>,
     #[serde(skip_serializing_if = "roaring::RoaringBitmap::is_empty")]
     pub unopened: Numbers,
@@ -416,12 +357,10 @@ pub struct Work {
     /// They have been.
     #[serde(skip_serializing_if = "is_default")]
     pub settles_copies: bool,
-    #[serde(rename = "survey", skip_serializing_if = "Option::is_none")]
+    #[serde(rename = "survey")]
     pub prior_usage: Option<PriorUsageSearch>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub shown: Option<ShownRows>,
     /// The status and the pending count in the receipt that was last written.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub reported: Option<(Status, u64)>,
 }
 
@@ -450,18 +389,17 @@ pub struct PriorUsageSearch {
 }
 
 /// A window that has been opened and is not done. Its batches are in its journal.
+#[skip_serializing_none]
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct WindowState {
     /// Checkpoints so far.
     #[serde(rename = "round")]
     pub passes: u32,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub journal: Option<Blob>,
     /// The journal's logs and other derived files may not be written yet.
     #[serde(skip_serializing_if = "is_default")]
     pub unpublished: bool,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub sending: Option<Sending>,
     #[serde(rename = "agenda")]
     pub next_due: NextDue,
@@ -500,12 +438,11 @@ pub struct Sending {
 }
 
 /// When a window's batches are next due, so that nothing is loaded to find out.
+#[skip_serializing_none]
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct NextDue {
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub check: Option<Timestamp>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub retry: Option<Timestamp>,
     #[serde(skip_serializing_if = "is_default")]
     pub fresh: bool,
@@ -535,25 +472,7 @@ impl Run {
             source,
             origin,
             plan,
-            phase: Phase::Queued,
-            tally: Tally::default(),
-            span: None,
-            earliest_session: None,
-            tenant: None,
-            refusal: None,
-            given_up: None,
-            hindrance: None,
-            finished: None,
-            children: Vec::new(),
-            reopenings: 0,
-            resolution: None,
-            evidence: None,
-            hold: None,
-            by: None,
-            write_offs: Vec::new(),
-            correction: None,
-            replacement: None,
-            work: Work::default(),
+            ..Self::default()
         }
     }
 
@@ -569,10 +488,7 @@ impl Run {
     }
 
     pub fn history_document(id: RunId) -> DocumentId {
-        DocumentId {
-            partition: HISTORY.into(),
-            id: id.to_string(),
-        }
+        DocumentId::new(HISTORY, id)
     }
 
     /// Lists the closed runs that have records in doubt.

@@ -7,6 +7,7 @@ use jiff::Timestamp;
 use jiff::civil::DateTime;
 use meterpost_core::{Decimal, KeyKind, Periods};
 use serde::{Deserialize, Serialize};
+use serde_with::apply;
 
 use super::daily_totals::DailyTotals;
 use super::key_table::KeyTable;
@@ -79,24 +80,22 @@ pub struct Lease {
     pub until: Timestamp,
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[apply(Vec => #[serde(default, skip_serializing_if = "Vec::is_empty")])]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct StreamState {
     /// What it is called now.
     pub name: String,
     pub key: KeyKind,
     /// As in [`Plan`](super::run::Plan).
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub key_definitions: Vec<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub split: Option<Periods>,
     /// Those that it has had since its keys last changed. Empty without `charges`.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub charges: Vec<String>,
     /// Sessions that began up to here may have been billed whole, before it had `split`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub unsplit_until: Option<Timestamp>,
     /// The fields that it has named and that its sources have had.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub source_fields: Vec<String>,
     /// When its last new usage arrived, or else its first run.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -119,7 +118,6 @@ pub struct StreamState {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub floor_written: Option<DateTime>,
     /// Streams that had left the configuration when this one began. It may be one of them, renamed.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub succeeds: Vec<String>,
     /// The vendor's books held none of its markers for these times, or they were adopted.
     #[serde(rename = "surveyed")]
@@ -127,7 +125,6 @@ pub struct StreamState {
     /// The shortest `remember` that it has had, and the latest usage sent under any.
     pub forgets: Option<(Duration, Timestamp)>,
     /// Of its aggregates that are no sums.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub groupings: Vec<Grouping>,
     /// Up to then it has sent sums whose markers the index lacks: those of version 1, or of lost files.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -168,25 +165,7 @@ impl StreamState {
         Self {
             name: name.into(),
             key: key.clone(),
-            key_definitions: Vec::new(),
-            split: None,
-            charges: Vec::new(),
-            unsplit_until: None,
-            source_fields: Vec::new(),
-            last_arrival: None,
-            daily_totals: DailyTotals::default(),
-            allowed_days: DailyTotals::default(),
-            latest: None,
-            floor: None,
-            adopted_until: None,
-            latest_written: None,
-            floor_written: None,
-            succeeds: Vec::new(),
-            searched: None,
-            forgets: None,
-            groupings: Vec::new(),
-            summed_until: None,
-            unknown: None,
+            ..Self::default()
         }
     }
 
@@ -230,18 +209,12 @@ impl SourceState {
 
     /// `stem` is any key of the file's rows, with the number 0.
     pub fn document(tenant: Key, stem: Key) -> DocumentId {
-        DocumentId {
-            partition: format!("sources/{tenant}"),
-            id: stem.to_string(),
-        }
+        DocumentId::new(format!("sources/{tenant}"), stem)
     }
 
     /// Holds the hash of the content that was delivered from a place.
     pub fn name_document(tenant: Key, first_name: &str, place: Key) -> DocumentId {
-        DocumentId {
-            partition: format!("names/{tenant}"),
-            id: format!("{first_name}/{place}"),
-        }
+        DocumentId::new(format!("names/{tenant}"), format!("{first_name}/{place}"))
     }
 }
 
@@ -256,10 +229,7 @@ pub struct ErrorKeys {
 
 impl ErrorKeys {
     pub fn document(tenant: Key, run: RunId) -> DocumentId {
-        DocumentId {
-            partition: format!("errors/{tenant}"),
-            id: run.to_string(),
-        }
+        DocumentId::new(format!("errors/{tenant}"), run)
     }
 
     /// Holds those of the last run with errors that came from the same place as this one.

@@ -35,6 +35,12 @@ struct ConnectionState {
     probing: Arc<tokio::sync::Mutex<()>>,
 }
 
+impl ConnectionState {
+    fn reaches(&self, tenant: Key) -> bool {
+        self.tenant.as_ref().is_some_and(|(id, _)| *id == tenant)
+    }
+}
+
 /// A connection that works.
 #[derive(Clone)]
 pub struct LiveConnection<'a> {
@@ -80,19 +86,10 @@ impl<'a> Connections<'a> {
 
     /// The connections that may carry a run. One that has a tenant goes wherever that tenant is.
     fn candidates(&self, plan: &Plan, own: Option<Key>) -> Vec<&'a Endpoint> {
-        let at_address: Vec<_> = self
-            .endpoints()
-            .filter(|endpoint| endpoint.destination.address() == plan.address)
-            .collect();
-        match at_address
-            .iter()
-            .find(|endpoint| endpoint.connection.name == plan.connection)
-        {
-            Some(named) => vec![named],
-            None if own.is_some() => self.endpoints().collect(),
-            // It was renamed. Several tenants share a host, so it must be clear which it is.
-            None if at_address.len() == 1 => at_address,
-            None => Vec::new(),
+        match self.engine.endpoint_for(plan) {
+            Some(named) if named.connection.name == plan.connection => vec![named],
+            _ if own.is_some() => self.endpoints().collect(),
+            renamed => Vec::from_iter(renamed),
         }
     }
 
@@ -123,13 +120,8 @@ impl<'a> Connections<'a> {
     }
 
     pub fn is_paused(&self, live: &LiveConnection<'_>) -> bool {
-        let states = lock(&self.states);
-        let state = &states[live.connection()];
-        state.pause.is_some()
-            || state
-                .tenant
-                .as_ref()
-                .is_none_or(|(tenant, _)| *tenant != live.tenant)
+        let state = &lock(&self.states)[live.connection()];
+        state.pause.is_some() || !state.reaches(live.tenant)
     }
 
     /// When a pause that can end by itself is next probed.
@@ -147,10 +139,7 @@ impl<'a> Connections<'a> {
     pub fn concurrency(&self, tenant: Key) -> usize {
         let states = lock(&self.states);
         let reaches = |endpoint: &&Endpoint| {
-            let known = states
-                .get(endpoint.connection.name.as_str())
-                .and_then(|state| state.tenant.as_ref());
-            known.is_some_and(|(id, _)| *id == tenant)
+            (states.get(&endpoint.connection.name)).is_some_and(|state| state.reaches(tenant))
         };
         self.endpoints()
             .filter(reaches)

@@ -16,7 +16,7 @@ use crate::ports::{Action, COMMIT_BYTES_MAX, COMMIT_CHANGES_MAX, Change, Expect}
 use crate::safeguard::Safeguard;
 
 use super::state::TenantState;
-use crate::stored::open;
+use crate::stored::open::{self, Open};
 use crate::stored::tenant::{Lease, Tenant};
 use crate::stored::{DocumentId, Revised};
 use crate::{Engine, Error, Key, Result, RunId};
@@ -54,10 +54,11 @@ impl<'a> LeasedState<'a> {
         engine: &'a Engine,
         vendor: &str,
         name: &str,
-        stored: Option<&Revised<Tenant>>,
+        open: &Open,
         deadline: Option<Timestamp>,
     ) -> Result<Option<Self>> {
         let id = Tenant::id(name);
+        let stored = open.tenants.get(&id);
         let worker = engine.random();
         let now = engine.now();
         let mut tenant = stored.map_or_else(
@@ -82,6 +83,9 @@ impl<'a> LeasedState<'a> {
             writing: Ok(stored.map_or(Expect::Absent, |stored| Expect::Revision(stored.revision)))
                 .into(),
         };
+        for aggregates in open.aggregates.values().filter(|known| known.tenant == id) {
+            leased.state().add_aggregates(aggregates.clone());
+        }
         match leased.save().await {
             Ok(()) => Ok(Some(leased)),
             Err(Error::LeaseLost) => Ok(None),

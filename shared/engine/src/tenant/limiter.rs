@@ -129,12 +129,7 @@ impl<'a> RequestLimiter<'a> {
     pub fn tick(&self) -> Option<Timestamp> {
         self.change(|_| {});
         let (state, now) = (lock(&self.state), self.clock.now());
-        let ends = state
-            .reserved
-            .values()
-            .flatten()
-            .map(|slot| slot.until)
-            .chain([state.quiet_until]);
+        let ends = (state.slots().map(|slot| slot.until)).chain([state.quiet_until]);
         ends.filter(|end| *end > now && !state.waiting.is_empty())
             .min()
     }
@@ -162,13 +157,12 @@ impl<'a> RequestLimiter<'a> {
 }
 
 impl State {
+    fn slots(&self) -> impl Iterator<Item = &ReservedSlot> {
+        self.reserved.values().flatten()
+    }
+
     fn opens(&self, concurrency: usize) -> (Timestamp, Timestamp) {
-        let mut ends: Vec<_> = self
-            .reserved
-            .values()
-            .flatten()
-            .map(|slot| slot.until)
-            .collect();
+        let mut ends: Vec<_> = self.slots().map(|slot| slot.until).collect();
         ends.sort();
         let slot_frees = ends.len().checked_sub(concurrency).map(|index| ends[index]);
         (
@@ -178,12 +172,7 @@ impl State {
     }
 
     fn grant(&mut self, concurrency: usize) {
-        let held: Vec<u64> = self
-            .reserved
-            .values()
-            .flatten()
-            .map(|slot| slot.lane)
-            .collect();
+        let held: Vec<u64> = self.slots().map(|slot| slot.lane).collect();
         let slots = concurrency.saturating_sub(held.len());
         // Reads are what frees reserved slots early, so one can always go.
         while self.in_flight < slots.max(1) {

@@ -12,7 +12,7 @@ use crate::run::StagedRun;
 use crate::stored::Revised;
 use crate::stored::aggregate::{FlushOrder, StreamAggregates};
 use crate::stored::open::Stop;
-use crate::stored::run::{Phase, Run};
+use crate::stored::run::{Phase, Plan, Run};
 use crate::stored::tenant::Tenant;
 use crate::{Error, Key, RunId};
 
@@ -130,6 +130,11 @@ impl TenantState {
     pub fn claiming(&self) -> impl Iterator<Item = &Run> {
         let runs = self.admitted().map(|open| &open.run);
         runs.filter(|run| run.phase == Phase::Active && run.refusal.is_none())
+    }
+
+    /// Those of them that are of this plan's stream.
+    pub fn claiming_for(&self, plan: &Plan) -> impl Iterator<Item = &Run> {
+        (self.claiming()).filter(|run| run.plan.first_name == plan.first_name)
     }
 
     /// Oldest first.

@@ -8,12 +8,7 @@ use crate::safeguard::Safeguard;
 use crate::{Key, Result};
 
 pub async fn check(admission: &mut Admission<'_>) -> Result<Ruling> {
-    let Admission {
-        tenant,
-        run,
-        staged,
-        ..
-    } = *admission;
+    let (tenant, run, staged) = admission.subject();
     let mut rivals = Vec::new();
     for other in tenant
         .state()

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::{Admission, Ruling};
 use crate::Result;
-use crate::run::Screening;
+use crate::run::{RunKind, Screening};
 use crate::stored::findings::Findings;
 use crate::stored::manifest::Verdicts;
 use crate::tenant::connections::LiveConnection;
@@ -15,12 +15,7 @@ use crate::vendor::{AccountName, Catalog, Occasion, Trouble};
 const ACCOUNTS_PER_READ: usize = 1000;
 
 pub async fn check(admission: &mut Admission<'_>) -> Result<Ruling> {
-    let Admission {
-        tenant,
-        run,
-        staged,
-        ..
-    } = *admission;
+    let (tenant, run, staged) = admission.subject();
     let Some(live) = tenant.connection(run) else {
         return Ok(Ruling::Later);
     };
@@ -33,7 +28,7 @@ pub async fn check(admission: &mut Admission<'_>) -> Result<Ruling> {
     // A flush's plan is that of the run that last added to it, and may be weeks old.
     let route = engine.setup.route_by_first_name(&run.plan.first_name);
     let current = route
-        .filter(|_| run.plan.is_flush)
+        .filter(|_| matches!(staged.run.kind, RunKind::Flush))
         .map(|route| route.plan(now));
     let plan = current.as_ref().unwrap_or(&run.plan);
     let screening = Screening {
@@ -115,7 +110,7 @@ async fn read(
         let mut wait = run.work.prior_usage.clone().unwrap_or_default();
         wait.cursor = None;
         wait.due = tenant
-            .after_failed_read(run.id, live, &trouble, run.plan.retry, &mut wait.failures)
+            .after_failed_read(run.id, live, &trouble, &mut wait.failures)
             .await;
         tenant.state().run_mut(run.id).work.prior_usage = Some(wait);
         return false;

@@ -8,10 +8,7 @@ use crate::stored::run::Phase;
 
 pub async fn check_plan(admission: &mut Admission<'_>) -> Result<Ruling> {
     let Admission { tenant, run, .. } = *admission;
-    let is_of_stream = |first_name: &str| first_name == run.plan.first_name;
-    let sending = (tenant.state().claiming())
-        .find(|other| is_of_stream(&other.plan.first_name))
-        .map(|other| other.id);
+    let sending = (tenant.state().claiming_for(&run.plan).next()).map(|other| other.id);
     if let Some(other) = sending {
         return Ok(Ruling::WaitFor(other));
     }
@@ -39,8 +36,7 @@ pub async fn await_correction(admission: &mut Admission<'_>) -> Result<Ruling> {
         .as_ref()
         .expect("its kind says so")
         .correction;
-    let found = tenant.engine.find_run(id).await?;
-    Ok(match found.map(|(_, correction)| correction.data) {
+    Ok(match tenant.engine.stored_run(id).await? {
         Some(correction) if correction.refusal.is_none() => match correction.phase {
             Phase::Queued | Phase::Active => Ruling::WaitFor(id),
             Phase::Closing | Phase::Closed => Ruling::Pass,

@@ -32,11 +32,7 @@ pub async fn check(admission: &mut Admission<'_>) -> Result<Ruling> {
         )));
     }
     let known = state.tenant().streams.get(&run.plan.first_name);
-    let mut claiming = state
-        .claiming()
-        .filter(|other| other.plan.first_name == run.plan.first_name);
-    let billed_until = claiming
-        .by_ref()
+    let billed_until = (state.claiming_for(&run.plan))
         .filter_map(|other| Some(other.span?.last))
         .chain(known.and_then(|known| known.latest))
         .max();
@@ -52,13 +48,9 @@ pub async fn check(admission: &mut Admission<'_>) -> Result<Ruling> {
             .filter(of_charge)
             .find(|other| other.hash != new.hash && overlaps(other));
         let mut until = clash.map(|other| other.periods.last);
-        let adds = charge
-            .aggregate
-            .as_ref()
-            .is_none_or(|aggregate| aggregate.take == Take::Sum);
-        let is_known = groupings
-            .iter()
-            .any(|other| other.charge == charge.name && other.hash == new.hash);
+        let adds = adds(charge);
+        let same = (groupings.iter()).position(|other| of_charge(&other) && other.hash == new.hash);
+        let is_known = same.is_some();
         if !adds && !is_known && known.is_some_and(|known| known.has_charge(charge.name.as_deref()))
         {
             until = until.or(billed_until.filter(|billed| *billed >= new.periods.first));
@@ -73,16 +65,8 @@ pub async fn check(admission: &mut Admission<'_>) -> Result<Ruling> {
                  would be billed twice. Change it back until that period is over, or `meterpost restate` the period"
             )));
         }
-        let same = groupings
-            .iter_mut()
-            .find(|other| other.charge == charge.name && other.hash == new.hash);
-        match same {
-            Some(same) => {
-                same.periods = Span {
-                    first: same.periods.first.min(new.periods.first),
-                    last: same.periods.last.max(new.periods.last),
-                }
-            }
+        match same.map(|place| &mut groupings[place].periods) {
+            Some(periods) => *periods = periods.join(new.periods),
             None => groupings.extend((!adds).then_some(new)),
         }
     }
@@ -116,8 +100,7 @@ pub fn regroup(stream: &mut StreamState, plan: &Plan, days: Span) {
                 ..old.clone()
             }));
         }
-        let adds = (charge.aggregate.as_ref()).is_none_or(|aggregate| aggregate.take == Take::Sum);
-        groupings.extend((!adds).then_some(new));
+        groupings.extend((!adds(charge)).then_some(new));
         // Neighbours of one kind join again, so that the list does not grow with each restatement.
         groupings.sort_by_key(|grouping| (grouping.charge.clone(), grouping.periods.first));
         groupings.dedup_by(|next, kept| {
@@ -130,6 +113,10 @@ pub fn regroup(stream: &mut StreamState, plan: &Plan, days: Span) {
         });
         stream.groupings = groupings;
     }
+}
+
+fn adds(charge: &Charge) -> bool {
+    (charge.aggregate.as_ref()).is_none_or(|aggregate| aggregate.take == Take::Sum)
 }
 
 fn grouping(plan: &Plan, charge: &Charge, span: Span) -> Grouping {

@@ -28,14 +28,8 @@ pub async fn check_cancelled(admission: &mut Admission<'_>) -> Result<Ruling> {
 
 /// It goes last, as only the records that would be billed count.
 pub async fn check(admission: &mut Admission<'_>) -> Result<Ruling> {
-    let Admission {
-        tenant,
-        run,
-        staged,
-        ..
-    } = *admission;
-    let withheld = admission.verdicts.withheld();
-    if staged.manifest.sendable.is_subset(&withheld) {
+    let (tenant, run, staged) = admission.subject();
+    if !admission.has_new_rows() {
         return Ok(Ruling::Pass);
     }
     let is_twin = |other: &&Run| {
@@ -49,6 +43,7 @@ pub async fn check(admission: &mut Admission<'_>) -> Result<Ruling> {
 
     let earlier = run.hold.as_ref();
     let excused = earlier.map(|hold| hold.causes.clone()).unwrap_or_default();
+    let withheld = admission.verdicts.withheld();
     let own = staged.daily_totals(run, &withheld).await?;
     let mut found = excessive_days(admission, &own);
     if let Some(reason) = billed_by_other_stream(admission).await? {
@@ -89,8 +84,8 @@ fn excessive_days(admission: &Admission<'_>, own: &DailyTotals) -> BTreeMap<Hold
     };
     let mut all = admission.stream.daily_totals.clone();
     all.add_all(own);
-    (tenant.state().claiming())
-        .filter(|other| other.plan.first_name == run.plan.first_name && other.reopenings == 0)
+    (tenant.state().claiming_for(&run.plan))
+        .filter(|other| other.reopenings == 0)
         .for_each(|other| all.add_all(&other.work.daily_totals));
     let allowed = &admission.stream.allowed_days;
     let growing = own

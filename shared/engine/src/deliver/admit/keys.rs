@@ -19,12 +19,7 @@ pub async fn check_kind(admission: &mut Admission<'_>) -> Result<Ruling> {
 }
 
 pub async fn check(admission: &mut Admission<'_>) -> Result<Ruling> {
-    let Admission {
-        tenant,
-        run,
-        staged,
-        ..
-    } = *admission;
+    let (tenant, run, staged) = admission.subject();
     let mut index = tenant.state().tenant().tables.clone();
     if !Safeguard::KeyIndex.is_on() {
         index.clear();
@@ -45,8 +40,8 @@ pub async fn check(admission: &mut Admission<'_>) -> Result<Ruling> {
 /// Where the very same file comes again, a person has already said what its fixed rows bill.
 async fn excuse_fixed_rows(admission: &mut Admission<'_>) -> Result<()> {
     for (replay, rows) in &admission.repeats.unfixed {
-        let replay = admission.tenant.engine.find_run(*replay).await?;
-        if replay.is_some_and(|(_, replay)| replay.data.source.hash == admission.run.source.hash) {
+        let replay = admission.tenant.engine.stored_run(*replay).await?;
+        if replay.is_some_and(|replay| replay.source.hash == admission.run.source.hash) {
             *admission.verdicts.conflict -= rows;
             *admission.verdicts.duplicate |= rows;
         }

@@ -12,16 +12,14 @@ use roaring::RoaringBitmap;
 
 use super::{Admission, Ruling};
 use crate::identity::mended_key;
-use crate::keys::{Input, KeyEntry, Kind, TableWriter, merge_into_index};
+use crate::keys::{KeyEntry, Kind, TableWriter};
 use crate::stored::run::Span;
 use crate::stored::tenant::ErrorKeys;
 use crate::{Key, Result};
 
 pub async fn check(admission: &mut Admission<'_>) -> Result<Ruling> {
     let run = admission.run;
-    let has_new_rows =
-        !(admission.staged.manifest.sendable).is_subset(&admission.verdicts.withheld());
-    if run.plan.key != KeyKind::Content || run.is_replay() || !has_new_rows {
+    if run.plan.key != KeyKind::Content || run.is_replay() || !admission.has_new_rows() {
         return Ok(Ruling::Pass);
     }
     for earlier in earlier_exports(admission).await? {
@@ -47,12 +45,7 @@ async fn earlier_exports(admission: &Admission<'_>) -> Result<Vec<ErrorKeys>> {
 }
 
 async fn check_against(admission: &mut Admission<'_>, earlier: &ErrorKeys) -> Result<()> {
-    let Admission {
-        tenant,
-        run,
-        staged,
-        ..
-    } = *admission;
+    let (tenant, run, staged) = admission.subject();
     let Some(own) = run.span.map(minutes) else {
         return Ok(());
     };
@@ -69,7 +62,6 @@ async fn check_against(admission: &mut Admission<'_>, earlier: &ErrorKeys) -> Re
     };
 
     let store = tenant.engine.key_store(tenant.lease.id);
-    let index = tenant.state().tenant().tables.clone();
     let claims = std::slice::from_ref(&staged.manifest.claims);
     let mut marks = TableWriter::new(
         &staged.work,
@@ -86,7 +78,7 @@ async fn check_against(admission: &mut Admission<'_>, earlier: &ErrorKeys) -> Re
             .zip(claimed)
             .filter(|(_, claim)| claim.is_none());
         let gone: Vec<Key> = gone.map(|(key, _)| *key).collect();
-        for (key, known) in gone.iter().zip(store.find(&index, &gone).await?) {
+        for (key, known) in gone.iter().zip(tenant.find_keys(&gone).await?) {
             match known.filter(|known| !known.kind.is_free()) {
                 // The source has the very fix that was replayed, and that row is a duplicate.
                 Some(known) if admission.repeats.has_fix_of(&known) => {}
@@ -100,25 +92,19 @@ async fn check_against(admission: &mut Admission<'_>, earlier: &ErrorKeys) -> Re
         }
     }
     for id in billers {
-        let biller = tenant.engine.find_run(id).await?;
-        if biller.is_some_and(|(_, biller)| biller.data.is_replay()) {
+        let biller = tenant.engine.stored_run(id).await?;
+        if biller.is_some_and(|biller| biller.is_replay()) {
             *admission.verdicts.maybe_mended |= &new_rows;
         }
     }
     let marks = marks.finish(true).await?;
-    if marks.entries == 0 {
-        return Ok(());
-    }
     let mark = |entry: KeyEntry| {
         Some(KeyEntry {
             key: mended_key(entry.key),
             ..entry
         })
     };
-    let inputs = vec![Input::new(&staged.work, &marks, mark)];
-    let clock = &*tenant.engine.ports.clock;
-    let merged = merge_into_index(&store, &index, inputs, marks.entries, clock).await?;
-    tenant.commit_index(merged).await
+    tenant.add_to_index(&staged.work, &marks, mark).await
 }
 
 /// The rows to send that start in these minutes.

@@ -51,6 +51,18 @@ struct Admission<'a> {
     daily_totals: DailyTotals,
 }
 
+impl<'a> Admission<'a> {
+    /// The run, where it goes, and its work files.
+    fn subject(&self) -> (&'a LeasedTenant<'a>, &'a Run, &'a StagedRun) {
+        (self.tenant, self.run, self.staged)
+    }
+
+    /// Whether the checks so far have left a row to send.
+    fn has_new_rows(&self) -> bool {
+        !(self.staged.manifest.sendable).is_subset(&self.verdicts.withheld())
+    }
+}
+
 enum Ruling {
     Pass,
     /// Nothing of the run is sent.
@@ -90,7 +102,7 @@ fn checks(kind: &RunKind) -> &'static [Check] {
         RunKind::Flush => &[
             |admission| active_claims::check(admission).boxed(),
             |admission| keys::check(admission).boxed(),
-            |admission| unknown_usage::check_stream(admission).boxed(),
+            |admission| unknown_usage::check_flush(admission).boxed(),
             |admission| unknown_usage::check_books(admission).boxed(),
             |admission| moves::check(admission).boxed(),
             |admission| catalog::check(admission).boxed(),
@@ -163,7 +175,7 @@ async fn admit(tenant: &LeasedTenant<'_>, run: &Run) -> Result<Ruling> {
     }
     let Admission {
         mut stream,
-        verdicts,
+        mut verdicts,
         daily_totals,
         ..
     } = admission;
@@ -174,9 +186,9 @@ async fn admit(tenant: &LeasedTenant<'_>, run: &Run) -> Result<Ruling> {
             }
 
             // A flush or a correction says nothing of how its stream is configured.
-            let stream = Some(stream).filter(|_| !run.plan.is_flush && run.correction.is_none());
+            let is_silent = matches!(staged.run.kind, RunKind::Flush | RunKind::Correction);
+            let stream = (!is_silent).then_some(stream);
             // No vendor can refuse what accrues, so a copy of such a row is a duplicate at once.
-            let mut verdicts = verdicts;
             if run.plan.only_accrues() && verdicts.rejected().is_empty() {
                 verdicts.copies.clear();
             }

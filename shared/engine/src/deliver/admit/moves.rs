@@ -62,16 +62,10 @@ pub async fn check(admission: &mut Admission<'_>) -> Result<Ruling> {
             } else if row.members != aggregate.group.members
                 && !is_billed(admission, from, &aggregate.flushed).await?
             {
-                let Replayed {
-                    members,
-                    lane,
-                    unit,
-                    ..
-                } = row;
                 let group = Group {
-                    members,
-                    lane,
-                    unit,
+                    members: row.members,
+                    lane: row.lane,
+                    unit: row.unit,
                     ..aggregate.group.clone()
                 };
                 let to = add_copy(
@@ -165,16 +159,10 @@ async fn replayed_rows(admission: &Admission<'_>) -> Result<BTreeMap<AggregateId
 /// Whether any of its differences is billed or in doubt. Its records then stay, and the fixed
 /// difference is sent as it is.
 async fn is_billed(admission: &Admission<'_>, id: AggregateId, flushed: &Flushed) -> Result<bool> {
-    let tenant = admission.tenant;
     let keys: Vec<_> = (1..=flushed.differences)
         .map(|number| id.key(number))
         .collect();
-    let index = tenant.state().tenant().tables.clone();
-    let entries = tenant
-        .engine
-        .key_store(tenant.lease.id)
-        .find(&index, &keys)
-        .await?;
+    let entries = admission.tenant.find_keys(&keys).await?;
     Ok(entries
         .iter()
         .flatten()

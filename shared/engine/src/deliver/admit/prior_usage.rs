@@ -18,12 +18,7 @@ use crate::tenant::connections::LiveConnection;
 const LIVE: Duration = Duration::from_secs(2 * 24 * 3600);
 
 pub async fn check(admission: &mut Admission<'_>) -> Result<Ruling> {
-    let Admission {
-        tenant,
-        run,
-        staged,
-        ..
-    } = *admission;
+    let (tenant, run, staged) = admission.subject();
     let Some(live) = tenant.connection(run) else {
         return Ok(Ruling::Later);
     };
@@ -47,18 +42,9 @@ pub async fn check(admission: &mut Admission<'_>) -> Result<Ruling> {
     };
     let before = admission.stream.searched.unwrap_or(Span::at(first));
     let after = before.join(Span { first, last });
-    for stretch in [
-        Span {
-            first: after.first,
-            last: before.first,
-        },
-        Span {
-            first: before.last,
-            last: after.last,
-        },
-    ] {
-        if stretch.first < stretch.last
-            && let Some(ended) = list(admission, &live, stretch).await?
+    for (first, last) in [(after.first, before.first), (before.last, after.last)] {
+        if first < last
+            && let Some(ended) = list(admission, &live, Span { first, last }).await?
         {
             return Ok(ended);
         }
@@ -73,12 +59,7 @@ async fn list(
     live: &LiveConnection<'_>,
     stretch: Span,
 ) -> Result<Option<Ruling>> {
-    let Admission {
-        tenant,
-        run,
-        staged,
-        ..
-    } = *admission;
+    let (tenant, run, staged) = admission.subject();
     let mut search = Search::new(tenant, run, live, stretch, None);
     loop {
         let page = match search.next().await {

@@ -3,7 +3,7 @@
 
 use jiff::Timestamp;
 
-use crate::keys::{Input, KeyEntry, Kind, TableWriter, merge_into_index};
+use crate::keys::{KeyEntry, Kind, TableWriter};
 use crate::stored::run::{PriorUsageSearch, Run, Span};
 use crate::tenant::LeasedTenant;
 use crate::tenant::connections::LiveConnection;
@@ -91,13 +91,7 @@ impl<'a> Search<'a> {
             progress.cursor = None;
         }
         progress.due = tenant
-            .after_failed_read(
-                run.id,
-                live,
-                &trouble,
-                run.plan.retry,
-                &mut progress.failures,
-            )
+            .after_failed_read(run.id, live, &trouble, &mut progress.failures)
             .await;
         Listed::Interrupted
     }
@@ -126,11 +120,10 @@ pub fn users_marker(usage: &Usage) -> Option<Key> {
 pub async fn adopt_users_markers(tenant: &LeasedTenant<'_>, mut keys: Vec<Key>) -> Result<bool> {
     let engine = tenant.engine;
     let store = engine.key_store(tenant.lease.id);
-    let before = tenant.state().tenant().tables.clone();
     keys.sort();
     keys.dedup();
     let mut writer = TableWriter::new(&store, format!("tables/{:016x}", engine.random()));
-    for (key, known) in keys.iter().zip(store.find(&before, &keys).await?) {
+    for (key, known) in keys.iter().zip(tenant.find_keys(&keys).await?) {
         if known.is_none_or(|known| known.kind == Kind::Freed)
             && writer.push(KeyEntry::new(*key, Kind::Marker, 0))
         {
@@ -138,12 +131,6 @@ pub async fn adopt_users_markers(tenant: &LeasedTenant<'_>, mut keys: Vec<Key>) 
         }
     }
     let new = writer.finish(true).await?;
-    if new.entries == 0 {
-        return Ok(false);
-    }
-    let inputs = vec![Input::new(&store, &new, Some)];
-    let tables =
-        merge_into_index(&store, &before, inputs, new.entries, &*engine.ports.clock).await?;
-    tenant.commit_index(tables).await?;
-    Ok(true)
+    tenant.add_to_index(&store, &new, Some).await?;
+    Ok(new.entries > 0)
 }

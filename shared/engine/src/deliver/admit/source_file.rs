@@ -9,12 +9,7 @@ use crate::tenant::billed_rows::BilledRows;
 use crate::{Key, Result};
 
 pub async fn check(admission: &mut Admission<'_>) -> Result<Ruling> {
-    let Admission {
-        tenant,
-        run,
-        staged,
-        ..
-    } = *admission;
+    let (tenant, run, staged) = admission.subject();
     if run.plan.key != KeyKind::Source {
         return Ok(Ruling::Pass);
     }
@@ -48,10 +43,8 @@ pub async fn check(admission: &mut Admission<'_>) -> Result<Ruling> {
         )));
     }
     if let Some(other) = admission.repeats.file {
-        let found = tenant.engine.find_run(other).await?;
-        let source = found
-            .map(|(_, other)| other.data.source)
-            .unwrap_or_default();
+        let found = tenant.engine.stored_run(other).await?;
+        let source = found.map(|other| other.source).unwrap_or_default();
         let relation = if source.records > run.source.records {
             "is the beginning of"
         } else {

@@ -23,59 +23,55 @@ use crate::{Key, Markers, Result, RunId};
 
 /// Refuses a stream that has usage without keys, unless `not_before` keeps clear of it.
 pub async fn check_stream(admission: &mut Admission<'_>) -> Result<Ruling> {
-    let Admission { tenant, run, .. } = *admission;
-    let state = tenant.state();
-    let stream = state.tenant().streams.get(&run.plan.first_name);
-    let Some(UnknownUsage {
-        span,
-        reason,
-        spares_flushes,
-        ..
-    }) = stream.and_then(|stream| stream.unknown.as_ref())
-    else {
+    let run = admission.run;
+    let Some((unknown, end, has_periods)) = unknown_usage(admission) else {
         return Ok(Ruling::Pass);
     };
-    let route = tenant
-        .engine
-        .setup
-        .route_by_first_name(&run.plan.first_name);
-    let periods = route.into_iter().flat_map(|route| route.periods());
-    // A sum is dated at its first record, and may hold any later one of its period.
-    let period_end = periods.map(|periods| periods.around(span.last).end).max();
-    let end = period_end.unwrap_or(span.last + Duration::from_secs(1));
-    if run.plan.is_flush {
-        if *spares_flushes || run.span.is_none_or(|span| span.first >= end) {
-            return Ok(Ruling::Pass);
-        }
-        return Ok(Ruling::Refuse(format!(
-            "{reason}. Differences from before {end} may be billed already: compare them with the vendor's books, and \
-             `replay` a file of the later ones"
-        )));
-    }
     if run.plan.not_before >= Some(end) && run.keeps_to_not_before() {
         return Ok(Ruling::Pass);
     }
-    let adopt = match period_end {
-        Some(_) => "Aggregates cannot be adopted, so".into(),
-        None => format!("Run `meterpost adopt {} --from DATE`, or", run.stream),
+    let adopt = match has_periods {
+        true => "Aggregates cannot be adopted, so".into(),
+        false => format!("Run `meterpost adopt {} --from DATE`, or", run.stream),
     };
     Ok(Ruling::Refuse(format!(
-        "{reason}. {adopt} set `not_before` to {end} or later, with `late: reject`"
+        "{}. {adopt} set `not_before` to {end} or later, with `late: reject`",
+        unknown.reason
     )))
 }
 
+/// Refuses differences that may be among their stream's usage without keys.
+pub async fn check_flush(admission: &mut Admission<'_>) -> Result<Ruling> {
+    let reaches_back = |end| admission.run.span.is_some_and(|span| span.first < end);
+    Ok(match unknown_usage(admission) {
+        Some((unknown, end, _)) if !unknown.spares_flushes && reaches_back(end) => {
+            Ruling::Refuse(format!(
+                "{}. Differences from before {end} may be billed already: compare them with the vendor's books, and \
+             `replay` a file of the later ones",
+                unknown.reason
+            ))
+        }
+        _ => Ruling::Pass,
+    })
+}
+
+/// With the time from which usage is clear of it, and whether that is the end of an aggregate's period.
+fn unknown_usage(admission: &Admission<'_>) -> Option<(UnknownUsage, Timestamp, bool)> {
+    let Admission { tenant, run, .. } = *admission;
+    let first_name = &run.plan.first_name;
+    let unknown = (tenant.state().tenant().streams.get(first_name)?.unknown).clone()?;
+    let route = tenant.engine.setup.route_by_first_name(first_name);
+    let periods = route.into_iter().flat_map(|route| route.periods());
+    let last = unknown.span.last;
+    // A sum is dated at its first record, and may hold any later one of its period.
+    let period_end = periods.map(|periods| periods.around(last).end).max();
+    let end = period_end.unwrap_or(last + Duration::from_secs(1));
+    Some((unknown, end, period_end.is_some()))
+}
+
 pub async fn check_books(admission: &mut Admission<'_>) -> Result<Ruling> {
-    let Admission {
-        tenant,
-        run,
-        staged,
-        ..
-    } = *admission;
-    let sends_any = !staged
-        .manifest
-        .sendable
-        .is_subset(&admission.verdicts.withheld());
-    if !sends_any || !staged.could_repeat() || search(tenant, run).await? {
+    let (tenant, run, staged) = admission.subject();
+    if !admission.has_new_rows() || !staged.could_repeat() || search(tenant, run).await? {
         return Ok(Ruling::Pass);
     }
     Ok(Ruling::Later)
@@ -121,12 +117,8 @@ async fn search(tenant: &LeasedTenant<'_>, run: &Run) -> Result<bool> {
             Listed::Interrupted => break false,
             Listed::End => break true,
             Listed::Impossible(reason) => {
-                if live
-                    .endpoint
-                    .destination
-                    .encoder(dialect)
-                    .is_ok_and(|encoder| encoder.rules().check_first_run)
-                {
+                let encoder = tenant.engine.encoder(&run.plan);
+                if encoder.is_ok_and(|encoder| encoder.rules().check_first_run) {
                     tracing::warn!(
                         reason,
                         "cannot ask the vendor whether this ledger is up to date"
@@ -272,9 +264,7 @@ impl Review<'_> {
 
     async fn drop_indexed(&self, listed: &mut Marked<'_>) -> Result<()> {
         let tenant = self.tenant;
-        let store = tenant.engine.key_store(tenant.lease.id);
-        let index = tenant.state().tenant().tables.clone();
-        let mut entries = store.find(&index, &keys(listed)).await?.into_iter();
+        let mut entries = tenant.find_keys(&keys(listed)).await?.into_iter();
         listed.retain(|(_, usage)| match entries.next().flatten() {
             // A withdrawn record may still show. One that was sent after it has a later marker.
             Some(entry) if matches!(entry.kind, Kind::Withdrawn | Kind::Removed) => {

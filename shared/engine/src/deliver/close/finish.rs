@@ -24,10 +24,7 @@ pub async fn finish(tenant: &LeasedTenant<'_>, id: RunId) -> Result<Delivery> {
     let receipt = run.receipt(engine.now());
     engine.write_receipt(&receipt).await?;
     engine.clear(run.work.handover.take().as_ref()).await?;
-    let doubt = DocumentId {
-        partition: Run::doubt_partition(&run.plan.vendor),
-        id: id.to_string(),
-    };
+    let doubt = DocumentId::new(Run::doubt_partition(&run.plan.vendor), id);
     let mut changes = Vec::new();
     if run.tally.records.in_doubt > 0 {
         changes.push(doubt.put(Expect::Anything, engine.random(), &receipt));

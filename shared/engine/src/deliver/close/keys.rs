@@ -133,32 +133,13 @@ async fn record_keys(tenant: &LeasedTenant<'_>, closings: &mut Vec<Closing>) -> 
     closings.retain(|closing| !tenant.state().is_lost(closing.staged.run.id));
     let table_store = tenant.engine.key_store(tenant.lease.id);
     let before = tenant.state().tenant().tables.clone();
-    let with_keys = || {
-        closings
-            .iter()
-            .filter(|closing| closing.changes_keys() && closing.staged.manifest.claims.entries > 0)
-    };
-    let count = with_keys()
-        .map(|closing| closing.staged.manifest.claims.entries)
-        .sum();
-    let mut tables = before.clone();
-    if count > 0 {
-        let inputs = with_keys().map(|closing| {
-            Input::new(
-                &closing.staged.work,
-                &closing.staged.manifest.claims,
-                |claim| closing.entry(claim),
-            )
-        });
-        tables = merge_into_index(
-            &table_store,
-            &before,
-            inputs.collect(),
-            count,
-            &*tenant.engine.ports.clock,
-        )
-        .await?;
-    }
+    let with_keys = closings.iter().filter(|closing| closing.changes_keys());
+    let inputs = with_keys.map(|closing| {
+        let StagedRun { work, manifest, .. } = &*closing.staged;
+        Input::new(work, &manifest.claims, |claim| closing.entry(claim))
+    });
+    let clock = &*tenant.engine.ports.clock;
+    let tables = merge_into_index(&table_store, &before, inputs.collect(), clock).await?;
     let aggregate_store = tenant.engine.aggregate_store(tenant.lease.id);
     let mut folded = Folded::default();
     for closing in closings.iter().filter(|closing| closing.billed_any) {

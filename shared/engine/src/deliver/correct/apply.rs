@@ -130,9 +130,6 @@ async fn change_keys(
 ) -> Result<Vec<KeyTable>> {
     let engine = tenant.engine;
     let index = tenant.state().tenant().tables.clone();
-    if keys.entries == 0 {
-        return Ok(index);
-    }
     let select = |entry: KeyEntry| {
         let is_kept =
             |owner| (kept.rows.get(&owner)).is_some_and(|rows| rows.contains(entry.ordinal));
@@ -151,7 +148,7 @@ async fn change_keys(
     let work = engine.table_store(run.work.folder()?);
     let store = engine.key_store(tenant.lease.id);
     let inputs = vec![Input::new(&work, keys, select)];
-    merge_into_index(&store, &index, inputs, keys.entries, &*engine.ports.clock).await
+    merge_into_index(&store, &index, inputs, &*engine.ports.clock).await
 }
 
 async fn note_withdrawn(

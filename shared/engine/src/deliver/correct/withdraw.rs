@@ -128,7 +128,7 @@ impl Round<'_> {
         if let Some(trouble) = trouble {
             let failures = &mut progress.read_failures;
             let due = tenant
-                .after_failed_read(run.id, self.live, &trouble, run.plan.retry, failures)
+                .after_failed_read(run.id, self.live, &trouble, failures)
                 .await;
             progress.due = progress.due.max(due);
         }

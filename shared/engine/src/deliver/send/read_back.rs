@@ -69,10 +69,10 @@ impl Sender<'_> {
                 ));
             }
             (Some(mut unread), Some(trouble)) => {
-                let (id, retry) = (self.window.staged.run.id, self.policy.retry);
+                let id = self.window.staged.run.id;
                 unread.due = self
                     .tenant
-                    .after_failed_read(id, &self.live, &trouble, retry, &mut unread.read_failures)
+                    .after_failed_read(id, &self.live, &trouble, &mut unread.read_failures)
                     .await;
                 next.push(unread);
             }
@@ -114,7 +114,7 @@ impl Sender<'_> {
             .ok_or_else(|| Trouble::Impossible("this vendor keeps no books".into()))
     }
 
-    fn parcel<'a>(&'a self, batch: &'a Batch, items: &'a [Item<'a>]) -> Parcel<'a> {
+    pub(super) fn parcel<'a>(&'a self, batch: &'a Batch, items: &'a [Item<'a>]) -> Parcel<'a> {
         Parcel {
             dialect: &self.window.staged.run.plan.dialect,
             marker_field: &batch.marker_field,

@@ -16,7 +16,7 @@ use crate::stored::run::Sending;
 use crate::tenant::LeasedTenant;
 use crate::tenant::connections::LiveConnection;
 use crate::tenant::limiter::SlotRequest;
-use crate::vendor::{Answer, Attempt, Parcel};
+use crate::vendor::{Answer, Attempt};
 
 /// Past this many bytes of replies a pass starts no more requests, which bounds its journal.
 const REPLY_BYTES_MAX: usize = 8 << 20;
@@ -196,11 +196,7 @@ impl<'a> Sender<'a> {
             .expect("it is addressed")
             .0
             .clone();
-        let parcel = Parcel {
-            dialect: &run.plan.dialect,
-            marker_field: &batch.marker_field,
-            items: &items,
-        };
+        let parcel = self.parcel(&batch, &items);
         let time = self.tenant.engine.now();
         let Attempt {
             status,

@@ -59,7 +59,7 @@ impl Sender<'_> {
                     let id = self.window.staged.run.id;
                     let failures = &mut Failures::default();
                     (self.tenant)
-                        .after_failed_read(id, &self.live, &trouble, self.policy.retry, failures)
+                        .after_failed_read(id, &self.live, &trouble, failures)
                         .await;
                     // A read that failed proves no lag, so it must not use up the patience.
                     let hidden = Some(self.tenant.engine.now());

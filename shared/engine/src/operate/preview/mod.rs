@@ -78,9 +78,8 @@ impl Preview<'_> {
         file: Box<dyn meterpost_formats::Source>,
         show: Show<'_>,
     ) -> Result<Receipt> {
-        let Self { engine, route, .. } = *self;
-        let current = engine.current_route(route).await?;
-        let route = &*current;
+        let engine = self.engine;
+        let route = &*engine.current_route(self.route).await?;
         let hashed = hash_content(route, &route.plan(engine.now()), name, file);
         let hash = hashed.as_ref().map(|(hash, _)| *hash).unwrap_or_default();
         let run = self.new_run(name, hash);
@@ -96,9 +95,8 @@ impl Preview<'_> {
         records: &[String],
         show: Show<'_>,
     ) -> Result<Receipt> {
-        let Self { engine, route, .. } = *self;
-        let current = engine.current_route(route).await?;
-        let route = &*current;
+        let engine = self.engine;
+        let route = &*engine.current_route(self.route).await?;
         let texts: Vec<_> = records.iter().map(String::as_bytes).collect();
         let run = self.new_run(name, Key::of("records", &texts));
         let unread = run.receipt(engine.now());
@@ -224,13 +222,10 @@ impl Preview<'_> {
                 ..claim
             })
         };
-        if claims.entries > 0 {
-            let keys = self.engine.key_store(self.id);
-            let inputs = vec![Input::new(&staged.work, claims, kept)];
-            let clock = &*self.engine.ports.clock;
-            self.index =
-                merge_into_index(&keys, &self.index, inputs, claims.entries, clock).await?;
-        }
+        let keys = self.engine.key_store(self.id);
+        let inputs = vec![Input::new(&staged.work, claims, kept)];
+        let clock = &*self.engine.ports.clock;
+        self.index = merge_into_index(&keys, &self.index, inputs, clock).await?;
         Ok(())
     }
 

@@ -78,7 +78,6 @@ impl Policy<'_> {
         let was_refused = matches!(if_absent, IfAbsent::Reject(_));
         let mut decided = Decided::default();
         let mut absent = Vec::new();
-        let mut in_doubt = Vec::new();
         let mut resent = BTreeMap::new();
         for (&entry, finding) in batch.entries.iter().zip(findings) {
             let result = match finding {
@@ -121,7 +120,6 @@ impl Policy<'_> {
                     result
                 }
             };
-            in_doubt.extend((result.outcome == Some(Outcome::InDoubt)).then_some(entry));
             decided.results.push(result);
         }
         if !absent.is_empty() {
@@ -137,12 +135,7 @@ impl Policy<'_> {
         decided
             .next
             .extend(recount(&batch, resent, asked + gap.min(self.patience())));
-        if !in_doubt.is_empty() {
-            decided
-                .next
-                .push(batch.part(in_doubt).then(Step::InDoubt, asked));
-        }
-        decided
+        decided.keeping_doubts(&batch, asked)
     }
 
     /// The result of an entry that is not in the books.
@@ -245,19 +238,16 @@ impl Policy<'_> {
         let all_show = (ids.values().enumerate()).all(|(index, id)| shows(index, id));
         if !all_show && asked < *since + self.patience() {
             let due = self.next_look(*since, asked);
-            return Decided {
-                results: vec![EntryResult::default(); ids.len()],
-                next: vec![Batch {
-                    due,
-                    read_failures: Failures::default(),
-                    ..batch
-                }],
-                held: None,
+            let count = ids.len();
+            let next = Batch {
+                due,
+                read_failures: Failures::default(),
+                ..batch
             };
+            return Decided::alike(EntryResult::default(), count, vec![next]);
         }
         let mut decided = Decided::default();
-        let mut in_doubt = Vec::new();
-        for (index, (entry, id)) in ids.iter().enumerate() {
+        for (index, id) in ids.values().enumerate() {
             let marked = copies_of(index).filter(|usage| usage.marker.is_some());
             let all: BTreeSet<_> = marked
                 .filter_map(|usage| usage.id.as_deref())
@@ -278,18 +268,12 @@ impl Policy<'_> {
                 decided.results.push(EntryResult::delivered(id.clone()));
                 continue;
             };
-            in_doubt.push(*entry);
             decided.results.push(EntryResult {
                 vendor_id: id.clone(),
                 ..EntryResult::because(Outcome::InDoubt, reason)
             });
         }
-        if !in_doubt.is_empty() {
-            decided
-                .next
-                .push(batch.part(in_doubt).then(Step::InDoubt, asked));
-        }
-        decided
+        decided.keeping_doubts(&batch, asked)
     }
 
     /// The tenant offers no way to know.
@@ -307,10 +291,19 @@ impl Policy<'_> {
             Outcome::InDoubt,
             format!("the outcome is unknown and cannot be read back: {reason}"),
         );
-        Decided {
-            results: vec![result; count],
-            next: vec![batch.then(Step::InDoubt, now)],
-            held: None,
+        Decided::alike(result, count, vec![batch.then(Step::InDoubt, now)])
+    }
+}
+
+impl Decided {
+    /// The entries that end in doubt stay, for `resolve`.
+    fn keeping_doubts(mut self, batch: &Batch, now: Timestamp) -> Self {
+        let results = batch.entries.iter().zip(&self.results);
+        let in_doubt = results.filter(|(_, result)| result.outcome == Some(Outcome::InDoubt));
+        let part = batch.part(in_doubt.map(|(entry, _)| *entry).collect());
+        if !part.entries.is_empty() {
+            self.next.push(part.then(Step::InDoubt, now));
         }
+        self
     }
 }

@@ -40,6 +40,17 @@ pub struct Decided {
     pub held: Option<String>,
 }
 
+impl Decided {
+    /// One result for all `count` entries.
+    fn alike(result: EntryResult, count: usize, next: Vec<Batch>) -> Self {
+        Self {
+            results: vec![result; count],
+            next,
+            held: None,
+        }
+    }
+}
+
 impl Batch {
     pub fn is_fresh(&self) -> bool {
         self.step == Step::Send && self.failures.count == 0
@@ -236,29 +247,17 @@ impl Policy<'_> {
                     .entries
                     .chunks(count.div_ceil(2))
                     .map(|half| batch.part(half.to_vec()).then(Step::Send, now));
-                return Decided {
-                    results: vec![EntryResult::pending(&reason); count],
-                    next: halves.collect(),
-                    held: None,
-                };
+                return Decided::alike(EntryResult::pending(&reason), count, halves.collect());
             }
             Answer::Suspect(reason) => {
                 batch.begin_doubt(now, batch.running);
                 let next = batch.then(Step::Check(IfAbsent::SendSingly), now);
-                return Decided {
-                    results: vec![EntryResult::pending(&reason); count],
-                    next: vec![next],
-                    held: None,
-                };
+                return Decided::alike(EntryResult::pending(&reason), count, vec![next]);
             }
             Answer::Blocked(reason) => {
                 // However long the pause lasts, it takes nothing from the 68 minutes.
                 batch.failures.first = None;
-                return Decided {
-                    results: vec![EntryResult::pending(&reason); count],
-                    next: vec![batch],
-                    held: None,
-                };
+                return Decided::alike(EntryResult::pending(&reason), count, vec![batch]);
             }
         };
         self.after_rows(&batch, rows, running, wait)
