@@ -4,8 +4,9 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use jiff::civil::Date;
+use meterpost_core::Sum;
 use meterpost_engine::operate::{
-    Coverage, Difference, InOrder, Period, Reconciliation, Summary, write_totals,
+    Coverage, Difference, InOrder, Period, Reconciliation, Summary, Total, write_totals,
 };
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -13,10 +14,13 @@ use serde::de::DeserializeOwned;
 use crate::context::Context;
 use crate::exit::Exit;
 use crate::export::{self, Delimiter};
-use crate::print::{Output, Table, count, dead_letters, harmless_json, number, silence, some_runs};
+use crate::print::{
+    Output, Table, count, dead_letters, decision, harmless_json, number, silence, some_runs,
+};
 use crate::report::what_is_left;
 
 const DIFFERENCES_SHOWN: usize = 200;
+const DECISIONS_SHOWN: usize = 20;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -42,14 +46,16 @@ pub struct Arguments {
     /// The last day, which is included
     #[arg(long, value_name = "DATE")]
     to: Date,
-    /// Look for extras in this account only; Gotransverse shows none without it. Repeat it, or
-    /// part several with commas
+    /// Look for extras in this account only. Repeat it, or part several with commas
     #[arg(long = "account", value_name = "NUMBER", value_delimiter = ',')]
     accounts: Vec<String>,
     /// After the bill run: name each record that is on no invoice, as a difference
     #[arg(long)]
     unbilled: bool,
-    /// Write the totals from source to vendor, per account and unit, as CSV
+    /// The days without usage are right, although a stream's `max_silence` is shorter
+    #[arg(long)]
+    allow_gaps: bool,
+    /// Write the totals from source to vendor, per account, charge and unit, as CSV
     #[arg(long, value_name = "FILE")]
     totals: Option<PathBuf>,
     /// What parts the cells of that CSV
@@ -67,6 +73,7 @@ pub async fn execute(arguments: Arguments, context: &Context) -> Result<Exit> {
         to: arguments.to,
         accounts: &arguments.accounts,
         lists_unbilled: arguments.unbilled,
+        allows_gaps: arguments.allow_gaps,
     });
     let reconciled = reconciled.await;
     home.progress.hide();
@@ -75,21 +82,25 @@ pub async fn execute(arguments: Arguments, context: &Context) -> Result<Exit> {
         write_totals(&mut all, export::create(path)?, arguments.delimiter as u8)?;
     }
     let queues = &home.inspection.dead_letters;
+    let unanswered = home.inspection.unanswered.as_ref();
     let mut is_clean = true;
     for (index, mut reconciliation) in all.into_iter().enumerate() {
         // Nobody has read them, so they may be usage of any day.
-        reconciliation.summary.clean &= queues.is_empty();
+        reconciliation.summary.clean &= queues.is_empty() && unanswered.is_none();
         is_clean &= reconciliation.summary.clean;
         out.lines((index > 0 && !out.is_json()).then(String::new));
-        print(context, reconciliation)?;
+        print(context, reconciliation, arguments.allow_gaps)?;
     }
     for queue in queues {
         out.note(dead_letters(queue) + ".");
     }
+    if unanswered.is_some() {
+        out.note("It is not clean, as the stack has not said whether it has dead letters.");
+    }
     Ok(Exit::well_if(is_clean))
 }
 
-fn print(context: &Context, reconciliation: Reconciliation) -> Result<()> {
+pub fn print(context: &Context, reconciliation: Reconciliation, allows_gaps: bool) -> Result<()> {
     let out = &context.out;
     let Reconciliation {
         summary,
@@ -105,6 +116,7 @@ fn print(context: &Context, reconciliation: Reconciliation) -> Result<()> {
         out.raw(b"}\n");
     } else {
         print_summary(out, &summary);
+        print_totals(out, &summary);
         print_differences(out, differences)?;
         let remarks = remarks(&summary);
         out.lines(
@@ -113,12 +125,41 @@ fn print(context: &Context, reconciliation: Reconciliation) -> Result<()> {
                 .into_iter()
                 .chain(remarks),
         );
-        print_loose_ends(context, &summary);
+        print_decisions(out, &summary);
+        print_loose_ends(context, &summary, allows_gaps);
     }
     Ok(())
 }
 
-fn print_loose_ends(context: &Context, summary: &Summary) {
+fn print_decisions(out: &Output, summary: &Summary) {
+    let mut table = Table::new(["decided", "on", "by", "note"]);
+    for one in summary.decisions.listed.iter().take(DECISIONS_SHOWN) {
+        let (kind, what) = decision(one);
+        let [by, note] = [&one.by, &one.note].map(|text| text.as_deref().unwrap_or("-"));
+        table.row([kind, &what, by, note]);
+    }
+    if summary.decisions.count > 0 {
+        out.line("");
+        out.lines(table.lines());
+    }
+    if let more @ 1.. = summary
+        .decisions
+        .count
+        .saturating_sub(DECISIONS_SHOWN as u64)
+    {
+        out.line(format_args!("  … and {} more", number(more)));
+    }
+}
+
+fn days(from: Date, to: Date) -> String {
+    if from == to {
+        from.to_string()
+    } else {
+        format!("{from} to {to}")
+    }
+}
+
+fn print_loose_ends(context: &Context, summary: &Summary, allows_gaps: bool) {
     let loose_ends = &summary.loose_ends;
     let mut table = Table::new(["loose end", "of", "next"]);
     for run in &loose_ends.runs {
@@ -135,7 +176,17 @@ fn print_loose_ends(context: &Context, summary: &Summary) {
         let flush = context.command(&["flush", stream, "--all"]);
         table.row([count(*unsent, "unsent aggregate"), stream.clone(), flush]);
     }
-    if loose_ends.count > 0 || !summary.unsent_aggregates.is_empty() {
+    let gaps = Vec::from_iter(
+        summary
+            .gaps
+            .iter()
+            .filter(|gap| gap.is_too_long && !allows_gaps),
+    );
+    for gap in &gaps {
+        let what = format!("No usage on {}", days(gap.from, gap.to));
+        table.row([&*what, &gap.stream, "run its file, or add --allow-gaps"]);
+    }
+    if loose_ends.count > 0 || !summary.unsent_aggregates.is_empty() || !gaps.is_empty() {
         context.out.line("");
         context.out.lines(table.lines());
     }
@@ -196,33 +247,53 @@ fn print_summary(out: &Output, summary: &Summary) {
         .map(|(_, (records, name))| format!("{} {name}", number(*records)))
         .collect();
     out.line(format_args!("  {}", terms.join(", ")));
-    if summary.units.is_empty() {
-        return;
-    }
-    let header = [
-        "unit",
-        "source",
-        "delivered",
-        "at the vendor",
-        "difference",
-        "unbilled",
+}
+
+/// From source to vendor, without the steps at which nothing was taken off.
+fn print_totals(out: &Output, summary: &Summary) {
+    type Term = (&'static str, fn(&Total) -> Sum);
+    let steps: [Term; 5] = [
+        ("waiting", |total| total.waiting),
+        ("unsettled", |total| total.unsettled),
+        ("written off", |total| total.written_off),
+        ("on other days", |total| total.other_days),
+        ("adjusted", |total| total.adjusted),
     ];
-    let mut table = Table::new(header).numeric(1..usize::MAX);
-    for (unit, total) in &summary.units {
-        let sums = [
-            total.source,
-            total.delivered,
-            total.vendor,
-            total.difference,
-        ]
-        .map(|sum| sum.to_string());
-        let unbilled = total
-            .unbilled
-            .map_or("not known".into(), |sum| sum.to_string());
-        table.row([unit.clone()].into_iter().chain(sums).chain([unbilled]));
+    let charges = &summary.charges;
+    let mut terms: Vec<Term> = vec![("source", |total| total.source)];
+    terms.extend(
+        steps
+            .into_iter()
+            .filter(|(_, term)| charges.iter().any(|row| !term(&row.total).is_zero())),
+    );
+    terms.extend::<[Term; 3]>([
+        ("delivered", |total| total.delivered),
+        ("at the vendor", |total| total.vendor),
+        ("difference", |total| total.difference),
+    ]);
+    let has_charges = charges.iter().any(|row| row.charge.is_some());
+    let names = has_charges.then_some("charge").into_iter().chain(["unit"]);
+    let header = names
+        .chain(terms.iter().map(|(name, _)| *name))
+        .chain(["unbilled"]);
+    let mut table = Table::new(header).numeric(1 + usize::from(has_charges)..usize::MAX);
+    // An error whose unit cannot be read has no quantity either.
+    for row in charges.iter().filter(|row| !row.unit.is_empty()) {
+        let charge = has_charges.then(|| row.charge.clone().unwrap_or("-".into()));
+        let sums = terms.iter().map(|(_, term)| term(&row.total).to_string());
+        let unbilled = (row.total.unbilled).map_or("not known".into(), |sum| sum.to_string());
+        table.row(
+            charge
+                .into_iter()
+                .chain([row.unit.clone()])
+                .chain(sums)
+                .chain([unbilled]),
+        );
     }
-    out.line("");
-    out.lines(table.lines());
+    if !charges.is_empty() {
+        out.line("");
+        out.lines(table.lines());
+    }
 }
 
 fn print_differences(out: &Output, mut differences: InOrder<Difference>) -> Result<()> {
@@ -286,9 +357,24 @@ fn remarks(summary: &Summary) -> Vec<String> {
             "Extras were checked in {} only.",
             count(accounts.len(), "account")
         )),
-        Coverage::None { reason } => lines.push(format!(
+        Coverage::BesideSent => lines.push("Extras were checked only in the service periods that got usage from this ledger. --account checks an account whole.".into()),
+Coverage::None { reason } => lines.push(format!(
             "Extras were not checked: {reason}. Name accounts with --account."
         )),
+    }
+    for gaps in summary.gaps.chunk_by(|one, next| one.stream == next.stream) {
+        let stretches = Vec::from_iter(gaps.iter().map(|gap| days(gap.from, gap.to)));
+        lines.push(format!(
+            "Days without usage in `{}`: {}.",
+            gaps[0].stream,
+            stretches.join(", ")
+        ));
+    }
+    if !summary.runs_elsewhere.is_empty() {
+        lines.push(format!(
+            "Sent to another tenant, and not counted: {}.",
+            some_runs(&summary.runs_elsewhere)
+        ));
     }
     if counts.matched_by_content > 0 {
         lines.push(format!(
@@ -304,7 +390,7 @@ fn remarks(summary: &Summary) -> Vec<String> {
     }
     if counts.billing_unknown > 0 {
         lines.push(format!(
-            "Not known to be billed or unbilled: {}, found by key. --account shows it.",
+            "Not known to be billed or unbilled: {}.",
             count(counts.billing_unknown, "record")
         ));
     }

@@ -2,6 +2,7 @@
 
 mod correction;
 mod dead_letters;
+mod decision;
 pub mod preview;
 mod receipt;
 mod table;
@@ -17,6 +18,7 @@ use serde::Serialize;
 
 pub use self::correction::correction_plan;
 pub use self::dead_letters::{dead_letters, redrive};
+pub use self::decision::decision;
 pub use self::receipt::{
     next_steps, outcome_word, receipts, some_runs, status_word, totals, write_off,
 };

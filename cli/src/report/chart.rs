@@ -15,6 +15,8 @@ pub struct Column {
     pub value: String,
     /// Decides nothing but the column's height.
     pub size: f64,
+    /// Something was expected here, and nothing came.
+    pub is_gap: bool,
 }
 
 pub struct Chart<'a> {
@@ -85,7 +87,7 @@ impl Render for Chart<'_> {
                 }
                 div.columns style={ "--steps:" (axis.high - axis.low) } {
                     @for (index, column) in self.columns.iter().enumerate() {
-                        div.column title={ (column.label) ": " (column.value) } {
+                        div.column.gap[column.is_gap] title={ (column.label) ": " (column.value) } {
                             @if column.size != 0.0 { div.bar style=(axis.bar_style(column.size)) {} }
                             @if index % every == 0 { span { (column.label) } }
                         }

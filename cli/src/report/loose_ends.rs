@@ -3,10 +3,10 @@
 use maud::{Markup, html};
 use meterpost_aws::Inspection;
 use meterpost_engine::Status;
-use meterpost_engine::operate::{LooseEnd, LooseEnds, WaitingAggregates};
+use meterpost_engine::operate::{LooseEnd, LooseEnds};
 
 use crate::context::Context;
-use crate::print::{count, dead_letters, harmless, number, redrive, silence, time};
+use crate::print::{count, dead_letters, harmless, number, redrive, silence};
 
 /// Usage that has not become a run.
 pub fn of_stack(inspection: &Inspection) -> Markup {
@@ -20,24 +20,6 @@ pub fn of_stack(inspection: &Inspection) -> Markup {
         }
         @if let Some(why) = &inspection.unanswered {
             section.loose { h2 { "Dead letters are unknown" } p { (harmless(why)) } }
-        }
-    }
-}
-
-pub fn of_aggregates(waiting: &[WaitingAggregates], context: &Context) -> Markup {
-    html! {
-        @if !waiting.is_empty() {
-            section.loose[waiting.iter().any(|stream| stream.overdue)] {
-                h2 { "Waiting in aggregates" }
-                @for stream in waiting {
-                    p {
-                        (stream.stream) ": " (count(stream.records, "accrued record")) ", not billed yet. The first aggregate "
-                        @if stream.overdue { "has been due since " } @else { "is due at " }
-                        (time(stream.due)) "."
-                    }
-                    (command(&context.command(&["flush", &stream.stream, "--all"])))
-                }
-            }
         }
     }
 }
@@ -62,10 +44,7 @@ pub fn of_runs(loose_ends: &LooseEnds, inspection: &Inspection, context: &Contex
                         }
                     }
                 }
-                table {
-                    tr { th { "File and stream" } th { "What is left" } }
-                    @for run in runs { (row(run, context)) }
-                }
+                @for run in runs { (row(run, context)) }
             }
         } @else if loose_ends.silences.is_empty() && inspection.dead_letters.is_empty() && inspection.unanswered.is_none() {
             section.well {
@@ -80,9 +59,9 @@ fn row(run: &LooseEnd, context: &Context) -> Markup {
     let receipt = &run.receipt;
     let id = receipt.run.to_string();
     html! {
-        tr {
-            td { (harmless(&receipt.source)) " → " (receipt.stream) div.note { (id) } }
-            td {
+        div.entry {
+            div { (harmless(&receipt.source)) " → " (receipt.stream) div.note { (id) } }
+            div {
                 @for (what, subcommand) in what_is_left(run) {
                     (harmless(&what))
                     (command(&context.command(&[subcommand, &id])))
@@ -92,7 +71,7 @@ fn row(run: &LooseEnd, context: &Context) -> Markup {
     }
 }
 
-fn command(words: &str) -> Markup {
+pub fn command(words: &str) -> Markup {
     html! { div.note { code { (harmless(words)) } } }
 }
 

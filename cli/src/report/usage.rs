@@ -1,16 +1,18 @@
-//! A stream's usage by month: for each unit a chart, a table of days, and the accounts that stand out.
+//! A stream's usage by month: for each charge a chart, the accounts that stand out, and its days.
 
 use jiff::ToSpan;
 use jiff::civil::Date;
 use maud::{Markup, html};
 use meterpost_core::Sum;
-use meterpost_engine::operate::{AccountUsage, Month, MonthlyUnit, StreamFigures, UnitUsage};
+use meterpost_engine::operate::{AccountUsage, Month, MonthlyCharge, StreamFigures};
 
 use super::chart::{Chart, Column};
-use super::values::grouped;
+use super::values::{grouped, signed, size};
 use crate::print::{count, harmless};
 
 pub fn usage(stream: &StreamFigures) -> Markup {
+    // The latest whole month is the one that is being closed. Earlier ones are folded away.
+    let closing = stream.months.iter().position(|month| !month.is_partial);
     html! {
         @if stream.records.updated > 0 {
             p.note {
@@ -24,42 +26,20 @@ pub fn usage(stream: &StreamFigures) -> Markup {
                 " is in no month below: its logs are gone, or lie beyond those that a report reads."
             }
         }
-        @for month in &stream.months {
-            @let days = charted_days(stream, month);
-            h3.month {
-                (month.first_day.strftime("%B %Y")) " "
-                small {
-                    "usage delivered, by day in " (stream.timezone)
-                    @if month.is_partial { ", may be incomplete" }
+        @for (place, month) in stream.months.iter().enumerate() {
+            details.month open[place <= closing.unwrap_or(1)] {
+                summary {
+                    h3 { (month.first_day.strftime("%B %Y")) } " "
+                    small { "in " (stream.timezone) @if month.is_partial { ", may be incomplete" } }
                 }
-            }
-            @if !month.days_without_usage.is_empty() {
-                p.note { "Days without usage: " (stretches(&month.days_without_usage)) }
-            }
-            div.grid {
-                @for (unit, figures) in &month.units { (figure(unit, figures, &stream.usage[unit], &days)) }
+                @if !month.days_without_usage.is_empty() {
+                    p.gaps { "Days without usage: " (stretches(&month.days_without_usage)) }
+                }
+                @if month.charges.is_empty() { p.note { "Nothing has been delivered for this month." } }
+                @for charge in &month.charges { (figure(month, charge)) }
             }
         }
     }
-}
-
-/// The same for every unit, so that their charts compare.
-fn charted_days(stream: &StreamFigures, month: &Month) -> Vec<Date> {
-    let days = || {
-        stream
-            .usage
-            .values()
-            .flat_map(|usage| usage.days.keys().copied())
-    };
-    let first = days().min().unwrap_or(Date::MIN).max(month.first_day);
-    let last = days()
-        .max()
-        .unwrap_or(Date::MAX)
-        .min(month.first_day.last_of_month());
-    first
-        .series(1.day())
-        .take_while(|day| *day <= last)
-        .collect()
 }
 
 /// Days of one month, such as `3, 5–31`.
@@ -72,36 +52,39 @@ fn stretches(days: &[Date]) -> String {
     Vec::from_iter(stretches.map(stretch)).join(", ")
 }
 
-fn figure(unit: &str, figures: &MonthlyUnit, usage: &UnitUsage, days: &[Date]) -> Markup {
-    let column = |day: &Date| {
-        let sum = usage.days.get(day).copied().unwrap_or(Sum::ZERO);
+fn figure(month: &Month, charge: &MonthlyCharge) -> Markup {
+    let column = |day: Date| {
+        let sum = charge.days.get(&day).copied().unwrap_or(Sum::ZERO);
         Column {
             label: day.strftime("%b %-d").to_string(),
             value: grouped(sum),
-            size: sum.to_string().parse().unwrap_or_default(),
+            size: size(sum),
+            is_gap: month.days_without_usage.contains(&day),
         }
     };
+    let days = (month.first_day.series(1.day())).take(month.first_day.days_in_month() as usize);
     let chart = Chart {
-        name: &format!("{unit} by day"),
-        columns: days.iter().map(column).collect(),
+        name: &format!("{} by day", charge.unit),
+        columns: days.map(column).collect(),
     };
-    let signed = |one: &AccountUsage| match grouped(one.change) {
-        fall if fall.starts_with('-') => fall,
-        rise => format!("+{rise}"),
-    };
+    let earlier = month.first_day.saturating_sub(1.month()).strftime("%B");
     html! {
         figure {
-            figcaption { b { (grouped(figures.total)) } " " (harmless(unit)) }
-            (chart)
-            div.accounts {
-                (accounts("Largest accounts", &figures.largest, |one| grouped(one.quantity)))
-                (accounts("Largest monthly changes", &figures.largest_changes, signed))
+            figcaption {
+                @if let Some(name) = &charge.charge { span.charge { (harmless(name)) } " " }
+                span { b { (grouped(charge.total)) } " " (harmless(&charge.unit)) } " "
+                @if let Some(before) = charge.total_before { small { (change(charge.total, before)) " on " (earlier) } }
             }
-            details {
-                summary { "Each day" }
-                table {
-                    @for (day, sum) in days.iter().filter_map(|day| usage.days.get_key_value(day)) {
-                        tr { td { (day) } td.number { (grouped(sum)) } }
+            @if !charge.is_monthly { (chart) }
+            div.accounts {
+                (accounts("Largest accounts", &charge.largest, |one| one.quantity, grouped))
+                (accounts(&format!("Largest changes on {earlier}"), &charge.largest_changes, |one| one.change, signed))
+            }
+            @if !charge.is_monthly {
+                details {
+                    summary.note { "Each day" }
+                    table {
+                        @for (day, sum) in &charge.days { tr { td { (day) } td.number { (grouped(sum)) } } }
                     }
                 }
             }
@@ -109,16 +92,35 @@ fn figure(unit: &str, figures: &MonthlyUnit, usage: &UnitUsage, days: &[Date]) -
     }
 }
 
+fn change(now: Sum, before: Sum) -> String {
+    match size(before) {
+        _ if now == before => "no change".into(),
+        base if base > 0.0 => {
+            let percent = 100.0 * size(now - before) / base;
+            format!("{} ({percent:+.1}%)", signed(now - before))
+        }
+        _ => signed(now - before),
+    }
+}
+
 fn accounts(
     title: &str,
     ranked: &[AccountUsage],
-    value: impl Fn(&AccountUsage) -> String,
+    value: fn(&AccountUsage) -> Sum,
+    shown: fn(Sum) -> String,
 ) -> Markup {
     html! {
-        @if !ranked.is_empty() {
+        @if let Some(first) = ranked.first() {
             table {
-                tr { th colspan="2" { (title) } }
-                @for one in ranked { tr { td { (harmless(&one.account)) } td.number { (value(one)) } } }
+                tr { th colspan="3" { (title) } }
+                @for one in ranked {
+                    @let percent = 100.0 * (size(value(one)) / size(value(first))).abs();
+                    tr {
+                        td { (harmless(&one.account)) }
+                        td.share { div.fall[size(value(one)) < 0.0] style=(format!("width:{percent:.1}%")) {} }
+                        td.number { (shown(value(one))) }
+                    }
+                }
             }
         }
     }

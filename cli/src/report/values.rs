@@ -2,6 +2,8 @@
 
 use std::fmt::Display;
 
+use meterpost_core::Sum;
+
 /// Every digit, in groups of three before the point.
 pub fn grouped(number: impl Display) -> String {
     let mut text = number.to_string();
@@ -12,6 +14,18 @@ pub fn grouped(number: impl Display) -> String {
         text.insert(at, ',');
     }
     text
+}
+
+pub fn signed(sum: Sum) -> String {
+    match grouped(sum) {
+        fall if fall.starts_with('-') => fall,
+        rise => format!("+{rise}"),
+    }
+}
+
+/// For drawing only.
+pub fn size(sum: Sum) -> f64 {
+    sum.to_string().parse().unwrap_or_default()
 }
 
 pub fn duration(milliseconds: u32) -> String {

@@ -77,31 +77,33 @@ fn adopt_says_when_it_cannot_know() {
 }
 
 #[test]
-fn gotransverse_shows_extras_only_by_account() {
+fn gotransverse_shows_extras_beside_what_was_sent_or_by_account() {
     let bench = Destination::Gotransverse.bench(&[]);
-    bench.run_file(usage(1..=3), 0);
-    let added = bench.enter(Destination::Gotransverse, "A-1", "1000");
+    bench.run_file(usage(1..=160), 0);
+    let stranger = bench.enter(Destination::Gotransverse, "A-7", "2000");
     bench
-        .run(&format!("reconcile usage {MARCH} --totals totals.csv"))
+        .run(&format!("reconcile usage {MARCH}"))
         .exits(0)
-        .says("3 matched")
-        .says("Extras were not checked");
-    assert!(
-        bench
-            .read("totals.csv")
-            .contains("A-1,MEGABYTE,1,1,1,1,0,,,1,0,0,0\r\n")
-    );
-    bench.reconcile("--account A-2", 0);
+        .says("160 matched")
+        .says("Extras were checked only in the service periods");
     assert_eq!(
-        differences(&bench.reconcile("--account A-1", 1)),
-        [format!("extra - {added}")]
+        differences(&bench.reconcile("--account A-7", 1)),
+        [format!("extra - {stranger}")]
     );
 
+    let added = bench.enter(Destination::Gotransverse, "A-1", "1000");
     let deleted = bench.vendor_id("2");
     bench.simulator.delete(&deleted).unwrap();
-    let unlisted = bench.reconcile("", 1);
-    assert_eq!(differences(&unlisted), [format!("missing e2 {deleted}")]);
-    assert_eq!(unlisted["extras"]["checked"], "none");
+    let calls = || bench.simulator.stats().gotransverse.reads;
+    let before = calls();
+    let reconciled = bench.reconcile("", 1);
+    assert_eq!(
+        differences(&reconciled),
+        [format!("missing e2 {deleted}"), format!("extra - {added}")]
+    );
+    assert_eq!(reconciled["counts"]["unbilled"], 159);
+    // Three services have two pages each, and none of the events takes a request of its own.
+    assert!(calls() - before < 20);
 }
 
 fn a_missing_record_entered_again_is_matched_once(destination: Destination) {

@@ -11,11 +11,25 @@ use crate::bench::{Bench, files_under};
 use crate::destination::{Destination, HEADER, for_each_destination, usage};
 use crate::operate::{ACCOUNTS, MARCH, text, usage_with_unknown};
 use crate::operate_accrued::{DAILY, accrue, each, file, printed};
+use crate::operate_story::{Operator, STREAMS};
 
 for_each_destination!(
     an_accounts_records_add_up_to_what_was_billed,
     a_close_is_clean_only_once_its_errors_are_billed_or_written_off,
 );
+
+#[test]
+fn a_month_is_closed_as_the_manual_says() {
+    let bench = Bench::new();
+    bench.streams(STREAMS);
+    bench.config(&bench.read("meterpost.yaml").replace("UTC", "Europe/Berlin"));
+    let operator = Operator {
+        command: &|| bench.command(""),
+        folder: &bench.path(""),
+        vendor: &bench.simulator,
+    };
+    operator.close_march();
+}
 
 /// Checks that the entries add up to the vendor's books, and gives them.
 #[track_caller]
@@ -324,9 +338,9 @@ fn the_report_ranks_each_months_accounts_and_names_its_empty_days() {
     );
     bench.run_file(file(&[(3, "A-1", "11"), (4, "A-3", "2")]), 0);
     let months = printed(&bench, "report", 0)["streams"][0]["months"].take();
-    assert_eq!(each(&months, "/units/MEGABYTE/total"), json!(["13", "17"]));
+    assert_eq!(each(&months, "/charges/0/total"), json!(["13", "17"]));
     assert_eq!(months[1]["days_without_usage"], json!(["2026-02-28"]));
-    let march = &months[0]["units"]["MEGABYTE"];
+    let march = &months[0]["charges"][0];
     assert_eq!(each(&march["largest"], "/account"), json!(["A-1", "A-3"]));
     assert_eq!(
         each(&march["largest_changes"], "/change"),

@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 use crate::bench::{Bench, outcomes};
 use crate::destination::{Destination, HEADER, for_each_destination, usage};
 use crate::operate::{text, usage_with_unknown, with_accounts_fixed};
+use crate::operate_accrued::accrue;
 
 for_each_destination!(usage_is_split_by_the_tenants_days);
 
@@ -16,7 +17,7 @@ const INSPECTOR: &str = r#"<!doctype html>
 <script>
 function inspect(page) {
   const all = (selector) => [...page.querySelectorAll(selector)];
-  all("details").forEach((details) => details.querySelector("summary").click());
+  all("details:not([open])").forEach((details) => details.querySelector("summary").click());
   const box = (element) => element?.getBoundingClientRect();
   const seen = {
     text: page.body.innerText,
@@ -145,7 +146,7 @@ fn the_page_draws_each_day_to_scale_and_fits_a_phone() {
     let run = bench.run_file(file(&rows), 1);
     let page = in_browser(&bench);
     assert_eq!(
-        page["columns"],
+        json!(page["columns"].as_array().unwrap()[..4]),
         json!([
             ["Mar 1: 4,000", [33, 67]],
             ["Mar 2: 1,000.5", [33, 17]],
@@ -153,6 +154,7 @@ fn the_page_draws_each_day_to_scale_and_fits_a_phone() {
             ["Mar 4: -2,000", [0, 33]]
         ])
     );
+    assert_eq!(page["columns"].as_array().unwrap().len(), 31);
     assert_eq!(page["overflow"], 0);
     let shown = text(&page["text"]);
     for part in [
@@ -162,6 +164,51 @@ fn the_page_draws_each_day_to_scale_and_fits_a_phone() {
         "`lots` is not a number",
         "95th percentile",
         &format!("meterpost errors {run}"),
+    ] {
+        assert!(shown.contains(part), "`{part}` is not in:\n{shown}");
+    }
+}
+
+#[test]
+fn the_page_shows_each_charge_what_waits_and_what_people_decided() {
+    let bench = Destination::Usage.bench(&[
+"map: { AccountNumber: account, UOM: unit, StartDateTime: time }",
+"aggregate: { every: 1d, wait: 2h }",
+"charges: { traffic: { map: { Quantity: quantity } }, peak: { map: { Quantity: quantity }, aggregate: { every: 1mo, cycle_day: 1, take: max, wait: 2h } } }",
+]);
+    let march = file(&[("5", "01T10:00"), ("7", "03T10:00")]);
+    accrue(
+        &bench,
+        march
+            .replace("03T", "02T")
+            .replace("-03-", "-02-")
+            .replace("T10", "T11"),
+        0,
+    );
+    accrue(&bench, march, 0);
+    let wrong = accrue(&bench, file(&[("900", "05T10:00")]), 0).remove(0);
+    bench
+        .run(&format!("undo {wrong} --note 'a <b> typo' --yes"))
+        .exits(0);
+    accrue(&bench, file(&[("2", "06T10:00")]), 0);
+    bench.run_file(
+        format!("{HEADER}now,A-1,MEGABYTE,4,{}\n", jiff::Timestamp::now()),
+        0,
+    );
+
+    let page = in_browser(&bench);
+    assert_eq!(page["overflow"], 0);
+    let shown = text(&page["text"])
+        .split_whitespace()
+        .collect::<Vec<_>>()
+        .join(" ");
+    for part in [
+        "traffic 14 MEGABYTE +2 (+16.7%) on February",
+        "peak 7 MEGABYTE no change on February",
+        "Days without usage: 2, 4–5, 7–31",
+        "traffic 1 aggregate 4 MEGABYTE",
+        &format!("undo of {wrong}: 2 removed"),
+        "a <b> typo",
     ] {
         assert!(shown.contains(part), "`{part}` is not in:\n{shown}");
     }

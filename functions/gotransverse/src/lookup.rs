@@ -10,6 +10,7 @@ use meterpost_http::{
     json::read_members,
     query,
 };
+use serde_json::json;
 
 use crate::{
     client::Client,
@@ -20,6 +21,7 @@ use crate::{
 const PAGE_SIZE: usize = 50;
 /// One key has one event, or one for each service where keys are unique only within a service.
 const KEY_PAGES_MAX: usize = 20;
+const FOREIGN_CURSOR: &str = "the cursor is not one of Gotransverse";
 
 impl Client {
     fn search(&self, conditions: &[(&str, &str)], page: usize) -> Request {
@@ -150,8 +152,8 @@ impl ReadBack for Client {
             .unwrap_or("false/1")
             .split_once('/')
             .and_then(|(closed, number)| closed.parse().ok().zip(number.parse().ok()));
-        let (closed, number): (bool, usize) = place
-            .ok_or_else(|| Trouble::Impossible("the cursor is not one of Gotransverse".into()))?;
+        let (closed, number): (bool, usize) =
+            place.ok_or_else(|| Trouble::Impossible(FOREIGN_CURSOR.into()))?;
         let events = self
             .page(
                 &[("account_num", account), ("closed", &closed.to_string())],
@@ -178,5 +180,35 @@ impl ReadBack for Client {
                 ..*listing
             },
         ))
+    }
+
+    /// Lists the item's service period. A cursor is a page's number, whether the period is closed,
+    /// and its id.
+    async fn list_beside(
+        &self,
+        item: &Item<'_>,
+        listing: &Listing<'_>,
+        cursor: Option<&str>,
+    ) -> Result<Page, Trouble> {
+        let (number, closed, period): (usize, Option<bool>, String) = match cursor {
+            Some(cursor) => serde_json::from_str(cursor)
+                .map_err(|_| Trouble::Impossible(FOREIGN_CURSOR.into()))?,
+            None => {
+                let Some(event) = self.marked(item, Some(("return", "FULL"))).await?.pop() else {
+                    return Ok(Page::default());
+                };
+                let period = event.period().ok_or_else(|| {
+                    Trouble::Impossible("an event does not name its service period".into())
+                })?;
+                (1, self.is_closed(period).await?, period.into())
+            }
+        };
+        let events = self.page(&[("service_period_id", &period)], number).await?;
+        let page = Page {
+            usage: events.iter().map(|event| event.usage(closed)).collect(),
+            next: (events.len() >= PAGE_SIZE)
+                .then(|| json!([number + 1, closed, period]).to_string()),
+        };
+        Ok(narrow(page, listing))
     }
 }

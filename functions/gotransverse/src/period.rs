@@ -23,13 +23,18 @@ impl Client {
         }
         let unknown =
             || Trouble::Impossible("Gotransverse does not show whether it is billed".into());
-        let period = escape(event.period().ok_or_else(unknown)?);
-        let request = Request::get(format!("{}/service-periods/{period}", self.base));
+        let period = event.period().ok_or_else(unknown)?;
+        self.is_closed(period).await?.ok_or_else(unknown)
+    }
+
+    /// `None`: the tenant does not show it.
+    pub async fn is_closed(&self, period: &str) -> Result<Option<bool>, Trouble> {
+        let request = Request::get(format!("{}/service-periods/{}", self.base, escape(period)));
         let reply = self.session.read_in_series(&request).await?;
         match reply.read::<Period>() {
-            Ok(period) => Ok(period.closed),
+            Ok(period) => Ok(Some(period.closed)),
             Err(passing @ Trouble::Passing { .. }) => Err(passing),
-            Err(_) => Err(unknown()),
+            Err(_) => Ok(None),
         }
     }
 

@@ -327,11 +327,6 @@ impl Route {
         &self.plan.first_name
     }
 
-    /// Whether a run of this plan is the stream's, and went to where the stream points now.
-    pub(crate) fn sent(&self, plan: &Plan) -> bool {
-        plan.first_name == self.plan.first_name && plan.address == self.plan.address
-    }
-
     pub fn accrues(&self) -> bool {
         self.plan.accrues()
     }

@@ -250,6 +250,16 @@ pub trait ReadBack: Send + Sync {
     }
     /// One page of the books. `cursor` is `None`, then each page's `next`.
     async fn list(&self, listing: &Listing<'_>, cursor: Option<&str>) -> Result<Page, Trouble>;
+    /// Like `list`, of the usage that is billed together with this item. Only a vendor that lists
+    /// nothing without an account needs to offer this.
+    async fn list_beside(
+        &self,
+        _item: &Item<'_>,
+        _listing: &Listing<'_>,
+        _cursor: Option<&str>,
+    ) -> Result<Page, Trouble> {
+        Err(Trouble::Impossible("the vendor does not say".into()))
+    }
     /// Those of these records that are on an invoice, where that takes a read of its own.
     async fn invoiced(&self, _dialect: &str, _ids: &[&str]) -> Result<BTreeSet<String>, Trouble> {
         Err(Trouble::Impossible("the vendor does not say".into()))

@@ -9,6 +9,9 @@ use serde_json::{Value, json};
 
 use crate::usage::{HEADER, TIME, assert_billed_once, csv, customer, row, totals, zuora};
 
+#[path = "../../../cli/tests/command/operate_story.rs"]
+mod story;
+
 pub const RECONCILE: &str = "reconcile calls --from 2026-03-01 --to 2026-03-31";
 
 fn configuration(site: &Site) -> String {
@@ -39,6 +42,44 @@ pub async fn meterpost(deployed: &Deployment<'_>, words: &str, exit: i32) -> Res
     Ok(serde_json::from_str(
         printed.lines().next().unwrap_or("null"),
     )?)
+}
+
+/// The story waits for each command on this thread, and the vendor answers on another.
+#[tokio::test(flavor = "multi_thread")]
+async fn a_month_is_closed_as_the_manual_says() -> Result<()> {
+    let site = Site::start(Options::default()).await?;
+    let configuration = (site.configuration(story::STREAMS))
+        .replace("type: zuora,", "type: zuora, timezone: Europe/Berlin,");
+    let deployed = site.deploy(&configuration, &[]).await?;
+    let command = || {
+        let mut command = deployed.command().into_std();
+        command.env("METERPOST_SECRET_ZUORA", site.vendors.zuora_secret());
+        command
+    };
+    let operator = story::Operator {
+        command: &command,
+        folder: site.folder.path(),
+        vendor: &site.vendors,
+    };
+    operator.close_march();
+
+    let runs = deployed.receipts().await?.len();
+    deployed
+        .drop_file("zuora/egres/march.csv", csv(1..2))
+        .await?;
+    deployed.finished(runs + 1).await?;
+    let reconcile = RECONCILE.replace(" calls", "");
+    let misfiled = &meterpost(&deployed, &reconcile, 1).await?["loose_ends"]["runs"][0];
+    assert_eq!(misfiled["stream"], "_unrouted");
+    let run = misfiled["run"].as_str().unwrap();
+    meterpost(
+        &deployed,
+        &format!("resolve {run} --write-off --note copy"),
+        0,
+    )
+    .await?;
+    meterpost(&deployed, &reconcile, 0).await?;
+    Ok(())
 }
 
 #[tokio::test]

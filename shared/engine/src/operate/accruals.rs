@@ -49,6 +49,20 @@ impl Accrual {
         flushed.has_moved(flushed.differences) && self.waiting_records == 0
     }
 
+    /// Its value is part of these days' source.
+    pub fn counts_on(&self, days: &Range<Timestamp>) -> bool {
+        !self.has_moved() && days.contains(&self.start())
+    }
+
+    pub fn is_monthly(&self) -> bool {
+        let period = &self.aggregate.group.period;
+        period.start + PERIOD_MAX / 2 < period.end
+    }
+
+    pub fn charge(&self) -> Option<&str> {
+        self.aggregate.group.charge.as_deref()
+    }
+
     /// What the next flush would send.
     pub fn unsent(&self) -> Sum {
         self.value() - (self.aggregate.flushed.accounted.to_sum()).unwrap_or(Sum::ZERO)
@@ -90,7 +104,7 @@ impl Engine {
             .aggregates;
         Ok(all
             .into_values()
-            .filter(|stored| route.sent(&stored.plan))
+            .filter(|stored| self.is_routes(route, &stored.plan, Some(stored.tenant)))
             .collect())
     }
 

@@ -30,8 +30,14 @@ const READS_AT_ONCE_MAX: usize = 4;
 #[serde(tag = "checked", rename_all = "snake_case")]
 pub enum Coverage {
     All,
-    Accounts { accounts: Vec<String> },
-    None { reason: String },
+    Accounts {
+        accounts: Vec<String>,
+    },
+    /// The periods in which a service holds a record that was sent.
+    BesideSent,
+    None {
+        reason: String,
+    },
 }
 
 pub struct Books<'a> {
@@ -133,14 +139,14 @@ impl<'a> Books<'a> {
         accounts: &[String],
         each: &mut (impl FnMut(Usage) -> Result<()> + Send),
     ) -> Result<Coverage> {
-        let Some(reason) = self.list_pages(span, None, each).await? else {
+        let Some(reason) = self.list_pages(span, None, None, each).await? else {
             return Ok(Coverage::All);
         };
         if accounts.is_empty() {
             return Ok(Coverage::None { reason });
         }
         for account in accounts {
-            if let Some(reason) = self.list_pages(span, Some(account), each).await? {
+            if let Some(reason) = self.list_pages(span, Some(account), None, each).await? {
                 return Err(self.error(Trouble::Impossible(format!("account {account}: {reason}"))));
             }
         }
@@ -149,11 +155,25 @@ impl<'a> Books<'a> {
         })
     }
 
+    /// See [`ReadBack::list_beside`]. `false`: the vendor offers no such list.
+    pub async fn list_beside(
+        &self,
+        span: Span,
+        item: &Item<'_>,
+        each: &mut (impl FnMut(Usage) -> Result<()> + Send),
+    ) -> Result<bool> {
+        Ok(self
+            .list_pages(span, None, Some(item), each)
+            .await?
+            .is_none())
+    }
+
     /// Returns why the vendor offers no such list, if it does not.
     async fn list_pages(
         &self,
         span: Span,
         account: Option<&str>,
+        beside: Option<&Item<'_>>,
         each: &mut (impl FnMut(Usage) -> Result<()> + Send),
     ) -> Result<Option<String>> {
         let listing = Listing {
@@ -166,7 +186,10 @@ impl<'a> Books<'a> {
         };
         let (mut cursor, mut may_restart) = (None::<String>, true);
         loop {
-            let page = self.patiently(|| self.vendor.list(&listing, cursor.as_deref()));
+            let page = self.patiently(|| match beside {
+                Some(item) => self.vendor.list_beside(item, &listing, cursor.as_deref()),
+                None => self.vendor.list(&listing, cursor.as_deref()),
+            });
             match page.await {
                 Ok(mut page) => {
                     self.learn_billing(page.usage.iter_mut()).await?;

@@ -4,23 +4,26 @@
 use std::collections::BTreeMap;
 
 use futures::TryStreamExt;
+use jiff::Timestamp;
 use jiff::civil::Date;
 use jiff::tz::{Offset, TimeZone};
-use jiff::{Timestamp, ToSpan};
-use meterpost_core::{Every, Sum};
+use meterpost_core::Sum;
 use serde::Serialize;
 
-use super::aggregates::WaitingAggregates;
+use super::accruals::Accrual;
 use super::causes::{Cause, Causes};
+use super::decisions::Decisions;
+use super::differences::Differences;
 use super::history::History;
 use super::loose_ends::LooseEnds;
-use super::months::{Month, Months};
+use super::months::{Billed, Month, Months};
+use super::unsent::Waiting;
 use crate::logs::Log;
 use crate::logs::read::fetch;
 use crate::stored::correction::Withdrawn;
 use crate::stored::run::{Origin, Phase, Run};
 use crate::vendor::Shape;
-use crate::{Engine, Outcome, Records, Result, RunId};
+use crate::{Engine, Outcome, Records, Result, Route, RunId};
 
 /// Each holds for one stream.
 const RUNS_SPLIT_BY_DAY_MAX: usize = 2_000;
@@ -42,7 +45,8 @@ pub struct Figures {
     pub streams: Vec<StreamFigures>,
     pub loose_ends: LooseEnds,
     /// Accrued records that no flush has taken.
-    pub waiting: Vec<WaitingAggregates>,
+    pub waiting: Vec<Waiting>,
+    pub decisions: Decisions,
     /// Runs that went to another address than their stream has now, such as a sandbox's.
     pub runs_left_out: u64,
 }
@@ -104,6 +108,7 @@ struct Gathering {
     figures: StreamFigures,
     zone: TimeZone,
     months: Months,
+    differences: Differences<Billed>,
     causes: Causes,
     latencies_ms: Vec<u32>,
     runs_to_split: usize,
@@ -120,16 +125,7 @@ impl Engine {
         let start = Offset::UTC
             .to_timestamp(since.into())
             .unwrap_or(Timestamp::MIN);
-        let addresses: BTreeMap<&str, &str> = (self.setup.routes.values())
-            .map(|route| {
-                (
-                    route.first_name(),
-                    self.setup.endpoints[&route.stream.connection]
-                        .destination
-                        .address(),
-                )
-            })
-            .collect();
+        let mut decisions = Decisions::default();
         let (mut streams, mut runs_left_out) = (BTreeMap::<String, Gathering>::new(), 0);
         let withdrawn = self.withdrawals(start).await?;
         let (mut history, mut loose_ends) = (History::since(self, start), LooseEnds::default());
@@ -140,30 +136,29 @@ impl Engine {
                 if only.is_some_and(|route| route.first_name() != first_name) {
                     continue;
                 }
-                match addresses.get(first_name) {
-                    Some(address) if *address != run.plan.address => runs_left_out += 1,
-                    _ => {
-                        let mut left = loose_ends.left_of(run);
-                        // No move, write-off or correction shows in the totals of a replay.
-                        let is_closed_otherwise = run.plan.is_flush
-                            || !run.write_offs.is_empty()
-                            || withdrawn.contains_key(&run.id);
-                        if left.errors > 0 && is_closed_otherwise {
-                            let errors = run.tally.records.rejected + run.tally.records.failed;
-                            let settled = self.settled_since(run).await?.len();
-                            left.errors = left.errors.min(errors.saturating_sub(settled));
-                        }
-                        loose_ends.list(run, left, self.now());
-                        by_stream.entry(first_name).or_default().push(run);
-                    }
+                let route = self.setup.route_by_first_name(first_name);
+                if route.is_some_and(|route| !self.is_routes(route, &run.plan, run.tenant)) {
+                    runs_left_out += 1;
+                    continue;
                 }
+                let mut left = loose_ends.left_of(run);
+                // No move, write-off or correction shows in the totals of a replay.
+                if run.plan.is_flush
+                    || !run.write_offs.is_empty()
+                    || withdrawn.contains_key(&run.id)
+                {
+                    left.errors = self.unsettled_of(run, left.errors).await?;
+                }
+                loose_ends.list(run, left, self.now());
+                decisions.add(run);
+                by_stream.entry(first_name).or_default().push(run);
             }
             for (first_name, runs) in by_stream {
                 let gathering = (streams.entry(first_name.into()))
                     .or_insert_with(|| self.begin_figures(runs[0]));
                 for run in &runs {
                     gathering.count(run);
-                    gathering.cover_days(run);
+                    (gathering.months.covered).extend(run.days_within_months(&gathering.zone));
                 }
                 gathering.add_days(self, &runs, &withdrawn).await?;
                 gathering.add_causes(self, &runs).await?;
@@ -174,10 +169,23 @@ impl Engine {
         let mut waiting = Vec::new();
         for route in only.map_or_else(|| self.setup.routes.values().collect(), |route| vec![route])
         {
-            waiting.extend(self.waiting_in(&route.stream.name).await?);
+            for one in self.unsent_of(route, &self.zone_of(route)).await? {
+                if let Some(gathering) = streams.get_mut(route.first_name()) {
+                    gathering.months.covered.extend(&one.days);
+                }
+                waiting.push(one);
+            }
         }
-        let finish = |gathering: Gathering| gathering.finish(since, self.now());
-        let mut streams: Vec<_> = streams.into_values().map(finish).collect();
+        let whole_from = if history.has_earlier {
+            since
+        } else {
+            Date::MIN
+        };
+        let gathered = streams;
+        let mut streams = Vec::new();
+        for gathering in gathered.into_values() {
+            streams.push(gathering.finish(self, since, whole_from).await?);
+        }
         streams.sort_by(|one, other| one.stream.cmp(&other.stream));
         Ok(Figures {
             made: self.now(),
@@ -185,17 +193,19 @@ impl Engine {
             streams,
             loose_ends,
             waiting,
+            decisions,
             runs_left_out,
         })
     }
 
+    fn zone_of(&self, route: &Route) -> TimeZone {
+        let connection = &self.setup.endpoints[&route.stream.connection].connection;
+        connection.timezone.clone().unwrap_or(TimeZone::UTC)
+    }
+
     fn begin_figures(&self, newest: &Run) -> Gathering {
         let route = self.setup.route_by_first_name(&newest.plan.first_name);
-        let connection =
-            route.map(|route| &self.setup.endpoints[&route.stream.connection].connection);
-        let zone = connection
-            .and_then(|connection| connection.timezone.clone())
-            .unwrap_or(TimeZone::UTC);
+        let zone = route.map_or(TimeZone::UTC, |route| self.zone_of(route));
         let encoder = self.encoder(&newest.plan).ok();
         Gathering {
             figures: StreamFigures {
@@ -212,6 +222,7 @@ impl Engine {
             },
             zone,
             months: Months::default(),
+            differences: Differences::default(),
             causes: Causes::default(),
             latencies_ms: Vec::new(),
             // Without a connection to its vendor, a stream's requests cannot be read.
@@ -264,26 +275,6 @@ impl Gathering {
                 .days
                 .entry(self.zone.to_datetime(time).date())
                 .or_default() += quantity;
-        }
-    }
-
-    /// A month's aggregate is dated on one day, so its records' runs say which days had usage.
-    fn cover_days(&mut self, run: &Run) {
-        let mut aggregates = run
-            .plan
-            .charges
-            .iter()
-            .map(|charge| charge.aggregate.as_ref());
-        let is_monthly = aggregates
-            .all(|one| one.is_some_and(|one| matches!(one.periods.every, Every::Month { .. })));
-        if let Some(span) = run
-            .span
-            .filter(|_| is_monthly && run.tally.records.accrued > 0)
-        {
-            let [first, last] =
-                [span.first, span.last].map(|time| self.zone.to_datetime(time).date());
-            let days = first.series(1.day()).take_while(|day| *day <= last);
-            self.months.covered.extend(days);
         }
     }
 
@@ -349,11 +340,19 @@ impl Gathering {
                         }
                         continue;
                     }
-                    let account = usage.account.as_ref().or(usage.account_id.as_ref());
-                    let day = self.zone.to_datetime(usage.start).date();
-                    let account = account.map_or("", String::as_str);
-                    self.months
-                        .add(day, &usage.unit, account, usage.quantity.into());
+                    let billed = Billed {
+                        day: self.zone.to_datetime(usage.start).date(),
+                        account: (usage.account.clone().or(usage.account_id.clone()))
+                            .unwrap_or_default(),
+                        charge: records[0].charge.clone(),
+                        unit: usage.unit.clone(),
+                        quantity: usage.quantity.into(),
+                        is_monthly: false,
+                    };
+                    match part.run.plan.is_flush {
+                        true => self.differences.push(part.run, &records[0], &billed)?,
+                        false => self.months.add(billed),
+                    }
                 }
             }
         }
@@ -418,20 +417,32 @@ impl Gathering {
         Ok(())
     }
 
-    fn finish(mut self, since: Date, now: Timestamp) -> StreamFigures {
+    async fn finish(
+        mut self,
+        engine: &Engine,
+        since: Date,
+        whole_from: Date,
+    ) -> Result<StreamFigures> {
+        let mut add = |mut billed: Billed, accrual: Option<&Accrual>| {
+            billed.charge = accrual.and_then(Accrual::charge).map(String::from);
+            billed.is_monthly = accrual.is_some_and(Accrual::is_monthly);
+            self.months.add(billed);
+            Ok(())
+        };
+        self.differences.join(engine, &mut add).await?;
         for usage in self.figures.usage.values_mut() {
             usage.days.retain(|_, quantity| !quantity.is_zero());
             usage.undated = usage.total - usage.days.values().copied().sum::<Sum>();
         }
         let mut causes = self.causes.commonest();
         causes.truncate(CAUSES_SHOWN);
-        let today = self.zone.to_datetime(now).date();
-        StreamFigures {
-            months: self.months.finish(&self.figures.usage, since, today),
+        let today = self.zone.to_datetime(engine.now()).date();
+        Ok(StreamFigures {
+            months: (self.months).finish(&self.figures.usage, since, whole_from, today),
             causes,
             latency: Latency::of(self.latencies_ms),
             ..self.figures
-        }
+        })
     }
 }
 

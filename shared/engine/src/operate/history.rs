@@ -3,13 +3,17 @@
 use std::collections::BTreeSet;
 use std::ops::Range;
 
-use jiff::Timestamp;
+use jiff::civil::Date;
+use jiff::tz::TimeZone;
+use jiff::{Timestamp, ToSpan};
+use meterpost_core::{Charge, Every};
 
 use crate::ports::Scan;
 use crate::stored::open::Open;
-use crate::stored::run::{HISTORY, Run};
+use crate::stored::run::{HISTORY, Plan, Run};
+use crate::stored::tenant::Tenant;
 use crate::stored::{DocumentId, read_document};
-use crate::{Engine, Error, Result, RunId};
+use crate::{Engine, Error, Key, Result, Route, RunId};
 
 const PAGE_RUNS: usize = 500;
 
@@ -20,6 +24,8 @@ pub struct History<'a> {
     open: Option<BTreeSet<RunId>>,
     after: Option<String>,
     is_done: bool,
+    /// A run from before `since` has been met.
+    pub has_earlier: bool,
 }
 
 impl<'a> History<'a> {
@@ -31,6 +37,7 @@ impl<'a> History<'a> {
             open: None,
             after: None,
             is_done: false,
+            has_earlier: false,
         }
     }
 
@@ -62,6 +69,7 @@ impl<'a> History<'a> {
             let run: Run = read_document(document)?.data;
             if run.id.time() < self.since {
                 self.is_done = true;
+                self.has_earlier = true;
                 break;
             }
             if !open.contains(&run.id) {
@@ -76,6 +84,24 @@ impl Run {
     /// A run that could send none of its rows does not know their times.
     pub(super) fn may_have_usage_in(&self, times: &Range<Timestamp>) -> bool {
         (self.span).is_none_or(|span| span.first < times.end && span.last >= times.start)
+    }
+
+    /// A month's aggregate is dated on one day, so its records' runs say which days had usage.
+    pub(super) fn days_within_months(&self, zone: &TimeZone) -> Vec<Date> {
+        let is_monthly = |charge: &Charge| {
+            (charge.aggregate.as_ref())
+                .is_some_and(|one| matches!(one.periods.every, Every::Month { .. }))
+        };
+        let accrues_monthly =
+            self.tally.records.accrued > 0 && self.plan.charges.iter().all(is_monthly);
+        let Some(span) = self.span.filter(|_| accrues_monthly) else {
+            return Vec::new();
+        };
+        let [first, last] = [span.first, span.last].map(|time| zone.to_datetime(time).date());
+        first
+            .series(1.day())
+            .take_while(|day| *day <= last)
+            .collect()
     }
 }
 
@@ -92,6 +118,24 @@ fn replays_partition(parent: RunId) -> String {
 }
 
 impl Engine {
+    /// Whether a run of this plan is the stream's, and went to where the stream points now.
+    pub(super) fn is_routes(&self, route: &Route, plan: &Plan, tenant: Option<Key>) -> bool {
+        let endpoint = &self.setup.endpoints[&route.stream.connection];
+        let before_move = endpoint.connection.same_as.as_deref().map(Tenant::id);
+        plan.first_name == route.first_name()
+            && (plan.address == endpoint.destination.address()
+                || tenant.is_some() && tenant == before_move)
+    }
+
+    /// Narrows an estimate of a run's open errors, which knows only the totals of its replays.
+    pub(super) async fn unsettled_of(&self, run: &Run, at_most: u64) -> Result<u64> {
+        if at_most == 0 || !run.logs_every_row() {
+            return Ok(at_most);
+        }
+        let errors = run.tally.records.rejected + run.tally.records.failed;
+        Ok(at_most.min(errors.saturating_sub(self.settled_since(run).await?.len())))
+    }
+
     /// A run that a person has named.
     pub(super) async fn named_run(&self, id: RunId) -> Result<Run> {
         let (_, run) = self.find_run(id).await?.ok_or_else(|| no_run(id))?;

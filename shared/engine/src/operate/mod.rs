@@ -8,6 +8,8 @@ mod cancel;
 mod causes;
 mod control;
 mod correct;
+mod decisions;
+mod differences;
 mod doubts;
 mod errors;
 mod figures;
@@ -28,6 +30,7 @@ mod silence;
 mod statement;
 mod status;
 mod trace;
+mod unsent;
 mod withdrawn;
 mod write_off;
 
@@ -37,19 +40,22 @@ pub use aggregates::WaitingAggregates;
 pub use books::Coverage;
 pub use causes::{Cause, Causes, without_values};
 pub use correct::{AccountChange, CorrectionPlan, PlanSummary, RestatedFile, Restatement};
+pub use decisions::{Decision, DecisionKind, Decisions};
 pub use doubts::Doubt;
 pub use errors::{Errors, Unbilled};
 pub use figures::{Figures, Latency, StreamFigures, UnitUsage};
 pub use fixes::Fixed;
 pub use held::Decided;
 pub use loose_ends::{LooseEnd, LooseEnds};
-pub use months::{AccountUsage, Month, MonthlyUnit};
+pub use months::{AccountUsage, Month, MonthlyCharge};
 pub use preview::{Bill, Change, Preview, Previewed, Sent, Show};
 pub use reconcile::{
-    AccountTotal, Difference, DifferenceKind, Period, Reconciliation, Summary, write_totals,
+    AccountTotal, Difference, DifferenceKind, Gap, Period, Reconciliation, Summary, Total,
+    write_totals,
 };
 pub use replay::Replay;
 pub use silence::Silence;
 pub use statement::Statement;
 pub use status::{Obstacle, Overview, Standing, Standings, WaitingHandover};
 pub use trace::{Sought, Step, Trace, Traced, TracedAggregate};
+pub use unsent::{Unsent, Waiting};

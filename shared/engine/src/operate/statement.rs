@@ -141,7 +141,8 @@ impl Itemiser<'_> {
         while let Some(page) = history.next_page().await? {
             // An update may have moved a record out of these days.
             let matters = |run: &&Run| {
-                route.sent(&run.plan) && (run.plan.overwrite || run.may_have_usage_in(&days))
+                self.engine.is_routes(route, &run.plan, run.tenant)
+                    && (run.plan.overwrite || run.may_have_usage_in(&days))
             };
             let runs: Vec<&Run> = page.iter().filter(matters).collect();
             self.read_logs(&runs, &mut delivered).await?;
@@ -269,8 +270,7 @@ impl Itemiser<'_> {
         let mut chosen = BTreeMap::new();
         let mut choose = |accrual: Accrual| {
             if accrual.aggregate.group.members.contains(&self.needle)
-                && !accrual.has_moved()
-                && days.contains(&accrual.start())
+                && accrual.counts_on(days)
                 && self.is_accounts(&usage_of(&*encoder, &accrual)?)
             {
                 chosen.insert(accrual.id, accrual);

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::content::{changes, content_key};
 use super::sent::{Ours, Standing};
-use super::totals::Totals;
+use super::totals::{BillLine, Totals};
 use super::{Counts, Difference, DifferenceKind, Period};
 use crate::keys::KeyEntry;
 use crate::operate::books::Books;
@@ -50,7 +50,7 @@ pub struct Comparer<'a> {
     unmarked: SortedSpool<Usage>,
     counts: Counts,
     differences: SortedSpool<Difference>,
-    totals: Totals,
+    pub totals: Totals,
 }
 
 impl<'a> Comparer<'a> {
@@ -190,7 +190,7 @@ impl<'a> Comparer<'a> {
                     Some(KeyEntry { run: None, .. }) => self.adopted(usage)?,
                     Some(KeyEntry { run: Some(run), .. }) => {
                         let note = format!("run {run} sent it, and no log has it on these days");
-                        self.totals.add_theirs(&usage, &usage)?;
+                        self.totals.add_theirs(BillLine::of(&usage, None), &usage)?;
                         self.differ(DifferenceKind::Changed, None, Some(usage), Some(note))?;
                     }
                     None if self.is_billed_row(key, &mut files).await? => self.adopted(usage)?,
@@ -300,7 +300,8 @@ impl<'a> Comparer<'a> {
             return Ok(());
         }
         if held_within {
-            self.totals.add_theirs(names, &theirs)?;
+            self.totals
+                .add_theirs(BillLine::of(names, ours.sent.charge.as_deref()), &theirs)?;
         }
         if ours.is_in_doubt() {
             if sent_within {
@@ -360,7 +361,7 @@ impl<'a> Comparer<'a> {
     fn adopted(&mut self, usage: Usage) -> Result<()> {
         self.counts.adopted += 1;
         self.totals.add_adopted(&usage)?;
-        self.totals.add_theirs(&usage, &usage)?;
+        self.totals.add_theirs(BillLine::of(&usage, None), &usage)?;
         self.note_billing(None, &usage)
     }
 
@@ -377,7 +378,7 @@ impl<'a> Comparer<'a> {
             return Ok(());
         }
         self.reported.extend(id.filter(|_| self.adds_to_reported));
-        self.totals.add_theirs(&usage, &usage)?;
+        self.totals.add_theirs(BillLine::of(&usage, None), &usage)?;
         self.differ(DifferenceKind::Extra, None, Some(usage), note)
     }
 
@@ -427,7 +428,7 @@ impl Ours {
         self.standing == Standing::Sent { is_in_doubt: true }
     }
 
-    fn item(&self) -> Item<'_> {
+    pub fn item(&self) -> Item<'_> {
         let usage = &self.sent.usage;
         Item {
             members: self.members.as_bytes(),

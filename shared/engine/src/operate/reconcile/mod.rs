@@ -4,8 +4,10 @@
 //! and what is still ours alone is looked up, so that nothing is called missing on a list's word.
 //! Last, a missing record is paired with an unmarked one that says the same.
 
+mod beside;
 mod compare;
 mod content;
+mod gaps;
 mod sent;
 mod source;
 mod totals;
@@ -13,14 +15,20 @@ mod totals;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use jiff::Timestamp;
 use jiff::civil::Date;
+use jiff::tz::TimeZone;
+use jiff::{Timestamp, ToSpan};
 use serde::{Deserialize, Serialize};
 
 use self::compare::{Comparer, Side};
+use self::gaps::DaysWithUsage;
+pub use self::gaps::Gap;
+use self::sent::Search;
 use self::source::SourceSide;
-pub use self::totals::{AccountTotal, Total, write_totals};
+use self::totals::Totals;
+pub use self::totals::{AccountTotal, ChargeTotal, Total, write_totals};
 use super::books::{Books, Coverage};
+use super::decisions::Decisions;
 use super::loose_ends::LooseEnds;
 use crate::setup::Route;
 use crate::spool::{InOrder, SortedSpool};
@@ -44,13 +52,15 @@ pub struct Period<'a> {
     pub accounts: &'a [String],
     /// Usage that is on no invoice yet is a difference, as it is after a bill run.
     pub lists_unbilled: bool,
+    /// Days without usage are no loose end, whatever a stream's `max_silence`.
+    pub allows_gaps: bool,
 }
 
 pub struct Reconciliation {
     pub summary: Summary,
     /// By kind, then by time.
     pub differences: InOrder<Difference>,
-    /// By account, then by unit.
+    /// By account, charge and unit.
     pub totals: InOrder<AccountTotal>,
 }
 
@@ -67,6 +77,7 @@ pub struct Summary {
     pub extras: Coverage,
     /// Totals over all accounts, by unit.
     pub units: BTreeMap<String, Total>,
+    pub charges: Vec<ChargeTotal>,
     /// The runs that may have usage for these days that is not billed.
     pub loose_ends: LooseEnds,
     /// By stream: the aggregates with records on these days that wait for a flush.
@@ -75,6 +86,11 @@ pub struct Summary {
     pub unfinished_runs: Vec<RunId>,
     /// They delivered records that their Success logs no longer hold.
     pub runs_without_logs: Vec<RunId>,
+    /// They billed usage of these days to another tenant, such as a sandbox.
+    pub runs_elsewhere: Vec<RunId>,
+    /// Up to yesterday.
+    pub gaps: Vec<Gap>,
+    pub decisions: Decisions,
 }
 
 /// In records as the vendor counts them: a sum is one.
@@ -195,7 +211,10 @@ impl Engine {
         has_next: bool,
     ) -> Result<Reconciliation> {
         let Period { from, to, .. } = period;
-        let days = self.setup.endpoints[&routes[0].stream.connection].days(from, to)?;
+        let endpoint = &self.setup.endpoints[&routes[0].stream.connection];
+        let days = endpoint.days(from, to)?;
+        let zone = (endpoint.connection.timezone.clone()).unwrap_or(TimeZone::UTC);
+        let mut with_usage = DaysWithUsage::new(zone, routes);
         let first_names = BTreeSet::from_iter(routes.iter().map(|route| route.first_name()));
         let mut books = Books::open(self, routes[0]).await?;
         books.with_billing = true;
@@ -207,13 +226,26 @@ impl Engine {
         comparer.reported = std::mem::take(reported);
         comparer.adds_to_reported = has_next;
 
+        let search = Search {
+            engine: self,
+            tenant: books.tenant,
+            first_names: &first_names,
+            days: days.clone(),
+            span,
+        };
+
         // The books come first: what is delivered meanwhile is then in the logs, and is looked up.
         let mut by_marker = SortedSpool::default();
         let mut note = |usage: Usage| match usage.marker.as_deref().map(Key::of_users_marker) {
             Some(marker) => by_marker.push(marker.value(), &Side::Theirs(usage)),
             None => comparer.leave(Side::Theirs(usage)),
         };
-        let listed = books.list(span, period.accounts, &mut note).await?;
+        let mut listed = books.list(span, period.accounts, &mut note).await?;
+        if let Coverage::None { reason } = listed {
+            let mut sent = SortedSpool::default();
+            (search.gather(&days, &mut sent, &mut Totals::default(), &mut with_usage)).await?;
+            listed = beside::list_beside(&books, span, sent, reason, &mut note).await?;
+        }
         let is_listed = listed == Coverage::All;
         let extras = match listed {
             Coverage::All if !period.accounts.is_empty() => {
@@ -224,8 +256,24 @@ impl Engine {
             }
             coverage => coverage,
         };
-        let logged = self
-            .gather_sent(&books, &first_names, span, &mut by_marker)
+        let source = SourceSide {
+            engine: self,
+            routes,
+            tenant: books.tenant,
+            days,
+            covers_strays: period.stream.is_none() && !has_next,
+        };
+        // Before the runs, so that a flush which begins meanwhile shows in one of the two.
+        let aggregates = source
+            .add_aggregates(&mut comparer.totals, &mut with_usage)
+            .await?;
+        let mut logged = search
+            .gather(
+                &aggregates.reach,
+                &mut by_marker,
+                &mut comparer.totals,
+                &mut with_usage,
+            )
             .await?;
 
         let tenant = books.stored_tenant().await?.map(|stored| stored.data);
@@ -243,17 +291,22 @@ impl Engine {
 
         *reported = std::mem::take(&mut comparer.reported);
         let (counts, differences, mut totals) = comparer.finish()?;
-        let mut source = SourceSide {
-            engine: self,
-            routes,
-            days,
-            totals: &mut totals,
-            replayed: BTreeMap::new(),
+        let runs = source.add_runs(&mut totals, &mut with_usage).await?;
+        logged.unfinished_runs.extend(runs.handovers);
+        let (charges, totals) = totals.finish()?;
+        let mut units = BTreeMap::<String, Total>::new();
+        for ChargeTotal { unit, total, .. } in &charges {
+            units.entry(unit.clone()).or_default().add(total);
+        }
+        let yesterday = with_usage.day(self.now()).saturating_sub(1.day());
+        let gaps_of = |route: &&Route| {
+            // Adopted usage has no logs to give its days.
+            let adopted =
+                (tenant.streams.get(route.first_name())).and_then(|state| state.adopted_until);
+            let first = adopted.map_or(from, |last| with_usage.day(last).saturating_add(1.day()));
+            with_usage.gaps(route, first.max(from), to.min(yesterday))
         };
-        // In this order, a flush that begins meanwhile shows in one of the two.
-        let unsent_aggregates = source.add_aggregates().await?;
-        let loose_ends = source.loose_ends().await?;
-        let (units, totals) = totals.finish()?;
+        let gaps = Vec::from_iter(routes.iter().flat_map(gaps_of));
         let summary = Summary {
             stream: Vec::from_iter(routes.iter().map(|route| &*route.stream.name)).join(", "),
             tenant: books.tenant_name.clone(),
@@ -261,16 +314,21 @@ impl Engine {
             to,
             clean: differences.next_key().is_none()
                 && logged.runs_without_logs.is_empty()
-                && !is_busy
-                && loose_ends.count == 0
-                && loose_ends.silences.is_empty()
-                && unsent_aggregates.is_empty(),
+                && logged.unfinished_runs.is_empty()
+                && runs.loose_ends.count == 0
+                && runs.loose_ends.silences.is_empty()
+                && aggregates.unsent.is_empty()
+                && (period.allows_gaps || !gaps.iter().any(|gap| gap.is_too_long)),
             counts,
             extras,
             units,
-            loose_ends,
-            unsent_aggregates,
+            charges,
+            loose_ends: runs.loose_ends,
+            unsent_aggregates: aggregates.unsent,
             unfinished_runs: logged.unfinished_runs,
+            runs_elsewhere: runs.elsewhere,
+            gaps,
+            decisions: runs.decisions,
             runs_without_logs: logged.runs_without_logs,
         };
         Ok(Reconciliation {

@@ -1,16 +1,22 @@
 //! Our side of a reconciliation, from the logs.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 
 use futures::TryStreamExt;
+use jiff::Timestamp;
+use meterpost_core::Sum;
 use roaring::RoaringBitmap;
 use serde::{Deserialize, Serialize};
 
 use super::Sent;
 use super::compare::Side;
+use super::gaps::DaysWithUsage;
+use super::totals::{Total, Totals};
 use crate::logs::Log;
 use crate::logs::read::{Logged, Part};
-use crate::operate::books::Books;
+use crate::operate::accruals::Accrual;
+use crate::operate::differences::Differences;
 use crate::operate::history::History;
 use crate::spool::SortedSpool;
 use crate::stored::correction::Withdrawn;
@@ -45,45 +51,61 @@ pub struct Gathered {
     pub runs_without_logs: Vec<RunId>,
 }
 
+/// Where to look in the logs.
+pub struct Search<'a> {
+    pub engine: &'a Engine,
+    pub tenant: Key,
+    pub first_names: &'a BTreeSet<&'a str>,
+    pub days: Range<Timestamp>,
+    /// The days, and a margin.
+    pub span: Span,
+}
+
 struct Gatherer<'a> {
-    engine: &'a Engine,
-    first_names: &'a BTreeSet<&'a str>,
-    span: Span,
+    search: &'a Search<'a>,
     spool: &'a mut SortedSpool<Side>,
+    with_usage: &'a mut DaysWithUsage,
+    differences: Differences<Ours>,
     withdrawn: BTreeMap<RunId, Withdrawn>,
 }
 
-impl Engine {
-    pub(super) async fn gather_sent(
+impl Search<'_> {
+    /// Flushes are read within `reach`, as they may have dated these days' aggregates apart.
+    pub async fn gather(
         &self,
-        books: &Books<'_>,
-        first_names: &BTreeSet<&str>,
-        span: Span,
+        reach: &Range<Timestamp>,
         spool: &mut SortedSpool<Side>,
+        totals: &mut Totals,
+        with_usage: &mut DaysWithUsage,
     ) -> Result<Gathered> {
+        let Self { engine, span, .. } = *self;
+        let since = span.first.min(reach.start) - FUTURE_MAX;
         let mut gatherer = Gatherer {
-            engine: self,
-            first_names,
-            span,
+            search: self,
             spool,
-            withdrawn: self.withdrawals(span.first - FUTURE_MAX).await?,
+            with_usage,
+            differences: Differences::default(),
+            withdrawn: engine.withdrawals(since).await?,
         };
-        let is_own = |run: &Run| first_names.contains(&*run.plan.first_name);
+        let is_own = |run: &Run| self.first_names.contains(&*run.plan.first_name);
+        let overlaps = |run: &Run, times| run.span.is_some() && run.may_have_usage_in(&times);
+        // An update may have moved a record out of these days.
+        let is_compared = |run: &Run| overlaps(run, span.first..span.last) || run.plan.overwrite;
         let matters = |run: &&Run| {
-            let overlaps =
-                (run.span).is_some_and(|its| its.first < span.last && its.last >= span.first);
-            // An update may have moved a record out of these days.
-            (overlaps || run.plan.overwrite)
+            (is_compared(run) || run.plan.is_flush && overlaps(run, reach.clone()))
                 && (is_own(run) || run.plan.users_markers)
-                && run.tenant.is_none_or(|tenant| tenant == books.tenant)
+                && run.tenant.is_none_or(|tenant| tenant == self.tenant)
                 && run.refusal.is_none()
         };
         let mut gathered = Gathered::default();
-        let mut history = History::since(self, span.first - FUTURE_MAX);
+        let mut history = History::since(engine, since);
         while let Some(page) = history.next_page().await? {
             let runs: Vec<&Run> = page.iter().filter(matters).collect();
             let logged = gatherer.read(&runs).await?;
-            for run in runs.into_iter().filter(|run| is_own(run)) {
+            for run in runs
+                .into_iter()
+                .filter(|run| is_own(run) && is_compared(run))
+            {
                 if run.phase != Phase::Closed {
                     gathered.unfinished_runs.push(run.id);
                 } else if logged.get(&run.id).copied().unwrap_or(0) < run.tally.records.delivered {
@@ -91,7 +113,33 @@ impl Engine {
                 }
             }
         }
+        let mut add = |mut ours: Ours, accrual: Option<&Accrual>| {
+            let sent = &mut ours.sent;
+            sent.charge = accrual.and_then(Accrual::charge).map(String::from);
+            let is_dated_within = self.days.contains(&sent.usage.start);
+            if accrual.is_some_and(|accrual| accrual.counts_on(&self.days) != is_dated_within) {
+                let quantity = Sum::from(sent.usage.quantity);
+                let total = Total {
+                    other_days: if is_dated_within { -quantity } else { quantity },
+                    ..Total::default()
+                };
+                totals.add(sent.bill_line(), &total)?;
+            }
+            match (span.first..span.last).contains(&sent.usage.start) {
+                true => ours.push_to(gatherer.spool),
+                false => Ok(()),
+            }
+        };
+        gatherer.differences.join(engine, &mut add).await?;
         Ok(gathered)
+    }
+}
+
+impl Ours {
+    fn push_to(self, by_marker: &mut SortedSpool<Side>) -> Result<()> {
+        let marker = self.sent.usage.marker.as_deref().unwrap_or_default();
+        let key = Key::of_users_marker(marker).value();
+        by_marker.push(key, &Side::Ours(Box::new(self)))
     }
 }
 
@@ -100,7 +148,7 @@ impl Gatherer<'_> {
     async fn read(&mut self, runs: &[&Run]) -> Result<BTreeMap<RunId, u64>> {
         let (mut delivered, mut resolved) = (BTreeMap::new(), BTreeMap::new());
         for run in runs {
-            resolved.insert(run.id, self.engine.resolved_records(run).await?);
+            resolved.insert(run.id, self.search.engine.resolved_records(run).await?);
         }
         for log in Log::ALL {
             let mut runs = runs.to_vec();
@@ -112,7 +160,7 @@ impl Gatherer<'_> {
                     Log::Skipped => records.duplicate > 0,
                 }
             });
-            let mut parts = self.engine.read_log(&runs, log).await?;
+            let mut parts = self.search.engine.read_log(&runs, log).await?;
             while let Some(part) = parts.try_next().await? {
                 let count = self.read_part(&part, &resolved[&part.run.id])?;
                 *delivered.entry(part.run.id).or_default() += count;
@@ -123,7 +171,7 @@ impl Gatherer<'_> {
 
     fn read_part(&mut self, part: &Part<'_>, resolved: &RoaringBitmap) -> Result<u64> {
         let (run, mut delivered) = (part.run, 0);
-        let encoder = self.engine.encoder(&run.plan)?;
+        let encoder = self.search.engine.encoder(&run.plan)?;
         // Only a record that stood in a request has an item.
         for line in part.lines_with(&[r#""item":"#.into()]) {
             let line = line?;
@@ -144,7 +192,10 @@ impl Gatherer<'_> {
                 }
                 let (usage, json) =
                     (usage.get(item).zip(items.get(item))).ok_or_else(|| part.mismatch())?;
-                if !run.plan.overwrite && !(self.span.first..self.span.last).contains(&usage.start)
+                let span = self.search.span;
+                if !(run.plan.overwrite
+                    || run.plan.is_flush
+                    || (span.first..span.last).contains(&usage.start))
                 {
                     continue;
                 }
@@ -169,8 +220,12 @@ impl Gatherer<'_> {
                         },
                     },
                 };
-                let key = Key::of_users_marker(marker).value();
-                self.spool.push(key, &Side::Ours(Box::new(ours)))?;
+                if run.plan.is_flush {
+                    self.differences.push(run, first, &ours)?;
+                } else {
+                    self.with_usage.add(&run.plan.first_name, usage.start);
+                    ours.push_to(self.spool)?;
+                }
             }
         }
         Ok(delivered)
@@ -191,7 +246,7 @@ impl Gatherer<'_> {
             Outcome::Duplicate => Standing::Held,
             _ => return None,
         };
-        Some(if self.first_names.contains(&*run.plan.first_name) {
+        Some(if self.search.first_names.contains(&*run.plan.first_name) {
             standing
         } else {
             Standing::OtherStream

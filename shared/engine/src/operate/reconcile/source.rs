@@ -5,64 +5,122 @@ use std::ops::Range;
 
 use futures::TryStreamExt;
 use jiff::Timestamp;
-use meterpost_core::Sum;
+use meterpost_core::{Sum, Take};
 use meterpost_formats::JsonRecords;
 
-use super::totals::{Total, Totals};
+use super::gaps::DaysWithUsage;
+use super::totals::{BillLine, Total, Totals};
 use crate::logs::Log;
 use crate::logs::read::Logged;
 use crate::operate::accruals::{Accrual, PERIOD_MAX, usage_of};
+use crate::operate::decisions::Decisions;
+use crate::operate::differences::Differences;
 use crate::operate::history::History;
 use crate::operate::loose_ends::{Left, LooseEnds};
 use crate::setup::Route;
 use crate::stored::aggregate::AggregateId;
-use crate::stored::run::{Origin, Run};
+use crate::stored::open::Open;
+use crate::stored::run::{Origin, Plan, Run};
 use crate::vendor::{Encode, FUTURE_MAX, Shape, Usage};
 use crate::{Engine, Key, Result, RunId};
 
 pub struct SourceSide<'a> {
     pub engine: &'a Engine,
     pub routes: &'a [&'a Route],
+    pub tenant: Key,
     pub days: Range<Timestamp>,
-    pub totals: &'a mut Totals,
+    /// Also cover the files that belong to no stream, and the streams that have left the configuration.
+    pub covers_strays: bool,
+}
+
+pub struct Aggregates {
+    /// By stream: those with records on these days that wait for a flush.
+    pub unsent: BTreeMap<String, u64>,
+    /// These days, and the periods of the aggregates that count on them.
+    pub reach: Range<Timestamp>,
+}
+
+#[derive(Default)]
+pub struct Runs {
+    pub loose_ends: LooseEnds,
+    pub decisions: Decisions,
+    /// Records that `then` has passed on, and that are no run yet.
+    pub handovers: Vec<RunId>,
+    /// They billed usage of these days to another tenant, such as a sandbox.
+    pub elsewhere: Vec<RunId>,
+}
+
+/// Errors, while the runs go by.
+struct Errors<'a> {
+    totals: &'a mut Totals,
+    of_flushes: Differences<(BillLine, Total)>,
     /// By their file's hash, the runs whose replays have gone by.
-    pub replayed: BTreeMap<Key, BTreeSet<RunId>>,
+    replayed: BTreeMap<Key, BTreeSet<RunId>>,
+}
+
+/// What an error would have billed, as far as that can be read.
+#[derive(Default)]
+struct Lost {
+    line: BillLine,
+    start: Option<Timestamp>,
+    quantity: Sum,
 }
 
 impl SourceSide<'_> {
-    /// Returns how many of each stream's aggregates with records on these days wait for a flush.
-    pub async fn add_aggregates(&mut self) -> Result<BTreeMap<String, u64>> {
+    pub async fn add_aggregates(
+        &self,
+        totals: &mut Totals,
+        with_usage: &mut DaysWithUsage,
+    ) -> Result<Aggregates> {
         let days = &self.days;
-        let mut unsent = BTreeMap::new();
-        for route in self.routes {
-            for stored in self.engine.aggregates_of_stream(route).await? {
-                let encoder = self.engine.encoder(&stored.plan)?;
-                let mut add = |accrual: Accrual| {
-                    let group = &accrual.aggregate.group;
-                    let waiting = accrual.unsent();
-                    let overlaps = accrual.start() < days.end && days.start < group.period.end;
-                    if overlaps && !waiting.is_zero() {
-                        *unsent.entry(route.stream.name.clone()).or_default() += 1;
-                    }
-                    if accrual.has_moved() || !days.contains(&accrual.start()) {
-                        return Ok(());
-                    }
-                    let total = Total {
-                        source: accrual.value(),
-                        waiting,
-                        ..Total::of_charge(group.charge.as_deref())
-                    };
-                    self.totals.add(&usage_of(&*encoder, &accrual)?, &total)
-                };
-                let ids = AggregateId::of_periods_starting(days.start - PERIOD_MAX, days.end);
-                self.engine.each_aggregate(&stored, ids, &mut add).await?;
+        let mut found = Aggregates {
+            unsent: BTreeMap::new(),
+            reach: days.clone(),
+        };
+        let open = Open::read_head(self.engine.ledger(), self.routes[0].vendor()).await?;
+        for stored in open.aggregates.values() {
+            let first_name = &stored.plan.first_name;
+            let route = (self.routes.iter()).find(|route| route.first_name() == first_name);
+            if stored.tenant != self.tenant || route.is_none() && !self.is_stray(&stored.plan) {
+                continue;
             }
+            let stream = route.map_or(&stored.stream, |route| &route.stream.name);
+            let encoder = self.engine.encoder(&stored.plan)?;
+            let mut add = |accrual: Accrual| {
+                let group = &accrual.aggregate.group;
+                let waiting = accrual.unsent();
+                let overlaps = accrual.start() < days.end && days.start < group.period.end;
+                if overlaps && !waiting.is_zero() {
+                    *found.unsent.entry(stream.clone()).or_default() += 1;
+                }
+                if route.is_none() || !accrual.counts_on(days) {
+                    return Ok(());
+                }
+                if accrual.aggregate.records > 0 {
+                    with_usage.add(first_name, accrual.start());
+                }
+                found.reach.start = found.reach.start.min(group.period.start);
+                found.reach.end = found.reach.end.max(group.period.end);
+                let total = Total {
+                    source: accrual.value(),
+                    waiting,
+                    ..Total::default()
+                };
+                let line = BillLine::of(&usage_of(&*encoder, &accrual)?, accrual.charge());
+                totals.add(line, &total)
+            };
+            let ids = AggregateId::of_periods_starting(days.start - PERIOD_MAX, days.end);
+            self.engine.each_aggregate(stored, ids, &mut add).await?;
         }
-        Ok(unsent)
+        Ok(found)
     }
 
     /// Of these streams, and of those that hand records to them.
-    pub async fn loose_ends(&mut self) -> Result<LooseEnds> {
+    pub async fn add_runs(
+        &self,
+        totals: &mut Totals,
+        with_usage: &mut DaysWithUsage,
+    ) -> Result<Runs> {
         let engine = self.engine;
         let mut routes = self.routes.to_vec();
         while let Some(earlier) = engine.setup.routes.values().find(|route| {
@@ -71,51 +129,117 @@ impl SourceSide<'_> {
         }) {
             routes.push(earlier);
         }
-        let mut loose_ends = LooseEnds::default();
+        let mut runs = Runs::default();
         for route in &routes {
             let silences = engine.silences(Some(route)).await?.into_iter();
-            (loose_ends.silences).extend(silences.filter(|silence| silence.since < self.days.end));
+            (runs.loose_ends.silences).extend(silences.filter(|one| one.since < self.days.end));
+            let open = Open::read_head(engine.ledger(), route.vendor()).await?;
+            let handovers = open.handovers.iter().map(|stored| &stored.data);
+            let names = [&*route.stream.name, route.first_name()];
+            let own = handovers.filter(|handover| names.contains(&&*handover.stream));
+            runs.handovers.extend(own.map(|handover| handover.run));
         }
+        let mut errors = Errors {
+            totals,
+            of_flushes: Differences::default(),
+            replayed: BTreeMap::new(),
+        };
         let mut history = History::since(engine, self.days.start - FUTURE_MAX);
         while let Some(page) = history.next_page().await? {
             for run in &page {
-                let Some(route) = routes.iter().find(|route| route.sent(&run.plan)) else {
-                    continue;
-                };
-                if let Origin::Replay(parent) = run.origin {
-                    self.replayed
-                        .entry(run.source.hash)
-                        .or_default()
-                        .insert(parent);
+                let route = (routes.iter()).find(|route| route.first_name() == run.plan.first_name);
+                match route {
+                    Some(route) if self.went_here(route, run) => {
+                        with_usage.add_run(run);
+                        self.add_run(route, run, &mut errors, &mut runs).await?;
+                    }
+                    Some(_) => {
+                        let billed = run.tally.records.delivered;
+                        let is_within = run.span.is_some() && run.may_have_usage_in(&self.days);
+                        runs.elsewhere
+                            .extend((billed > 0 && is_within).then_some(run.id));
+                    }
+                    None => self.add_stray(run, &mut runs.loose_ends).await?,
                 }
-                // A query does not read its records' times.
-                let is_query = route.encoder.rules().shape == Shape::Queries;
-                let may_be_within = is_query || run.may_have_usage_in(&self.days);
-                let all = loose_ends.left_of(run);
-                let mut left = if may_be_within { all } else { Left::default() };
-                if run.logs_every_row() && all.errors > 0 {
-                    left.errors = self.add_errors(route, run, may_be_within).await?;
-                }
-                loose_ends.list(run, left, engine.now());
             }
         }
-        Ok(loose_ends)
+        let mut add = |(mut line, total): (BillLine, Total), accrual: Option<&Accrual>| {
+            line.charge = accrual.and_then(Accrual::charge).map(String::from);
+            errors.totals.add(line, &total)
+        };
+        errors.of_flushes.join(engine, &mut add).await?;
+        Ok(runs)
+    }
+
+    fn went_here(&self, route: &Route, run: &Run) -> bool {
+        match run.tenant.filter(|_| !is_query(route)) {
+            Some(tenant) => tenant == self.tenant,
+            None => self.engine.is_routes(route, &run.plan, run.tenant),
+        }
+    }
+
+    fn is_stray(&self, plan: &Plan) -> bool {
+        self.covers_strays
+            && plan.vendor == self.routes[0].vendor()
+            && (self.engine.setup.route_by_first_name(&plan.first_name)).is_none()
+    }
+
+    async fn add_stray(&self, run: &Run, loose_ends: &mut LooseEnds) -> Result<()> {
+        let is_here = run.tenant.is_none_or(|tenant| tenant == self.tenant);
+        if self.is_stray(&run.plan) && is_here {
+            let mut left = loose_ends.left_of(run);
+            if run.may_have_usage_in(&self.days) {
+                left.errors = self.engine.unsettled_of(run, left.errors).await?;
+                loose_ends.list(run, left, self.engine.now());
+            }
+        }
+        Ok(())
+    }
+
+    async fn add_run(
+        &self,
+        route: &Route,
+        run: &Run,
+        errors: &mut Errors<'_>,
+        runs: &mut Runs,
+    ) -> Result<()> {
+        if let Origin::Replay(parent) = run.origin {
+            let parents = errors.replayed.entry(run.source.hash).or_default();
+            parents.insert(parent);
+        }
+        // A query does not read its records' times.
+        let may_be_within = is_query(route) || run.may_have_usage_in(&self.days);
+        let all = runs.loose_ends.left_of(run);
+        let mut left = if may_be_within { all } else { Left::default() };
+        if run.logs_every_row() && all.errors > 0 {
+            left.errors = self.add_errors(route, run, may_be_within, errors).await?;
+        }
+        runs.loose_ends.list(run, left, self.engine.now());
+        if may_be_within {
+            runs.decisions.add(run);
+        }
+        Ok(())
     }
 
     /// Returns how many are left on these days. One whose start is not known counts if `may_be_within`.
-    async fn add_errors(&mut self, route: &Route, run: &Run, may_be_within: bool) -> Result<u64> {
+    async fn add_errors(
+        &self,
+        route: &Route,
+        run: &Run,
+        may_be_within: bool,
+        errors: &mut Errors<'_>,
+    ) -> Result<u64> {
         let engine = self.engine;
         let encoder = engine.encoder(&run.plan)?;
         let mut replayed = engine.replayed_since(run).await?;
         // A file that came twice has the same errors twice, and either run may have been replayed.
-        let twins = self
-            .replayed
-            .get(&run.source.hash)
-            .filter(|_| !run.cannot_come_again());
+        let twins = (errors.replayed.get(&run.source.hash)).filter(|_| !run.cannot_come_again());
         for twin in twins.into_iter().flatten().filter(|twin| **twin != run.id) {
             let twin = engine.named_run(*twin).await?;
             let (plan, its) = (&run.plan, &twin.plan);
-            if route.sent(its) && plan.charges == its.charges && plan.split == its.split {
+            if (&plan.first_name, &plan.charges, &plan.split)
+                == (&its.first_name, &its.charges, &its.split)
+            {
                 replayed |= engine.replayed_since(&twin).await?;
             }
         }
@@ -123,6 +247,7 @@ impl SourceSide<'_> {
         let mut left = 0;
         let mut parts = engine.read_log(&[run], Log::Error).await?;
         while let Some(part) = parts.try_next().await? {
+            let mut remap = remapper(route, engine.now());
             for line in part.lines() {
                 let line = line?;
                 let sent = line.usage(&*encoder)?;
@@ -132,35 +257,50 @@ impl SourceSide<'_> {
                         continue;
                     }
                     let usage = error.item.and_then(|item| sent.get(item).cloned());
-                    let usage = usage.or_else(|| unsent_difference(&*encoder, run, error));
-                    let start = (usage.as_ref().map(|usage| usage.start))
-                        .or_else(|| mapped_start(route, error, engine.now()));
-                    if !start.map_or(may_be_within, |start| self.days.contains(&start)) {
-                        continue;
-                    }
-                    let is_written_off = run.write_off_of(error.ordinal).is_some();
-                    left += u64::from(!is_written_off);
-                    if let Some(usage) = usage {
-                        let quantity = error.quantity.unwrap_or(usage.quantity).into();
-                        let mut total =
-                            Total::of_source(error.charge.as_deref(), quantity, run.plan.is_flush);
-                        *match is_written_off {
-                            true => &mut total.written_off,
-                            false => &mut total.unsettled,
-                        } = quantity;
-                        self.totals.add(&usage, &total)?;
+                    let lost = match usage.or_else(|| unsent_difference(&*encoder, run, error)) {
+                        Some(usage) => Lost {
+                            line: BillLine::of(&usage, error.charge.as_deref()),
+                            start: Some(usage.start),
+                            quantity: error.quantity.unwrap_or(usage.quantity).into(),
+                        },
+                        None => remap(error).unwrap_or_default(),
+                    };
+                    if (lost.start).map_or(may_be_within, |start| self.days.contains(&start)) {
+                        let is_written_off = run.write_off_of(error.ordinal).is_some();
+                        left += u64::from(!is_written_off);
+                        errors.add(run, error, lost, is_written_off)?;
                     }
                 }
             }
         }
         // An error whose log is gone is still not billed.
-        Ok(left
-            + if may_be_within && !run.is_written_off() {
-                unlogged
-            } else {
-                0
-            })
+        let counts_unlogged = may_be_within && !run.is_written_off();
+        Ok(left + if counts_unlogged { unlogged } else { 0 })
     }
+}
+
+impl Errors<'_> {
+    fn add(
+        &mut self,
+        run: &Run,
+        error: &Logged<'_>,
+        lost: Lost,
+        is_written_off: bool,
+    ) -> Result<()> {
+        let mut total = Total::of_source(lost.quantity, run.plan.is_flush);
+        match is_written_off {
+            true => (total.written_off, total.written_off_records) = (lost.quantity, 1),
+            false => (total.unsettled, total.unsettled_records) = (lost.quantity, 1),
+        }
+        match run.plan.is_flush {
+            true => self.of_flushes.push(run, error, &(lost.line, total)),
+            false => self.totals.add(lost.line, &total),
+        }
+    }
+}
+
+fn is_query(route: &Route) -> bool {
+    route.encoder.rules().shape == Shape::Queries
 }
 
 /// A flush's source record is what it would have sent.
@@ -171,32 +311,37 @@ fn unsent_difference(encoder: &dyn Encode, run: &Run, error: &Logged<'_>) -> Opt
     encoder.read_request(&request).ok()?.pop()
 }
 
-/// As today's mapping reads it, if that gets so far.
-fn mapped_start(route: &Route, error: &Logged<'_>, now: Timestamp) -> Option<Timestamp> {
-    if let Some(piece) = error.piece() {
-        return Some(piece.period);
-    }
+/// Reads errors that were never sent as today's mapping does.
+fn remapper(route: &Route, now: Timestamp) -> impl FnMut(&Logged<'_>) -> Option<Lost> {
+    let charges = route.mapping.charges();
     let mut parser = JsonRecords::new(route.mapping.wanted());
-    let record = parser.parse(error.record?.get().as_bytes(), error.line);
     let mut mapper = route.mapping.mapper(now);
-    mapper.begin(record);
-    mapper.next(record)?;
-    mapper.mapped().start()
-}
-
-impl Total {
-    pub(super) fn of_charge(charge: Option<&str>) -> Self {
-        Self {
-            charges: charge.map(String::from).into_iter().collect(),
-            ..Self::default()
-        }
-    }
-
-    /// A difference is part of its aggregate's value, which is counted already.
-    pub(super) fn of_source(charge: Option<&str>, quantity: Sum, is_difference: bool) -> Self {
-        Self {
-            source: if is_difference { Sum::ZERO } else { quantity },
-            ..Self::of_charge(charge)
-        }
+    move |error| {
+        let record = parser.parse(error.record?.get().as_bytes(), error.line);
+        let charge = charges.iter().position(|known| known.name == error.charge);
+        let period = error.piece().map(|piece| piece.period);
+        mapper.begin(record);
+        mapper.narrow(
+            charge,
+            period.unwrap_or(Timestamp::MIN)..=period.unwrap_or(Timestamp::MAX),
+        );
+        mapper.next(record)?;
+        let mapped = mapper.mapped();
+        // What one record would have added to a peak or a count is not its own quantity.
+        let quantity = charge.and_then(|charge| match &charges[charge].aggregate {
+            Some(aggregate) if aggregate.take != Take::Sum => None,
+            _ => {
+                (mapped.quantity()).or_else(|| charges[charge].scaling.read(mapped.raw_quantity()?))
+            }
+        });
+        Some(Lost {
+            line: BillLine {
+                account: mapped.account().unwrap_or_default().into(),
+                charge: error.charge.clone(),
+                unit: charge.and(mapped.unit()).unwrap_or_default().into(),
+            },
+            start: mapped.start().max(period),
+            quantity: quantity.map_or(Sum::ZERO, Sum::from),
+        })
     }
 }
