@@ -7,15 +7,17 @@ use std::sync::Arc;
 
 use anyhow::{Context as _, Result};
 use async_trait::async_trait;
+use jiff::civil::{Date, date};
 use meterpost_aws::Aws;
 use meterpost_core::Sum;
-use meterpost_engine::operate::Unbilled;
+use meterpost_engine::operate::{Period, RestatedFile, Restatement, Unbilled};
 use meterpost_engine::ports::Secrets;
-use meterpost_engine::{Receipt, Scope, Setup};
+use meterpost_engine::{Arrival, Receipt, RunId, Scope, Setup};
 use meterpost_simulator::{Booked, Fault, Simulator, Vendor};
 use secrecy::SecretString;
 use serde_json::json;
 
+use super::reconcile;
 use super::run::stage;
 use super::simulator::{PORT_DEFAULT, secrets};
 use crate::context::{CONFIG_DEFAULT, Context, VENDORS};
@@ -23,7 +25,7 @@ use crate::exit::Exit;
 use crate::follow;
 use crate::home::{Home, temporary_folder};
 use crate::input::InputFile;
-use crate::print::{Output, Table, count, totals};
+use crate::print::{Output, Table, correction_plan, count, totals};
 
 struct Example {
     folder: &'static str,
@@ -34,9 +36,21 @@ struct Example {
 
 struct Step {
     story: &'static str,
-    file: &'static str,
-    /// This vendor's reply to the first request is lost.
-    lose_reply: Option<Vendor>,
+    action: Action,
+}
+
+enum Action {
+    Run(&'static str),
+    /// Zuora's reply to the first request is lost.
+    RunLosingReply(&'static str),
+    Restate {
+        file: &'static str,
+        day: Date,
+    },
+    Reconcile {
+        from: Date,
+        to: Date,
+    },
 }
 
 macro_rules! example {
@@ -50,7 +64,42 @@ macro_rules! example {
     };
 }
 
+/// The one that reconciles is first, as the others' usage would be extras to it.
 const EXAMPLES: [Example; 5] = [
+    example!(
+        "metered",
+        [
+            "meterpost.yaml",
+            "requests.csv",
+            "late.csv",
+            "requests-v2.csv"
+        ],
+        "llm",
+        &[
+            Step {
+                story: "A meter. Each request counts towards input, output and seats, and a flush sends Zuora their totals.",
+                action: Action::Run("requests.csv"),
+            },
+            Step {
+                story: "A late file sends only the differences.",
+                action: Action::Run("late.csv"),
+            },
+            Step {
+                story: "One request was exported ten times too large. `restate` makes its day agree with the new export.",
+                action: Action::Restate {
+                    file: "requests-v2.csv",
+                    day: date(2026, 3, 4),
+                },
+            },
+            Step {
+                story: "`reconcile` adds it all up, from the source to Zuora's books.",
+                action: Action::Reconcile {
+                    from: date(2026, 3, 4),
+                    to: date(2026, 3, 5),
+                },
+            },
+        ]
+    ),
     example!(
         "zuora-usage",
         ["meterpost.yaml", "subscriptions.csv", "usage.csv"],
@@ -58,13 +107,11 @@ const EXAMPLES: [Example; 5] = [
         &[
             Step {
                 story: "A CSV file goes to Zuora's Usage API. Zuora stores it, but its reply is lost.",
-                file: "usage.csv",
-                lose_reply: Some(Vendor::Zuora),
+                action: Action::RunLosingReply("usage.csv"),
             },
             Step {
                 story: "The same file again bills nothing.",
-                file: "usage.csv",
-                lose_reply: None,
+                action: Action::Run("usage.csv"),
             },
         ]
     ),
@@ -74,18 +121,7 @@ const EXAMPLES: [Example; 5] = [
         "build-time",
         &[Step {
             story: "JSON events are summed by day, and a flush sends the sums to Zuora's Active Rating.",
-            file: "jobs.jsonl",
-            lose_reply: None,
-        }]
-    ),
-    example!(
-        "metered",
-        ["meterpost.yaml", "requests.csv"],
-        "llm",
-        &[Step {
-            story: "Each request counts towards input, output and seats, and a flush sends Zuora their totals.",
-            file: "requests.csv",
-            lose_reply: None,
+            action: Action::Run("jobs.jsonl"),
         }]
     ),
     example!(
@@ -95,13 +131,11 @@ const EXAMPLES: [Example; 5] = [
         &[
             Step {
                 story: "Data sessions go to Gotransverse.",
-                file: "sessions.csv",
-                lose_reply: None,
+                action: Action::Run("sessions.csv"),
             },
             Step {
                 story: "A correction replaces one of them.",
-                file: "corrections.csv",
-                lose_reply: None,
+                action: Action::Run("corrections.csv"),
             },
         ]
     ),
@@ -111,8 +145,7 @@ const EXAMPLES: [Example; 5] = [
         "find-account",
         &[Step {
             story: "SAP Subscription Billing supplies each reading's account, and Zuora bills it.",
-            file: "readings.csv",
-            lose_reply: None,
+            action: Action::Run("readings.csv"),
         }]
     ),
 ];
@@ -132,15 +165,25 @@ pub async fn execute(_: Arguments, context: &Context) -> Result<Exit> {
         let folder = scratch.path().join(example.folder);
         let home = unpack(example, &folder, &simulator, &server.url()).await?;
         for step in example.steps {
-            if let Some(vendor) = step.lose_reply {
-                simulator.script(vendor, [Fault::LostReply]);
-            }
-            let file = InputFile::find(&folder.join(step.file))?;
-            let runs = stage(context, &home, example.stream, &[file]).await?;
-            let runs = follow::to_end(context, &home, &runs).await?;
             if !out.is_json() {
                 out.line(format_args!("examples/{}: {}", example.folder, step.story));
             }
+            let file = |name| InputFile::find(&folder.join(name));
+            let runs = match step.action {
+                Action::Run(name) => stage(context, &home, example.stream, &[file(name)?]).await?,
+                Action::RunLosingReply(name) => {
+                    simulator.script(Vendor::Zuora, [Fault::LostReply]);
+                    stage(context, &home, example.stream, &[file(name)?]).await?
+                }
+                Action::Restate { file: name, day } => {
+                    vec![restate(context, &home, example.stream, &file(name)?, day).await?]
+                }
+                Action::Reconcile { from, to } => {
+                    finished &= reconcile_days(context, &home, from, to).await?;
+                    continue;
+                }
+            };
+            let runs = follow::to_end(context, &home, &runs).await?;
             for run in &runs {
                 finished &= run.receipt.records.pending + run.receipt.records.in_doubt == 0;
                 print_receipt(out, &home, &run.receipt).await?;
@@ -149,6 +192,57 @@ pub async fn execute(_: Arguments, context: &Context) -> Result<Exit> {
     }
     print_books(out, &simulator.books())?;
     Ok(Exit::well_if(finished && simulator.violations().is_empty()))
+}
+
+async fn restate(
+    context: &Context,
+    home: &Home,
+    stream: &str,
+    input: &InputFile,
+    day: Date,
+) -> Result<RunId> {
+    let arrival = Arrival {
+        name: &input.name,
+        place: &input.place,
+        upload: None,
+        written: None,
+    };
+    let files = vec![RestatedFile {
+        arrival,
+        file: input.open()?,
+    }];
+    let asked = Restatement {
+        stream,
+        from: day,
+        to: day,
+        accounts: &[],
+        looks_up_all: false,
+    };
+    let plan = home.engine.plan_restatement(asked, files).await?;
+    if !context.out.is_json() {
+        correction_plan(context, &plan.summary, None);
+    }
+    Ok((home.engine.commit_correction(plan, "demo", "export v2")).await?)
+}
+
+/// Returns whether they are clean.
+async fn reconcile_days(context: &Context, home: &Home, from: Date, to: Date) -> Result<bool> {
+    let period = Period {
+        stream: None,
+        connection: None,
+        from,
+        to,
+        accounts: &[],
+        lists_unbilled: false,
+        allows_gaps: false,
+    };
+    let reconciliation = home.engine.reconcile(period).await?.remove(0);
+    let is_clean = reconciliation.summary.clean;
+    if !context.out.is_json() {
+        reconcile::print(context, reconciliation, period.allows_gaps)?;
+        context.out.line("");
+    }
+    Ok(is_clean)
 }
 
 async fn unpack(

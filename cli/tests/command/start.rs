@@ -44,10 +44,10 @@ fn the_demo_bills_every_example() {
             "Zuora A-00000011 1.78 Hour",
             "Zuora A-00000012 3.52 Hour",
             "Zuora A-00000017 79.5 kWh",
-            "Zuora A-00000021 0.132 InputMTok",
-            "Zuora A-00000021 0.033 OutputMTok",
-            "Zuora A-00000021 2 Seat",
-            "Zuora A-00000022 0.55 InputMTok",
+            "Zuora A-00000021 0.18 InputMTok",
+            "Zuora A-00000021 0.039 OutputMTok",
+            "Zuora A-00000021 3 Seat",
+            "Zuora A-00000022 0.055 InputMTok",
             "Zuora A-00000022 1 Seat",
             "Zuora A-00000023 19.375 kWh",
             "Zuora A-00000042 1204.8 kWh",
@@ -57,7 +57,8 @@ fn the_demo_bills_every_example() {
         .run("demo")
         .exits(0)
         .says("Line 9: Quantity needs a value")
-        .says("1204.8");
+        .says("1204.8")
+        .says("2026-03-04 to 2026-03-05: clean");
     assert_eq!(files_under(&bench.path("")).len(), 0);
 
     // An example that the demo leaves out would go untested.
