@@ -29,7 +29,7 @@ const DISTINCT: &str = "aggregate: { every: 1mo, cycle_day: 1, take: distinct, o
     map: { AccountNumber: account, UOM: model, StartDateTime: time }";
 
 /// A week of token logs in the order of their times. With `has_uuids`, one row in 50 is repeated.
-fn token_logs(rows: u64, has_uuids: bool) -> Result<Input> {
+pub fn token_logs(rows: u64, has_uuids: bool) -> Result<Input> {
     Input::create("tokens.csv", |out| {
         writeln!(
             out,

@@ -6,6 +6,7 @@ mod interfaces;
 mod limits;
 mod memory;
 mod meters;
+mod statements;
 mod wide;
 
 use anyhow::Result;
@@ -22,6 +23,8 @@ pub enum Section {
     Limits,
     /// Peak memory and time at ten times the rows
     Memory,
+    /// One account's month out of ten times the rows
+    Statements,
     /// From exec to the first AWS call, beside boto3
     ColdStart,
     /// AWS calls and their cost, on the emulator
@@ -42,6 +45,7 @@ impl Section {
         Self::Meters,
         Self::Limits,
         Self::Memory,
+        Self::Statements,
         Self::ColdStart,
         Self::Cost,
     ];
@@ -52,6 +56,7 @@ impl Section {
             Self::Meters => meters::measure(rows * 2, report).await,
             Self::Limits => limits::measure(rows, report).await,
             Self::Memory => memory::measure(rows, report).await,
+            Self::Statements => statements::measure(rows * 10, report).await,
             Self::ColdStart => cold_start::measure(report).await,
             Self::Cost => cost::measure(rows, report).await,
             Self::Formats => formats::measure(rows / 5, report).await,
