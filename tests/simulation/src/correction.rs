@@ -57,7 +57,7 @@ impl Correction {
 }
 
 impl Scenario {
-    /// As [`Self::random`], without whatever would refuse a correction.
+    /// A random history that ends in a correction, without whatever would refuse one.
     pub fn correcting(seed: u64) -> Self {
         let mut scenario = Self::uncorrected(seed, false);
         let stream = &mut scenario.streams[0];

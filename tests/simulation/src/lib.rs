@@ -78,41 +78,39 @@ fn on_virtual_time(story: impl Future<Output = History>) -> History {
 #[derive(Debug, Default)]
 pub struct Campaign {
     pub counts: Counts,
-    pub failures: Vec<(u64, Vec<Breach>)>,
+    pub failures: Vec<u64>,
 }
 
-/// Plays [`Scenario::random`] for each seed, on `threads` threads.
-pub fn campaign(seeds: Range<u64>, threads: usize) -> Campaign {
+/// Plays what `draw` makes of each seed, on `threads` threads. A failure is printed at once.
+pub fn campaign(seeds: Range<u64>, threads: usize, draw: fn(u64) -> Scenario) -> Campaign {
     let (next, campaign) = (AtomicU64::new(seeds.start), Mutex::new(Campaign::default()));
     let work = || {
         while let Some(seed) = Some(next.fetch_add(1, Relaxed)).filter(|seed| *seed < seeds.end) {
-            let history = play(&Scenario::random(seed), false);
+            let history = play(&draw(seed), false);
             let mut campaign = world::lock(&campaign);
             campaign.counts.merge(&history.counts);
             if !history.breaches.is_empty() {
-                campaign.failures.push((seed, history.breaches));
+                println!("seed {seed}: {} breach(es)", history.breaches.len());
+                for breach in history.breaches.iter().take(3) {
+                    println!("  {breach}");
+                }
+                campaign.failures.push(seed);
             }
         }
     };
     std::thread::scope(|scope| (0..threads).for_each(|_| drop(scope.spawn(work))));
     let mut campaign = campaign.into_inner().expect("panics are caught");
-    campaign.failures.sort_by_key(|(seed, _)| *seed);
+    campaign.failures.sort_unstable();
     campaign
 }
 
 impl fmt::Display for Campaign {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(out, "{}", self.counts)?;
-        for (seed, breaches) in &self.failures {
-            writeln!(out, "\nseed {seed}: {} breach(es)", breaches.len())?;
-            for breach in breaches.iter().take(3) {
-                writeln!(out, "  {breach}")?;
-            }
-            writeln!(
-                out,
-                "  replay: cargo run --release -p meterpost-simulation -- --replay {seed}"
-            )?;
+        writeln!(out, "\n{} seed(s) failed", self.failures.len())?;
+        for seed in &self.failures {
+            writeln!(out, "  to see one, add: --replay {seed}")?;
         }
-        writeln!(out, "\n{} seed(s) failed", self.failures.len())
+        Ok(())
     }
 }

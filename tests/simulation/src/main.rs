@@ -18,6 +18,9 @@ struct Arguments {
     /// Default: one for each core
     #[arg(long)]
     threads: Option<usize>,
+    /// Ends every history in a correction, and not only each fifth
+    #[arg(long)]
+    corrections: bool,
     /// Plays this seed alone, and prints its scenario, logs, receipts, ledger and books
     #[arg(long, value_name = "SEED")]
     replay: Option<u64>,
@@ -25,8 +28,12 @@ struct Arguments {
 
 fn main() -> ExitCode {
     let arguments = Arguments::parse();
+    let draw = match arguments.corrections {
+        true => Scenario::correcting,
+        false => Scenario::random,
+    };
     let passed = if let Some(seed) = arguments.replay {
-        let scenario = Scenario::random(seed);
+        let scenario = draw(seed);
         let history = play(&scenario, true);
         print!("{scenario}\n{}\n{}", history.dump, history.counts);
         for breach in &history.breaches {
@@ -38,6 +45,7 @@ fn main() -> ExitCode {
         let campaign = campaign(
             arguments.from..arguments.from + arguments.seeds,
             arguments.threads.unwrap_or(cores),
+            draw,
         );
         print!("{campaign}");
         campaign.failures.is_empty()

@@ -254,8 +254,12 @@ impl Scenario {
         }
     }
 
+    /// Every fifth seed ends in a correction.
     pub fn random(seed: u64) -> Self {
-        Self::uncorrected(seed, true)
+        match seed % 5 {
+            4 => Self::correcting(seed),
+            _ => Self::uncorrected(seed, true),
+        }
     }
 
     pub(crate) fn uncorrected(seed: u64, may_have_catalog: bool) -> Self {

@@ -2,7 +2,7 @@ use meterpost_simulation::{Scenario, campaign, play};
 
 #[test]
 fn three_hundred_seeds_lose_and_double_nothing() {
-    let campaign = campaign(0..300, 2);
+    let campaign = campaign(0..300, 2, Scenario::random);
     assert!(campaign.failures.is_empty(), "{campaign}");
     for fault in [
         "crashes",
@@ -23,6 +23,7 @@ fn three_hundred_seeds_lose_and_double_nothing() {
         "ledgers lost",
         "backups restored",
         "vendors that lag beyond `settle`",
+        "corrections",
     ] {
         assert!(campaign.counts.get(fault) > 0, "no {fault}:\n{campaign}");
     }
