@@ -7,14 +7,15 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use jiff::civil::date;
-use meterpost_engine::operate::{CorrectionPlan, RestatedFile, Restatement};
+use meterpost_engine::operate::{self, CorrectionPlan, RestatedFile, Restatement};
 use meterpost_engine::{Arrival, Receipt, Result, RunId, Status};
 use meterpost_simulator::Booked;
 use meterpost_simulator::alternatives::ProvisionalDeletion;
 
-use crate::check::{Breach, Promise, check_corrected};
+use crate::check::{Breach, Doubt, Promise, check_corrected};
 use crate::hosts::{self, invoke};
 use crate::machine::Instance;
+use crate::operator;
 use crate::scenario::{Biller, Event, Hazards, Scenario};
 use crate::story::finish_open_work;
 use crate::usage::{Row, Upload};
@@ -257,6 +258,7 @@ impl Corrector<'_> {
         }
         world.calm_down();
         finish_open_work(world).await?;
+        self.resolve_doubts().await?;
 
         let Some(id) = ordered else { return Ok(false) };
         let receipts = self.receipts().await;
@@ -280,6 +282,36 @@ impl Corrector<'_> {
             .iter()
             .filter(|receipt| receipt.finished >= Some(since));
         Ok(own.filter(|receipt| !is_well(receipt)).count() == 0)
+    }
+
+    /// A vendor may refuse a difference whose first request was lost, such as a negative one.
+    async fn resolve_doubts(&self) -> Result<(), Vec<Breach>> {
+        let world = self.world;
+        let books = world.vendors.books();
+        let mut doubts = Vec::new();
+        for receipt in self.receipts().await {
+            let mut note = |marker: String| {
+                let mut standing = books.iter().filter(|booked| !booked.voided);
+                doubts.push(Doubt {
+                    stream: 0,
+                    run: receipt.run.to_string(),
+                    is_billed: standing.any(|booked| booked.marker.as_ref() == Some(&marker)),
+                    marker,
+                });
+            };
+            if receipt.records.in_doubt > 0 {
+                let reading = async |instance: &Instance| {
+                    let each = |doubt: operate::Doubt| note(doubt.marker);
+                    instance.engine.doubts(receipt.run, each).await
+                };
+                invoke(world, self.vendor(), reading).await;
+            }
+        }
+        for billed in [true, false].into_iter().filter(|_| !doubts.is_empty()) {
+            operator::resolve(world, &doubts, billed).await;
+            finish_open_work(world).await?;
+        }
+        Ok(())
     }
 
     async fn plan(&self, instance: &Instance) -> Result<CorrectionPlan> {
