@@ -4,6 +4,7 @@ use std::io::{BufRead, IsTerminal};
 use std::path::PathBuf;
 
 use anyhow::{Context as _, Result};
+use jiff::civil::Date;
 use meterpost_engine::operate::CorrectionPlan;
 
 use crate::context::Context;
@@ -25,6 +26,10 @@ pub struct Approval {
     /// With --yes: apply only the plan with this hash
     #[arg(long, value_name = "HASH", requires = "yes")]
     plan: Option<String>,
+
+    /// Send the difference for invoiced usage, dated on this day of an open period
+    #[arg(long, value_name = "DATE")]
+    pub offset_on: Option<Date>,
 
     /// Where to list what is invoiced and differs [default: memo-HASH.csv]
     #[arg(long, value_name = "FILE")]
@@ -94,8 +99,7 @@ impl Approval {
             plan.write_memo(export::create(&path)?, self.delimiter as u8)?;
             memo = Some(path);
         }
-        print::correction_plan(context, &plan.summary, memo.as_deref());
-        Ok(())
+        print::correction_plan(context, plan, memo.as_deref(), self.offset_on)
     }
 
     fn is_approved(&self, context: &Context, plan: &CorrectionPlan) -> Result<bool> {

@@ -3,7 +3,7 @@
 use std::path::{Component, Path, PathBuf};
 
 use anyhow::Result;
-use meterpost_engine::Setup;
+use meterpost_engine::{Arrival, Setup};
 use meterpost_formats::{SteadyFile, is_skipped, reads_path};
 
 use crate::context::Context;
@@ -110,6 +110,20 @@ impl InputFile {
     pub fn open(&self) -> Result<Box<SteadyFile>> {
         let file = SteadyFile::open(&self.path).map_err(|cause| unreadable(&self.path, cause))?;
         Ok(Box::new(file))
+    }
+
+    pub fn arrival(&self, opened: &SteadyFile) -> Arrival<'_> {
+        Arrival {
+            name: &self.name,
+            place: &self.place,
+            upload: None,
+            written: opened.written().and_then(|time| time.try_into().ok()),
+        }
+    }
+
+    /// Fails if it has been written to since it was opened.
+    pub fn check(&self, opened: &SteadyFile) -> Result<()> {
+        (opened.check()).map_err(|change| unreadable(&self.path, change))
     }
 }
 

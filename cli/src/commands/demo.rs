@@ -12,7 +12,7 @@ use meterpost_aws::Aws;
 use meterpost_core::Sum;
 use meterpost_engine::operate::{Period, RestatedFile, Restatement, Unbilled};
 use meterpost_engine::ports::Secrets;
-use meterpost_engine::{Arrival, Receipt, RunId, Scope, Setup};
+use meterpost_engine::{Receipt, RunId, Scope, Setup};
 use meterpost_simulator::{Booked, Fault, Simulator, Vendor};
 use secrecy::SecretString;
 use serde_json::json;
@@ -201,15 +201,10 @@ async fn restate(
     input: &InputFile,
     day: Date,
 ) -> Result<RunId> {
-    let arrival = Arrival {
-        name: &input.name,
-        place: &input.place,
-        upload: None,
-        written: None,
-    };
+    let file = input.open()?;
     let files = vec![RestatedFile {
-        arrival,
-        file: input.open()?,
+        arrival: input.arrival(&file),
+        file,
     }];
     let asked = Restatement {
         stream,
@@ -217,10 +212,11 @@ async fn restate(
         to: day,
         accounts: &[],
         looks_up_all: false,
+        offset_on: None,
     };
-    let plan = home.engine.plan_restatement(asked, files).await?;
+    let mut plan = home.engine.plan_restatement(asked, files).await?;
     if !context.out.is_json() {
-        correction_plan(context, &plan.summary, None);
+        correction_plan(context, &mut plan, None, None)?;
     }
     Ok((home.engine.commit_correction(plan, "demo", "export v2")).await?)
 }

@@ -8,8 +8,6 @@ use meterpost_core::Sum;
 use meterpost_engine::operate::{
     Coverage, Difference, InOrder, Period, Reconciliation, Summary, Total, write_totals,
 };
-use serde::Serialize;
-use serde::de::DeserializeOwned;
 
 use crate::context::Context;
 use crate::exit::Exit;
@@ -111,8 +109,8 @@ pub fn print(context: &Context, reconciliation: Reconciliation, allows_gaps: boo
         // One object, whose lists may be too long for memory.
         let head = serde_json::to_string(&summary)?;
         out.raw(harmless_json(head.strip_suffix('}').expect("it is an object")).as_bytes());
-        print_json_list(out, "differences", differences)?;
-        print_json_list(out, "totals", totals)?;
+        out.json_list("differences", differences)?;
+        out.json_list("totals", totals)?;
         out.raw(b"}\n");
     } else {
         print_summary(out, &summary);
@@ -199,23 +197,6 @@ fn print_loose_ends(context: &Context, summary: &Summary, allows_gaps: bool) {
             .out
             .line(format_args!("  … and {}", count(more, "more run")));
     }
-}
-
-fn print_json_list<T: Serialize + DeserializeOwned>(
-    out: &Output,
-    name: &str,
-    list: InOrder<T>,
-) -> Result<()> {
-    out.raw(format!(",\"{name}\":[").as_bytes());
-    for (index, item) in list.enumerate() {
-        let (comma, json) = (
-            if index > 0 { "," } else { "" },
-            serde_json::to_string(&item?)?,
-        );
-        out.raw(format!("{comma}{}", harmless_json(&json)).as_bytes());
-    }
-    out.raw(b"]");
-    Ok(())
 }
 
 fn print_summary(out: &Output, summary: &Summary) {

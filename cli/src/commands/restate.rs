@@ -4,7 +4,6 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use jiff::civil::Date;
-use meterpost_engine::Arrival;
 use meterpost_engine::operate::{RestatedFile, Restatement};
 
 use crate::context::Context;
@@ -21,7 +20,7 @@ Examples:
 ///
 /// The files, under today's configuration, are the whole truth for those days: what they lack is
 /// withdrawn. It prints a plan, changes nothing without a yes, and touches only what differs.
-/// Invoiced usage stays, and is listed for a credit memo.
+/// Invoiced usage stays, and its difference is listed for a credit memo, or sent with --offset-on.
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Arguments {
@@ -44,7 +43,7 @@ pub struct Arguments {
     #[arg(long = "account", value_name = "ACCOUNT", value_delimiter = ',')]
     accounts: Vec<String>,
 
-    /// At Gotransverse, also look up unchanged records, to mend any that someone voided
+    /// Look up unchanged records however many they are, to mend any that someone deleted or changed
     #[arg(long)]
     look_up_all: bool,
 
@@ -59,25 +58,30 @@ pub async fn execute(arguments: Arguments, context: &Context) -> Result<Exit> {
     let home = context.home().await?;
     let inputs = InputFile::all_for_stream(&arguments.files, stream, home.engine.setup(), context)?;
     let earlier = approval.finish_earlier(context, &home).await?;
-    let mut files = Vec::new();
-    for input in &inputs {
-        let file = input.open()?;
-        let arrival = Arrival {
-            name: &input.name,
-            place: &input.place,
-            upload: None,
-            written: file.written().and_then(|time| time.try_into().ok()),
-        };
-        files.push(RestatedFile { arrival, file });
-    }
+    let opened: Vec<_> = inputs.iter().map(InputFile::open).collect::<Result<_>>()?;
+    let files = inputs
+        .iter()
+        .zip(&opened)
+        .map(|(input, file)| RestatedFile {
+            arrival: input.arrival(file),
+            file: file.clone(),
+        });
     let asked = Restatement {
         stream,
         from: arguments.from,
         to: arguments.to,
         accounts: &arguments.accounts,
         looks_up_all: arguments.look_up_all,
+        offset_on: approval.offset_on,
     };
     home.progress.busy("Planning");
-    let plan = home.engine.plan_restatement(asked, files).await?;
-    Ok(earlier.max(approval.apply(context, &home, plan).await?))
+    let planned = home.engine.plan_restatement(asked, files.collect()).await;
+    let mut read = inputs.iter().zip(&opened);
+    if let Err(change) = read.try_for_each(|(input, file)| input.check(file)) {
+        if let Ok(plan) = planned {
+            home.engine.discard_correction(plan).await;
+        }
+        return Err(change);
+    }
+    Ok(earlier.max(approval.apply(context, &home, planned?).await?))
 }

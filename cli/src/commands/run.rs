@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context as _, Result, ensure};
 use jiff::Timestamp;
 use meterpost_aws::Stack;
-use meterpost_engine::{Arrival, Error, RunId, Setup, Unfinished};
+use meterpost_engine::{Error, RunId, Setup, Unfinished};
 
 use crate::context::Context;
 use crate::exit::Exit;
@@ -95,12 +95,7 @@ async fn stage_one(
 ) -> Result<RunId> {
     home.progress.busy(&format!("Reading {}", file.name));
     let opened = file.open()?;
-    let arrival = Arrival {
-        name: &file.name,
-        place: &file.place,
-        upload: None,
-        written: opened.written().and_then(|time| time.try_into().ok()),
-    };
+    let arrival = file.arrival(&opened);
     let engine = &home.engine;
     let mut staged = (engine.stage_file(stream, arrival, opened.clone(), unfinished)).await;
     if let (Err(_), Err(change)) = (&staged, opened.check()) {

@@ -182,6 +182,11 @@ fn print_step(out: &Output, step: &Step) -> Result<()> {
         "withdrawn",
         (!corrections.is_empty()).then(|| format!("by run {}", corrections.join(" or "))),
     );
+    for offset in &step.offsets {
+        let (quantity, run) = (offset.quantity, offset.run);
+        let text = format!("{quantity}, dated {}, by run {run}", time(offset.start));
+        fact("offset", Some(text));
+    }
     out.lines((step.written_off.as_ref()).map(|decision| format!("    {}", write_off(decision))));
     if let Some(accrued) = &step.accrued {
         fact("key", Some(accrued.key.clone()));

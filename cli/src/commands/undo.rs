@@ -15,7 +15,8 @@ Examples:
 /// Take back what runs billed or accrued, so that their files can be run again
 ///
 /// It prints a plan, and changes nothing without a yes. It covers the runs' replays, and the runs
-/// that `then` made of them. Invoiced usage stays, and is listed for a credit memo.
+/// that `then` made of them. Invoiced usage stays, and is listed for a credit memo, or offset
+/// with --offset-on.
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Arguments {
@@ -31,6 +32,6 @@ pub async fn execute(Arguments { runs, approval }: Arguments, context: &Context)
     let home = context.home().await?;
     let earlier = approval.finish_earlier(context, &home).await?;
     home.progress.busy("Planning");
-    let plan = home.engine.plan_undo(&runs).await?;
+    let plan = home.engine.plan_undo(&runs, approval.offset_on).await?;
     Ok(earlier.max(approval.apply(context, &home, plan).await?))
 }

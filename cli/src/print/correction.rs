@@ -2,21 +2,30 @@
 
 use std::path::Path;
 
+use anyhow::Result;
+use jiff::civil::Date;
 use meterpost_engine::Corrected;
-use meterpost_engine::operate::PlanSummary;
-use serde_json::json;
+use meterpost_engine::operate::{AccountChange, CorrectionPlan};
 
-use super::{Table, count, number};
+use super::{Output, Table, count, harmless_json, number};
 use crate::context::Context;
 
 const ACCOUNTS_SHOWN: usize = 200;
 const RUNS_SHOWN: usize = 20;
 
-pub fn correction_plan(context: &Context, plan: &PlanSummary, memo: Option<&Path>) {
+pub fn correction_plan(
+    context: &Context,
+    plan: &mut CorrectionPlan,
+    memo: Option<&Path>,
+    offset_on: Option<Date>,
+) -> Result<()> {
     let out = &context.out;
     if out.is_json() {
-        return out.json(&json!({ "plan": plan, "memo": memo.map(Path::to_string_lossy) }));
+        return plan_as_json(out, plan, memo);
     }
+    let accounts = plan.accounts.by_ref().take(ACCOUNTS_SHOWN + 1);
+    let accounts: Vec<_> = accounts.collect::<Result<_, _>>()?;
+    let plan = &plan.summary;
     if plan.removes_most {
         out.line("This plan removes most of the records of those days. Are the files whole, and are the days right?");
     }
@@ -24,34 +33,7 @@ pub fn correction_plan(context: &Context, plan: &PlanSummary, memo: Option<&Path
         "Plan {} for stream {} at {}",
         plan.hash, plan.stream, plan.tenant
     ));
-    let header = [
-        "account", "unit", "now", "after", "added", "changed", "removed", "invoiced",
-    ];
-    let mut table = Table::new(header).numeric(2..usize::MAX);
-    let differing = plan.accounts.iter().filter(|line| {
-        line.now != line.after || line.added + line.changed + line.removed + line.invoiced > 0
-    });
-    let differing: Vec<_> = differing.collect();
-    for line in differing.iter().take(ACCOUNTS_SHOWN) {
-        let texts = [
-            line.account.clone(),
-            line.unit.clone(),
-            line.now.to_string(),
-            line.after.to_string(),
-        ];
-        let counts = [line.added, line.changed, line.removed, line.invoiced];
-        table.row(
-            texts
-                .into_iter()
-                .chain(counts.map(|count| number(count).to_string())),
-        );
-    }
-    if !differing.is_empty() {
-        out.lines(table.lines());
-    }
-    if differing.len() > ACCOUNTS_SHOWN {
-        out.line("  … --json lists them all");
-    }
+    account_table(out, &accounts);
     for (amount, noun, what) in [
         (plan.withdrawals, "record", "to withdraw at the vendor"),
         (plan.unchanged, "record", "unchanged"),
@@ -65,6 +47,18 @@ pub fn correction_plan(context: &Context, plan: &PlanSummary, memo: Option<&Path
         if amount > 0 {
             out.line(format_args!("  {} {what}.", count(amount, noun)));
         }
+    }
+    if plan.not_looked_up > 0 {
+        out.line(format_args!(
+            "  Not looked up at the vendor: {}. If `reconcile` finds any missing or changed, add --look-up-all.",
+            count(plan.not_looked_up, "unchanged record")
+        ));
+    }
+    if let Some(day) = offset_on.filter(|_| plan.offsets > 0) {
+        out.line(format_args!(
+            "  {} to send for invoiced usage, dated {day}. Make sure that no credit memo has settled these differences.",
+            count(plan.offsets, "offset")
+        ));
     }
     if let Some(memo) = memo {
         out.line(format_args!(
@@ -81,7 +75,7 @@ pub fn correction_plan(context: &Context, plan: &PlanSummary, memo: Option<&Path
             .map(ToString::to_string)
             .collect();
         out.line(format_args!(
-            "  {} counted some of these records as duplicates, and will not bill them: {}",
+            "  {} counted some of these records as duplicates, and are loose ends until they are billed again: {}",
             count(plan.repeated_by.len(), "later run"),
             runs.join(" ")
         ));
@@ -95,6 +89,42 @@ pub fn correction_plan(context: &Context, plan: &PlanSummary, memo: Option<&Path
         out.line("  There is nothing to change.");
     }
     out.line("");
+    Ok(())
+}
+
+/// One line, which is never whole in memory.
+fn plan_as_json(out: &Output, plan: &mut CorrectionPlan, memo: Option<&Path>) -> Result<()> {
+    let memo = serde_json::to_string(&memo.map(Path::to_string_lossy))?;
+    let summary = serde_json::to_string(&plan.summary)?;
+    let members = summary.strip_suffix('}').expect("it is an object");
+    out.raw(harmless_json(&format!(r#"{{"memo":{memo},"plan":{members}"#)).as_bytes());
+    out.json_list("accounts", &mut plan.accounts)?;
+    out.raw(b"}}\n");
+    Ok(())
+}
+
+fn account_table(out: &Output, accounts: &[AccountChange]) {
+    let header = [
+        "account", "unit", "now", "after", "added", "changed", "removed", "invoiced",
+    ];
+    let mut table = Table::new(header).numeric(2..usize::MAX);
+    for line in accounts.iter().take(ACCOUNTS_SHOWN) {
+        let texts = [
+            line.account.clone(),
+            line.unit.clone(),
+            line.now.to_string(),
+            line.after.to_string(),
+        ];
+        let counts = [line.added, line.changed, line.removed, line.invoiced];
+        let counts = counts.map(|count| number(count).to_string());
+        table.row(texts.into_iter().chain(counts));
+    }
+    if !accounts.is_empty() {
+        out.lines(table.lines());
+    }
+    if accounts.len() > ACCOUNTS_SHOWN {
+        out.line("  … --json lists them all");
+    }
 }
 
 pub fn totals(corrected: &Corrected) -> Vec<String> {

@@ -58,6 +58,22 @@ impl Output {
         self.raw(json_line(value).as_bytes());
     }
 
+    /// A further member of an object that is being printed, an item at a time.
+    pub fn json_list<T: Serialize>(
+        &self,
+        name: &str,
+        list: impl Iterator<Item = meterpost_engine::Result<T>>,
+    ) -> Result<()> {
+        self.raw(format!(",\"{name}\":[").as_bytes());
+        for (index, item) in list.enumerate() {
+            let comma = if index > 0 { "," } else { "" };
+            let json = serde_json::to_string(&item?)?;
+            self.raw(format!("{comma}{}", harmless_json(&json)).as_bytes());
+        }
+        self.raw(b"]");
+        Ok(())
+    }
+
     /// Bytes that are ours, or have been made harmless.
     pub fn raw(&self, bytes: &[u8]) {
         if self.is_open()

@@ -80,6 +80,7 @@ pub fn what_is_left(
     LooseEnd {
         receipt,
         errors_left,
+        undone_duplicates,
     }: &LooseEnd,
 ) -> Vec<(String, &'static str)> {
     let records = &receipt.records;
@@ -106,6 +107,11 @@ pub fn what_is_left(
     }
     if *errors_left > 0 {
         left.push((count(*errors_left, "rejected or failed record"), "errors"));
+    }
+    if *undone_duplicates > 0 {
+        let duplicates = count(*undone_duplicates, "duplicate");
+        let what = format!("{duplicates} of undone usage: send it again, or `resolve --write-off`");
+        left.push((what, "status"));
     }
     left
 }

@@ -231,15 +231,8 @@ fn a_refused_aggregate_is_an_error_of_its_flush(destination: Destination) {
 
 fn a_fixed_account_moves_the_records_to_its_aggregate(destination: Destination) {
     for (take, sent) in [("sum", "12"), ("max", "2"), ("distinct, of: quantity", "1")] {
-        let bench = destination.bench(&[&format!("aggregate: {{ every: 1d, take: {take} }}")]);
-        if take.starts_with("distinct") {
-            let form = [
-                "Quantity: quantity,",
-                "quantity: quantity,",
-                "usage_amount: quantity,",
-            ];
-            bench.reconfigure(form[destination as usize], "");
-        }
+        let bench = Bench::new();
+        bench.streams(&destination.daily(take));
         bench.simulator.set_unknown(["A-typo"]);
         bench.accrue(
             &[(1, "A-1", "5", "04T10:00"), (2, "A-typo", "5", "04T11:00")],

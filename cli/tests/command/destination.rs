@@ -71,6 +71,27 @@ impl Destination {
         format!("  {name}:\n{lines}")
     }
 
+    /// Its field for the quantity, which a stream that counts distinct values does not map.
+    fn quantity_form(self) -> &'static str {
+        match self {
+            Self::Usage => "Quantity: quantity,",
+            Self::ActiveRating => "quantity: quantity,",
+            Self::Gotransverse => "usage_amount: quantity,",
+        }
+    }
+
+    /// A daily aggregate. `take` may go on with other settings.
+    pub fn daily(self, take: &str) -> String {
+        let stream = self.stream(
+            "usage",
+            &[&format!("aggregate: {{ every: 1d, take: {take} }}")],
+        );
+        match take.starts_with("distinct") {
+            true => stream.replace(self.quantity_form(), ""),
+            false => stream,
+        }
+    }
+
     /// A bench with the one stream `usage`.
     pub fn bench(self, settings: &[&str]) -> Bench {
         let bench = Bench::new();

@@ -15,6 +15,7 @@ mod exports;
 mod holds;
 mod mishaps;
 mod moves;
+mod offsets;
 mod operate;
 mod operate_accrued;
 mod operate_books;

@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 
 use meterpost_core::{Decimal, Sum};
-use meterpost_simulator::{Account, Charge, Latency, Options};
+use meterpost_simulator::{Account, Booked, Charge, Latency, Options};
 
-use crate::bench::{Bench, outcomes};
+use crate::bench::{Bench, Ran, outcomes};
 use crate::crashes::kill_at_random;
 use crate::destination::{Destination, HEADER, for_each_destination};
 use crate::operate::{ACCOUNTS, text};
@@ -20,19 +20,19 @@ for_each_destination!(
     a_record_that_someone_deleted_or_changed_is_mended,
 );
 
-const WEEK: &str = "restate usage new.csv --from 2026-03-02 --to 2026-03-08";
-const DAILY: &str = "aggregate: { every: 1d }";
-const PEAK: &str = "aggregate: { every: 1mo, cycle_day: 1, take: max }";
+pub const WEEK: &str = "restate usage new.csv --from 2026-03-02 --to 2026-03-08";
+pub const DAILY: &str = "aggregate: { every: 1d }";
+pub const PEAK: &str = "aggregate: { every: 1mo, cycle_day: 1, take: max }";
 
 /// An id, which also gives the account and the day, and a quantity.
 type Row = (u32, i64);
 
-fn old_rows() -> Vec<Row> {
+pub fn old_rows() -> Vec<Row> {
     (1..=100).map(|id| (id, i64::from(id) * 10)).collect()
 }
 
 /// Three rows are changed, three removed and three new.
-fn new_rows() -> Vec<Row> {
+pub fn new_rows() -> Vec<Row> {
     let kept = old_rows()
         .into_iter()
         .filter(|(id, _)| ![7, 52, 100].contains(id));
@@ -50,7 +50,7 @@ fn account(id: u32) -> String {
     format!("A-{}", id % 3)
 }
 
-fn file(rows: &[Row]) -> String {
+pub fn file(rows: &[Row]) -> String {
     let line = |(id, quantity): &Row| {
         format!(
             "e{id},{},MEGABYTE,{quantity},2026-03-0{}T10:00:00Z\n",
@@ -61,7 +61,7 @@ fn file(rows: &[Row]) -> String {
     HEADER.to_owned() + &rows.iter().map(line).collect::<String>()
 }
 
-fn truth(rows: &[Row], setting: &str) -> BTreeMap<String, Sum> {
+pub fn truth(rows: &[Row], setting: &str) -> BTreeMap<String, Sum> {
     let mut totals = BTreeMap::<String, i64>::new();
     for (id, quantity) in rows {
         let total = totals.entry(account(*id)).or_default();
@@ -77,10 +77,34 @@ fn truth(rows: &[Row], setting: &str) -> BTreeMap<String, Sum> {
         .collect()
 }
 
-fn bill_old(bench: &Bench) {
+pub fn bill_old(bench: &Bench) {
     bench.write("old.csv", file(&old_rows()));
     bench.write("new.csv", file(&new_rows()));
     bench.run("run usage old.csv").exits(0);
+}
+
+/// Gives Zuora's catalog the three accounts.
+pub fn subscribe(bench: &Bench) {
+    let since = "2026-01-01".parse().unwrap();
+    let charge = |id| Charge::new(&format!("C-{id}"), "MEGABYTE", since);
+    let accounts = (0..3).map(|id| Account::new(&account(id), [charge(id)]));
+    bench.simulator.set_accounts(accounts);
+}
+
+fn before(bench: &Bench, day: &str) -> Vec<Booked> {
+    let end = format!("{day}T00:00:00Z").parse().unwrap();
+    let mut books = bench.simulator.books();
+    books.retain(|record| record.start < end);
+    books
+}
+
+/// Returns the records before that day, which are now invoiced.
+pub fn invoice_until(bench: &Bench, day: &str) -> Vec<Booked> {
+    bench.simulator.bill_run(day.parse().unwrap());
+    for record in before(bench, day) {
+        bench.simulator.mark_billed(Some(&record.id)).unwrap();
+    }
+    before(bench, day)
 }
 
 fn standing_ids(bench: &Bench) -> Vec<String> {
@@ -203,27 +227,9 @@ fn killed_restatements_end_with_the_new_files_totals(destination: Destination) {
 fn nothing_invoiced_changes_and_the_memo_holds_the_difference(destination: Destination) {
     for setting in ["key: [id]", "key: content", DAILY] {
         let bench = bench(destination, &[setting]);
-        let charge = |id| {
-            Charge::new(
-                &format!("C-{id}"),
-                "MEGABYTE",
-                "2026-01-01".parse().unwrap(),
-            )
-        };
-        bench
-            .simulator
-            .set_accounts((0..3).map(|id| Account::new(&account(id), [charge(id)])));
+        subscribe(&bench);
         bill_old(&bench);
-        bench.simulator.bill_run("2026-03-06".parse().unwrap());
-        let closed = || {
-            let mut books = bench.simulator.books();
-            books.retain(|record| record.start < "2026-03-06T00:00:00Z".parse().unwrap());
-            books
-        };
-        for record in closed() {
-            bench.simulator.mark_billed(Some(&record.id)).unwrap();
-        }
-        let invoiced = closed();
+        let invoiced = invoice_until(&bench, "2026-03-06");
 
         bench.correct(&format!("{WEEK} --memo memo.csv"), 1);
         // Gotransverse has no catalog, so new records go there whatever their period.
@@ -233,7 +239,7 @@ fn nothing_invoiced_changes_and_the_memo_holds_the_difference(destination: Desti
             usize::MAX
         };
         assert_eq!(
-            Vec::from_iter(closed().into_iter().take(known)),
+            Vec::from_iter(before(&bench, "2026-03-06").into_iter().take(known)),
             invoiced,
             "{setting}"
         );
@@ -414,4 +420,71 @@ fn a_new_divisor_changes_every_charge_and_piece() {
     assert_eq!(bench.billed(), ["7.2", "7.2", "3600", "3600"]);
     bench.correct(WEEK, 0);
     assert_eq!(bench.billed(), ["3.6", "3.6", "7.2", "7.2"]);
+}
+
+#[test]
+fn a_stream_with_its_own_markers_needs_new_ones_for_changed_rows() {
+    for (destination, before, after) in [
+        (
+            Destination::Usage,
+            "UOM: unit,",
+            "UOM: unit, UniqueKey: id,",
+        ),
+        (
+            Destination::Gotransverse,
+            "usage_uom: unit,",
+            "usage_uom: unit, reference_id: id, sequence_id: { value: '7' },",
+        ),
+    ] {
+        let bench = bench(destination, &[]);
+        bench.reconfigure(before, after);
+        bill_old(&bench);
+        let ran = bench.run(&format!("{WEEK} {YES}"));
+        ran.exits(2).says("give each changed row a new marker");
+        assert_eq!(bench.totals(), truth(&old_rows(), ""));
+
+        let renamed = ["e14,", "e48,", "e99,"].iter();
+        let renamed = renamed.fold(file(&new_rows()), |text, id| {
+            text.replace(id, &format!("v2-{id}"))
+        });
+        bench.write("new.csv", renamed);
+        assert_eq!(bench.correct(WEEK, 0).0["unchanged"], 94);
+        assert_eq!(bench.totals(), truth(&new_rows(), ""));
+    }
+}
+
+#[test]
+fn the_vendors_calls_grow_with_what_differs() {
+    let bench = bench(Destination::Gotransverse, &[]);
+    let mut rows: Vec<Row> = (1..=150).map(|id| (id, id.into())).collect();
+    bench.run_file(file(&rows), 0);
+    bench.simulator.delete(&bench.vendor_id("1")).unwrap();
+    rows.pop();
+    bench.write("new.csv", file(&rows));
+    let requests = || bench.simulator.stats().gotransverse.reads;
+    let before = requests();
+    assert_eq!(bench.correct(WEEK, 0).0["not_looked_up"], 149);
+    assert!(requests() - before < 20, "{}", requests() - before);
+
+    bench.correct(&format!("{WEEK} --look-up-all"), 0);
+    assert_eq!(bench.totals(), truth(&rows, ""));
+}
+
+#[test]
+fn a_file_that_changes_while_it_is_read_changes_nothing() {
+    let bench = bench(Destination::Usage, &[]);
+    bill_old(&bench);
+    let mut restating = bench.spawn(&format!("{WEEK} {YES}"));
+    let growing = std::fs::File::options()
+        .append(true)
+        .open(bench.path("new.csv"));
+    let mut growing = growing.unwrap();
+    while restating.try_wait().unwrap().is_none() {
+        std::io::Write::write_all(&mut growing, b"\n").unwrap();
+        std::thread::sleep(std::time::Duration::from_millis(1));
+    }
+    let ran = Ran::from(restating.wait_with_output().unwrap());
+    ran.exits(2).says("new.csv: it changed while it was read");
+    assert_eq!(bench.totals(), truth(&old_rows(), ""));
+    assert_eq!(bench.state_files("work").len(), 0);
 }

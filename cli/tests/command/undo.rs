@@ -21,6 +21,7 @@ for_each_destination!(
     invoiced_usage_stays_and_keeps_its_keys,
     withdrawals_with_unknown_outcomes_are_read_back,
     an_aggregate_is_worked_out_again_without_the_run,
+    it_follows_then,
 );
 
 pub const YES: &str = "--note test --yes --json";
@@ -74,7 +75,7 @@ impl Bench {
     }
 
     #[track_caller]
-    fn first_run(&self, content: &str) -> String {
+    pub fn first_run(&self, content: &str) -> String {
         self.write("usage.csv", content);
         text(&self.run("run usage usage.csv --json").exits(0).receipts()[0]["run"])
     }
@@ -135,6 +136,10 @@ fn a_day_billed_too_high_is_undone_and_run_again(destination: Destination) {
         assert_eq!(bench.deliver("usage.csv", 0), "60 duplicate");
         let (plan, _) = bench.correct(&format!("undo {run}"), 0);
         assert_eq!(plan["repeated_by"].as_array().unwrap().len(), 1);
+        let repeater = text(&plan["repeated_by"][0]);
+        bench
+            .run(&format!("resolve {repeater} --write-off --note shorter"))
+            .exits(0);
         bench.run_file(usage((1..=6).map(|number| number * 1000)), 0);
         assert_eq!(bench.billed(), once_each(1..=7), "{key}");
         assert_eq!(bench.vendor_id("7"), other);
@@ -209,18 +214,8 @@ fn an_aggregate_is_worked_out_again_without_the_run(destination: Destination) {
         ("max", "4", "9"),
         ("distinct, of: quantity", "1", "2"),
     ] {
-        let bench = bench(
-            destination,
-            &[&format!("aggregate: {{ every: 1d, take: {take} }}")],
-        );
-        if take.starts_with("distinct") {
-            let form = [
-                "Quantity: quantity,",
-                "quantity: quantity,",
-                "usage_amount: quantity,",
-            ];
-            bench.reconfigure(form[destination as usize], "");
-        }
+        let bench = bench(destination, &[]);
+        bench.streams(&destination.daily(take));
         let row = |quantity| {
             format!("{HEADER}e{quantity},A-1,MEGABYTE,{quantity},2026-03-04T10:00:00Z\n")
         };
@@ -302,9 +297,51 @@ fn it_covers_replays_and_closes_the_errors_that_are_left() {
 }
 
 #[test]
-fn it_follows_then() {
+fn later_duplicates_are_loose_ends_until_their_records_are_billed_again() {
+    for setting in ["key: [id]", "key: content", "aggregate: { every: 1d }"] {
+        let bench = bench(Destination::Usage, &[setting]);
+        let run = bench.first_run(&usage(1..=4));
+        let later = bench.first_run(&usage(3..=6));
+        let (plan, _) = bench.correct(&format!("undo {run}"), 0);
+        assert_eq!(plan["repeated_by"], serde_json::json!([later]));
+        for (rows, left) in [([1, 2], 2), ([1, 3], 1)] {
+            bench.first_run(&usage(rows));
+            for summary in [bench.reconcile(ACCOUNTS, 1), printed(&bench, "report", 0)] {
+                let loose_end = &summary["loose_ends"]["runs"][0];
+                assert_eq!(loose_end["run"], later, "{setting}");
+                assert_eq!(loose_end["undone_duplicates"], left, "{setting}");
+            }
+        }
+        bench.first_run(&usage(3..=6));
+        bench.reconcile(ACCOUNTS, 0);
+    }
+}
+
+#[test]
+fn it_follows_a_sum_that_a_fix_has_moved() {
+    let bench = bench(Destination::Usage, &["aggregate: { every: 1d }"]);
+    bench.first_run(&usage([1]));
+    bench.simulator.set_unknown(["A-typo"]);
+    bench.write("usage.csv", usage([4]).replace("A-1", "A-typo"));
+    let receipts = bench.run("run usage usage.csv --json").exits(1).receipts();
+    let [run, flush] = [0, 1].map(|place| text(&receipts[place]["run"]));
+    bench.write(
+        "fixed.csv",
+        bench.errors_csv(&flush).replace("A-typo", "A-1"),
+    );
+    bench.run(&format!("replay {flush} fixed.csv")).exits(0);
+    assert_eq!(bench.totals()["A-1"], sum("5"));
+
+    bench.correct(&format!("undo {run}"), 0);
+    assert_eq!(bench.billed(), ["1"]);
+    bench.first_run(&usage([4]));
+    assert_eq!(bench.totals()["A-1"], sum("5"));
+    bench.reconcile(ACCOUNTS, 0);
+}
+
+fn it_follows_then(destination: Destination) {
     let bench = Bench::new();
-    bench.streams(&chain(Destination::Usage, "on_error: ignore"));
+    bench.streams(&chain(destination, "on_error: ignore"));
     bench.write("usage.csv", customers_usage(1..=5, 2));
     let run = text(&bench.run("run enrich usage.csv --json").exits(0).receipts()[0]["run"]);
     bench.correct(&format!("undo {run}"), 0);

@@ -32,6 +32,8 @@ pub enum Safeguard {
     NewMarker,
     /// A plan that usage has overtaken is refused.
     Overtaken,
+    /// A plan takes the offsets that stand off its differences.
+    EarlierOffsets,
     /// A worker asks what the vendor has stored since the ledger last wrote.
     UnknownUsage,
     /// What the books show of an inherited run is read back before it is sent.

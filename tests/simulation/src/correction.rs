@@ -6,11 +6,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use fastrand::Rng;
-use jiff::civil::date;
+use jiff::civil::{Date, date};
 use meterpost_engine::operate::{self, CorrectionPlan, RestatedFile, Restatement};
 use meterpost_engine::{Arrival, Receipt, Result, RunId, Status};
 use meterpost_simulator::Booked;
-use meterpost_simulator::alternatives::ProvisionalDeletion;
+use meterpost_simulator::alternatives::{Amounts, NegativeQuantity, ProvisionalDeletion};
 
 use crate::check::{Breach, Doubt, Promise, check_corrected};
 use crate::hosts::{self, invoke};
@@ -23,6 +23,7 @@ use crate::world::World;
 
 /// After so many the faults stop, and the next must succeed.
 const ATTEMPTS_UNDER_FAULTS: u32 = 3;
+pub const OFFSET_DAY: Date = date(2026, 3, 20);
 const LATE_NUMBERS: u32 = 900_000;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -34,6 +35,8 @@ pub enum Correction {
         late_usage: Option<Moment>,
         /// It invoices the first days.
         bill_run: Option<Moment>,
+        /// What is invoiced is offset on [`OFFSET_DAY`], and not listed for a credit memo.
+        offsets: bool,
     },
 }
 
@@ -45,6 +48,10 @@ pub enum Moment {
 }
 
 impl Correction {
+    pub fn offsets(self) -> bool {
+        matches!(self, Self::Restate { offsets: true, .. })
+    }
+
     fn random(rng: &mut Rng) -> Self {
         let moments = [Moment::BeforePlan, Moment::BeforeOrder, Moment::AfterOrder];
         match rng.u32(..4) {
@@ -52,6 +59,7 @@ impl Correction {
             _ => Self::Restate {
                 late_usage: moments.get(rng.usize(..5)).copied(),
                 bill_run: moments.get(rng.usize(..6)).copied(),
+                offsets: rng.bool(),
             },
         }
     }
@@ -76,7 +84,15 @@ impl Scenario {
         scenario.drops_markers = false;
         scenario.alternatives.backlog_ms = 0;
         scenario.look_alikes.clear();
-        scenario.correction = Some(Correction::random(&mut Rng::with_seed(seed)));
+        let correction = Correction::random(&mut Rng::with_seed(seed));
+        scenario.correction = Some(correction);
+        if correction.offsets() {
+            scenario.alternatives.zuora.negative_quantity = NegativeQuantity::Accepted;
+            let amounts = &mut scenario.alternatives.gotransverse.amounts;
+            if *amounts == Amounts::PositiveOnly {
+                *amounts = Amounts::Exact;
+            }
+        }
         scenario.alternatives.zuora.provisional_deletion = ProvisionalDeletion::Works;
         scenario
     }
@@ -140,6 +156,11 @@ pub async fn correct(world: &Arc<World>, correction: Correction) -> Result<(), V
         }
     }
     world.calm_down();
+    // A person who repeats it must find nothing more to send.
+    if correction.offsets() && !corrector.attempt(ATTEMPTS_UNDER_FAULTS).await? {
+        let detail = "the repeat of a correction does not end well";
+        return Err(vec![Breach::new(Promise::Finishes, detail)]);
+    }
     if correction == Correction::Undo {
         hosts::announce(
             world,
@@ -156,6 +177,30 @@ pub async fn correct(world: &Arc<World>, correction: Correction) -> Result<(), V
         &corrector.invoiced,
         &memo,
     )
+}
+
+/// Undoes all that a stream has billed.
+pub async fn undo_stream(world: &Arc<World>, stream: usize) -> Result<(), Vec<Breach>> {
+    let vendor = world.scenario.streams[stream].vendor();
+    let undoing = async |instance: &Instance| {
+        let engine = &instance.engine;
+        let mut receipts = engine.recent(10_000).await?;
+        receipts.retain(|receipt| receipt.stream == instance.edition.biller(stream));
+        let runs = Vec::from_iter(receipts.iter().map(|receipt| receipt.run));
+        let plan = engine.plan_undo(&runs, None).await?;
+        engine
+            .commit_correction(plan, "a person", "it was wrong")
+            .await
+    };
+    if invoke(world, vendor, undoing).await.is_none() {
+        let error = world.state().errors.last().cloned();
+        return Err(vec![Breach::new(
+            Promise::Finishes,
+            error.unwrap_or_default(),
+        )]);
+    }
+    hosts::wake(world, vendor);
+    finish_open_work(world).await
 }
 
 /// Some of the good rows are changed or removed, and some are new. The second list comes late.
@@ -223,6 +268,10 @@ impl Corrector<'_> {
             .state()
             .counts
             .add("lines for credit memos", plan.summary.memo_lines);
+        world
+            .state()
+            .counts
+            .add("offsets planned", plan.summary.offsets);
         if number == 0 {
             self.happen(Moment::BeforeOrder).await?;
         }
@@ -316,7 +365,7 @@ impl Corrector<'_> {
 
     async fn plan(&self, instance: &Instance) -> Result<CorrectionPlan> {
         if self.correction == Correction::Undo {
-            return instance.engine.plan_undo(&self.runs).await;
+            return instance.engine.plan_undo(&self.runs, None).await;
         }
         let file = Upload::file("corrected", 0, self.rows.clone(), Duration::ZERO);
         let asked = Restatement {
@@ -325,6 +374,7 @@ impl Corrector<'_> {
             to: date(2026, 3, 9),
             accounts: &[],
             looks_up_all: false,
+            offset_on: self.correction.offsets().then_some(OFFSET_DAY),
         };
         let arrival = Arrival {
             name: &file.name,
@@ -344,6 +394,7 @@ impl Corrector<'_> {
         let Correction::Restate {
             late_usage,
             bill_run,
+            ..
         } = self.correction
         else {
             return Ok(());

@@ -5,6 +5,7 @@
 //! finish; then all usage is sent again, after which every good record must be billed once. Some
 //! have a fourth, in which that bill is corrected.
 
+mod books;
 mod catalog;
 mod check;
 mod configuration;
@@ -24,6 +25,8 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
+
+use meterpost_simulator::Booked;
 
 pub use catalog::Catalog;
 pub use check::{Breach, Promise};
@@ -59,12 +62,30 @@ pub fn take_over(scenario: &Scenario, stored: &str) -> History {
     on_virtual_time(story::tell_rest(scenario.clone(), stored))
 }
 
-fn on_virtual_time(story: impl Future<Output = History>) -> History {
-    let runtime = tokio::runtime::Builder::new_current_thread()
+/// Undoes these streams' runs among what any release left behind, and then sends all usage again.
+/// Returns the books after each of the two steps.
+pub fn undo_stored(
+    scenario: &Scenario,
+    stored: &str,
+    streams: &[usize],
+) -> Result<[Vec<Booked>; 2], Vec<Breach>> {
+    virtual_time().block_on(Box::pin(story::tell_undo(
+        scenario.clone(),
+        stored,
+        streams,
+    )))
+}
+
+fn virtual_time() -> tokio::runtime::Runtime {
+    tokio::runtime::Builder::new_current_thread()
         .enable_time()
         .start_paused(true)
         .build()
-        .expect("a runtime without I/O always starts");
+        .expect("a runtime without I/O always starts")
+}
+
+fn on_virtual_time(story: impl Future<Output = History>) -> History {
+    let runtime = virtual_time();
     // A debug build copies a future through each frame, and a story is large.
     let story = Box::pin(story);
     let played = AssertUnwindSafe(|| runtime.block_on(story));

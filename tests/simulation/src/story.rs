@@ -7,12 +7,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use meterpost_simulator::{Api, NewRecord};
+use meterpost_simulator::{Api, Booked, NewRecord};
 use tokio::time::{Instant, sleep, sleep_until};
 
 use crate::check::{Breach, Evidence, Promise, Verdict, hundredths};
 use crate::configuration::Edition;
-use crate::correction::correct;
+use crate::correction::{correct, undo_stream};
 use crate::scenario::{Event, Scenario};
 use crate::stores::Stores;
 use crate::usage::Upload;
@@ -65,6 +65,27 @@ pub async fn tell_rest(scenario: Scenario, stored: &str) -> History {
     (story.world.state().stores, story.has_all_books) = (Stores::load(stored), false);
     let ended = story.recover().await;
     story.history(ended, String::new())
+}
+
+/// Returns the books after the undo, and after the usage has come again.
+pub async fn tell_undo(
+    scenario: Scenario,
+    stored: &str,
+    streams: &[usize],
+) -> Result<[Vec<Booked>; 2], Vec<Breach>> {
+    let mut story = Story::new(scenario);
+    let world = story.world.clone();
+    sleep(world.scenario.span).await;
+    world.state().stores = Stores::load(stored);
+    crate::books::restore(&world);
+    finish_open_work(&world).await?;
+    for &stream in streams {
+        undo_stream(&world, stream).await?;
+    }
+    let undone = world.vendors.books();
+    story.send_everything_again();
+    finish_open_work(&world).await?;
+    Ok([undone, world.vendors.books()])
 }
 
 impl Story {

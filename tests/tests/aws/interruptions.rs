@@ -141,7 +141,7 @@ async fn killed_functions_lose_and_double_nothing() -> Result<()> {
     Ok(())
 }
 
-async fn lease_holders(deployed: &Deployment<'_>) -> Result<Vec<u64>> {
+pub async fn lease_holders(deployed: &Deployment<'_>) -> Result<Vec<u64>> {
     let mut holders = Vec::new();
     for vendor in VENDORS {
         for document in deployed.open_documents(vendor).await? {
@@ -153,7 +153,7 @@ async fn lease_holders(deployed: &Deployment<'_>) -> Result<Vec<u64>> {
 }
 
 /// Spares the wait for the deadlines of holders that are known to be dead.
-async fn expire_leases(deployed: &Deployment<'_>, dead: &[u64]) -> Result<()> {
+pub async fn expire_leases(deployed: &Deployment<'_>, dead: &[u64]) -> Result<()> {
     for vendor in VENDORS {
         for document in deployed.open_documents(vendor).await? {
             let mut body: Value = serde_json::from_str(&document.body)?;

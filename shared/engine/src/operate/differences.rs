@@ -10,6 +10,7 @@ use crate::aggregates::Older;
 use crate::logs::read::Logged;
 use crate::spool::SortedSpool;
 use crate::stored::aggregate::{Aggregate, AggregateId, StreamAggregates};
+use crate::stored::correction::{OffsetName, Subject};
 use crate::stored::open::Open;
 use crate::stored::run::Run;
 use crate::{Engine, Key, Markers, Result};
@@ -29,11 +30,12 @@ impl<T> Default for Differences<T> {
 }
 
 impl<T: Serialize + DeserializeOwned + Send> Differences<T> {
-    /// `run` is a flush, or replays one.
+    /// `run` is a flush, replays one, or holds offsets.
     pub fn push(&mut self, run: &Run, record: &Logged<'_>, value: &T) -> Result<()> {
         let key =
             (record.identity).or_else(|| Markers::new(&run.plan.first_name).read(&record.key));
-        let id = key.map(AggregateId::of_key).unwrap_or_default();
+        let id = (record.offset_aggregate(run)).or(key.map(AggregateId::of_key));
+        let id = id.unwrap_or_default();
         let stream = StreamAggregates::id_of(run.tenant.unwrap_or_default(), &run.plan);
         let spool = self.spools.entry((run.plan.vendor.clone(), stream));
         spool.or_default().push(id.0, value)
@@ -68,5 +70,19 @@ impl<T: Serialize + DeserializeOwned + Send> Differences<T> {
             }
         }
         Ok(())
+    }
+}
+
+impl Logged<'_> {
+    /// An offset for an aggregate is one more of its differences.
+    pub(super) fn offset_aggregate(&self, run: &Run) -> Option<AggregateId> {
+        match run
+            .offsets
+            .and_then(|_| OffsetName::read(&self.key).ok())?
+            .subject
+        {
+            Subject::Aggregate(id) => Some(id),
+            Subject::Run(_) | Subject::New => None,
+        }
     }
 }

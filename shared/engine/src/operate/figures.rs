@@ -141,6 +141,7 @@ impl Engine {
                     runs_left_out += 1;
                     continue;
                 }
+                loose_ends.note_correction(self, run).await?;
                 let mut left = loose_ends.left_of(run);
                 // No move, write-off or correction shows in the totals of a replay.
                 if run.plan.is_flush

@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use super::silence::Silence;
 use crate::stored::run::{GivenUp, Origin, Phase, Run};
-use crate::{Key, Receipt, RunId};
+use crate::{Engine, Key, Receipt, Result, RunId};
 
 const LISTED_MAX: usize = 50;
 
@@ -20,6 +20,9 @@ pub struct LooseEnds {
     /// By the run that they replay.
     #[serde(skip)]
     replays: BTreeMap<RunId, Mended>,
+    /// By run, as [`LooseEnd::undone_duplicates`].
+    #[serde(skip)]
+    repeats: BTreeMap<RunId, u64>,
     /// Each stands for a stream and a file's content.
     #[serde(skip)]
     files: BTreeSet<Key>,
@@ -32,6 +35,8 @@ pub struct LooseEnd {
     pub receipt: Receipt,
     /// Rejected and failed records that no replay is known to have settled, and nobody has written off.
     pub errors_left: u64,
+    /// It counted them as duplicates of records that an undo has taken back, and nothing has billed since.
+    pub undone_duplicates: u64,
 }
 
 /// Replays may cover the same records, so each term is only a lower bound.
@@ -48,11 +53,21 @@ struct Mended {
 pub(super) struct Left {
     /// At most so many.
     pub errors: u64,
+    undone_duplicates: u64,
     /// It is unfinished or refused, or has records in doubt.
     needs_person: bool,
 }
 
 impl LooseEnds {
+    /// A correction comes before the runs that it has left something to.
+    pub(super) async fn note_correction(&mut self, engine: &Engine, run: &Run) -> Result<()> {
+        for (repeater, records) in engine.unbilled_repeats(run).await? {
+            let known = self.repeats.entry(repeater).or_default();
+            *known = records.max(*known);
+        }
+        Ok(())
+    }
+
     /// Takes the runs newest first.
     pub(super) fn left_of(&mut self, run: &Run) -> Left {
         let (records, mended) = (&run.tally.records, self.replays.remove(&run.id));
@@ -76,18 +91,23 @@ impl LooseEnds {
         }
         Left {
             errors: errors_left,
+            undone_duplicates: self.repeats.remove(&run.id).unwrap_or(0),
             needs_person: is_refused || run.phase != Phase::Closed || has_doubts,
         }
     }
 
     pub(super) fn list(&mut self, run: &Run, left: Left, now: Timestamp) {
-        let errors_left = if run.is_written_off() { 0 } else { left.errors };
-        if left.needs_person || errors_left > 0 {
+        let [errors_left, undone_duplicates] = match run.is_written_off() {
+            true => [0, 0],
+            false => [left.errors, left.undone_duplicates],
+        };
+        if left.needs_person || errors_left + undone_duplicates > 0 {
             self.count += 1;
             if self.runs.len() < LISTED_MAX {
                 self.runs.push(LooseEnd {
                     receipt: run.receipt(now),
                     errors_left,
+                    undone_duplicates,
                 });
             }
         }

@@ -137,6 +137,12 @@ impl Engine {
                 "run {id} was refused and sent nothing, so fix the cause and run its file again: {refusal}"
             ));
         }
+        if run.offsets.is_some() {
+            return refused(format!(
+                "run {id} holds a correction's offsets. Repeat that correction: with `--offset-on` it sends those \
+                 that are missing, and without it lists them for a credit memo"
+            ));
+        }
         let Some(route) = self.setup.route_by_first_name(&run.plan.first_name) else {
             return refused(format!(
                 "run {id} belongs to the stream `{}`, which has left the configuration. If it was renamed, add `was: {}`",

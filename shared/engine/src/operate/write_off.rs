@@ -16,8 +16,8 @@ use crate::{Engine, Error, Receipt, Result, RunId};
 const WRITE_OFFS_BYTES_MAX: usize = 100_000;
 
 impl Engine {
-    /// Without `keys` it covers all errors that are left, or a refused file. Errors stand under the
-    /// run that first read them, whose receipt is returned.
+    /// Without `keys` it covers all errors that are left, duplicates that were undone, or a refused file.
+    /// Errors stand under the run that first read them, whose receipt is returned.
     pub async fn write_off(&self, id: RunId, keys: &[String], note: &str) -> Result<Receipt> {
         let cannot = |why: String| Err(Error::WrongCall(why));
         if note.trim().is_empty() {
@@ -56,7 +56,11 @@ impl Engine {
                 quoted(key)
             ));
         }
-        if ordinals.is_empty() && (run.logs_every_row() || !run.write_offs.is_empty()) {
+        let is_open = match run.logs_every_row() {
+            true => !run.is_written_off() && self.has_unbilled_repeats(&run).await?,
+            false => run.write_offs.is_empty(),
+        };
+        if ordinals.is_empty() && !is_open {
             return cannot(format!("run {id} has no error left"));
         }
         run.write_offs.push(WrittenOff {

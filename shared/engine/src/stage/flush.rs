@@ -1,4 +1,6 @@
-//! Stages a flush: a run whose records are the differences of the aggregates that are due.
+//! Stages records that are in the vendor's terms already: a flush's differences, or a correction's offsets.
+
+use std::sync::Arc;
 
 use jiff::Timestamp;
 use meterpost_formats::{JsonRecords, Layout};
@@ -10,7 +12,7 @@ use crate::stored::aggregate::{Reach, StreamAggregates};
 use crate::stored::manifest::Manifest;
 use crate::stored::row::{StagedRow, Treatment, WireForm};
 use crate::stored::run::{Origin, Run, Source};
-use crate::vendor::Item;
+use crate::vendor::{Encode, Item};
 use crate::{Engine, Key, Result, RunId};
 
 impl Engine {
@@ -37,97 +39,125 @@ impl Engine {
             before.plan.clone(),
         ));
         run.tenant = Some(before.tenant);
-        let encoder = self.encoder(&run.plan)?;
-        let shape = encoder.rules().shape;
-        let mut rows = RowWriter::new(self, &run, shape);
-        let mut claims = Claims::new(&run, shape);
-        let mut manifest = Manifest {
-            layouts: vec![Layout::default()],
-            ..Manifest::default()
-        };
-
-        let mut parser = JsonRecords::new(&[]);
-
-        let mut record = Vec::new();
-        let mut packed = Vec::new();
-
+        let mut writer = self.difference_writer(run)?;
         let mut flush = Flush::begin(store, before, reach).await?;
         while let Some(difference) = flush.next_difference().await? {
             note(&difference);
-            let Difference {
-                key,
-                group,
-                start_ms,
-                end_ms,
-                fault,
-                ..
-            } = &difference;
-            let ordinal = run.tally.records.read as u32;
-            let line = u64::from(ordinal) + 1;
-            let time =
-                |ms| Timestamp::from_millisecond(ms).expect("it was a timestamp when staged");
-            let quantity = difference.quantity.to_decimal();
-
-            let item = Item {
+            let Difference { key, group, .. } = &difference;
+            let wire = WireForm {
                 members: group.members.as_bytes(),
-                quantity: quantity.unwrap_or_default(),
-                start: time(*start_ms),
-                end: end_ms.map(time),
                 marker: "",
-                update: false,
+                lane: group.lane,
+                group: 0,
+                quantity: difference.quantity.to_decimal(),
+                start_ms: difference.start_ms,
+                end_ms: difference.end_ms,
+                counted: None,
             };
-            // Its source record is what is sent, so an error can be fixed in the vendor's terms.
-            record.clear();
-            encoder.write_record(&item, "", &mut record);
-            packed.clear();
-            parser.parse(&record, line).pack(&mut packed);
-            let treatment = match fault {
-                Some(reason) => {
-                    manifest
-                        .first_rejection
-                        .get_or_insert_with(|| reason.clone());
-                    manifest.rejected.insert(ordinal);
-                    Treatment::Rejected(reason)
-                }
-                None => {
-                    manifest.sendable.insert(ordinal);
-                    claims.claim_difference(*key, ordinal, item.start)?;
-                    run.widen_span(item.start, item.start);
-                    Treatment::Send(WireForm {
-                        members: item.members,
-                        marker: "",
-                        lane: group.lane,
-                        group: 0,
-                        quantity,
-                        start_ms: *start_ms,
-                        end_ms: *end_ms,
-                        counted: None,
-                    })
-                }
-            };
-            let row = StagedRow {
-                ordinal,
-                line,
-                layout: 0,
-                key: Some(*key),
-                key_values: &[],
-                content: run.plan.responses_stream.as_ref().map(|_| *key),
-                unit: Some(rows.unit_number(&mut run, &group.unit)),
-                raw_quantity: quantity,
-                source: &packed,
-                treatment,
-                part: None,
-            };
-            rows.push(&mut run, &row)?;
-            if rows.has_segments() {
-                rows.store_segments().await?;
+            let fault = difference.fault.as_deref();
+            writer.push(*key, &[], wire, &group.unit, fault).await?;
+        }
+        Ok((flush.finish().await?, writer.finish().await?))
+    }
+
+    pub(crate) fn difference_writer(&self, run: Run) -> Result<DifferenceWriter> {
+        let encoder = self.encoder(&run.plan)?;
+        let shape = encoder.rules().shape;
+        Ok(DifferenceWriter {
+            rows: RowWriter::new(self, &run, shape),
+            claims: Claims::new(&run, shape),
+            manifest: Manifest {
+                layouts: vec![Layout::default()],
+                ..Manifest::default()
+            },
+            parser: JsonRecords::new(&[]),
+            record: Vec::new(),
+            packed: Vec::new(),
+            encoder,
+            run,
+        })
+    }
+}
+
+pub struct DifferenceWriter {
+    run: Run,
+    encoder: Arc<dyn Encode>,
+    rows: RowWriter,
+    claims: Claims,
+    manifest: Manifest,
+    parser: JsonRecords,
+    record: Vec<u8>,
+    packed: Vec<u8>,
+}
+
+impl DifferenceWriter {
+    /// Without `key_values`, people know it by its marker. `fault` says why it cannot be sent.
+    pub async fn push(
+        &mut self,
+        key: Key,
+        key_values: &[u8],
+        wire: WireForm<'_>,
+        unit: &str,
+        fault: Option<&str>,
+    ) -> Result<()> {
+        let Self { run, manifest, .. } = self;
+        let ordinal = run.tally.records.read as u32;
+        let line = u64::from(ordinal) + 1;
+        let time = |ms| Timestamp::from_millisecond(ms).expect("it was a timestamp when staged");
+        let quantity = wire.quantity;
+        let item = Item {
+            members: wire.members,
+            quantity: quantity.unwrap_or_default(),
+            start: time(wire.start_ms),
+            end: wire.end_ms.map(time),
+            marker: "",
+            update: false,
+        };
+        // Its source record is what is sent, so an error can be fixed in the vendor's terms.
+        self.record.clear();
+        self.encoder.write_record(&item, "", &mut self.record);
+        self.packed.clear();
+        self.parser.parse(&self.record, line).pack(&mut self.packed);
+        let treatment = match fault {
+            Some(reason) => {
+                (manifest.first_rejection).get_or_insert_with(|| reason.into());
+                manifest.rejected.insert(ordinal);
+                Treatment::Rejected(reason)
             }
+            None => {
+                manifest.sendable.insert(ordinal);
+                (self.claims).claim_difference(key, ordinal, item.start)?;
+                run.widen_span(item.start, item.start);
+                Treatment::Send(wire)
+            }
+        };
+        let row = StagedRow {
+            ordinal,
+            line,
+            layout: 0,
+            key: Some(key),
+            key_values,
+            content: run.plan.responses_stream.as_ref().map(|_| key),
+            unit: Some(self.rows.unit_number(run, unit)),
+            raw_quantity: quantity,
+            source: &self.packed,
+            treatment,
+            part: None,
+        };
+        self.rows.push(run, &row)?;
+        if self.rows.has_segments() {
+            self.rows.store_segments().await?;
         }
-        let after = flush.finish().await?;
-        run.source.records = run.tally.records.read;
-        if run.source.records == 0 {
-            return Ok((after, None));
+        Ok(())
+    }
+
+    /// There is no run without a record.
+    pub async fn finish(mut self) -> Result<Option<Run>> {
+        self.run.source.records = self.run.tally.records.read;
+        if self.run.source.records == 0 {
+            return Ok(None);
         }
-        Ok((after, Some(rows.finish(run, manifest, claims).await?)))
+        let finished = self.rows.finish(self.run, self.manifest, self.claims);
+        finished.await.map(Some)
     }
 }

@@ -1,9 +1,10 @@
 //! What `undo` and `restate` store: an approved plan, its progress, and what it took back.
 
 use std::collections::BTreeMap;
+use std::fmt;
 
 use jiff::Timestamp;
-use meterpost_core::Decimal;
+use meterpost_core::{Decimal, Sum};
 use serde::{Deserialize, Serialize};
 
 use super::aggregate::{AggregateId, AggregateTable};
@@ -13,7 +14,7 @@ use super::run::Span;
 use super::work::Blob;
 use super::{DocumentId, Numbers, WorkData};
 use crate::receipt::Corrected;
-use crate::{Key, RunId};
+use crate::{Error, Key, Result, RunId};
 
 pub const WITHDRAWN: &str = "withdrawn";
 pub const PAGE_WITHDRAWALS: u32 = 1000;
@@ -31,6 +32,107 @@ pub struct Correction {
     /// The withdrawals that could not be made, counted through all pages.
     pub kept: Numbers,
     pub progress: PageProgress,
+    /// The pages of its [`List::Memo`].
+    #[serde(default)]
+    pub memo_pages: u32,
+    /// Those of its [`List::Repeats`].
+    #[serde(default)]
+    pub repeat_pages: u32,
+}
+
+/// What a correction leaves for a person. A list is planned among the work files, and is kept in the
+/// tenant's keys folder.
+#[derive(Debug, Clone, Copy)]
+pub enum List {
+    /// Of [`MemoLine`]s. One that a later correction has worked out again counts as a closed error.
+    Memo,
+    /// Of [`Repeat`]s, by key.
+    Repeats,
+}
+
+impl List {
+    pub const PAGE_ENTRIES: usize = 8192;
+
+    pub fn page_file(self, correction: RunId, page: u32) -> String {
+        let name = match self {
+            Self::Memo => "memo",
+            Self::Repeats => "repeats",
+        };
+        format!("withdrawn/{correction}-{name}-{page}")
+    }
+}
+
+/// A difference that cannot be made by a withdrawal.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct MemoLine {
+    pub account: String,
+    pub unit: String,
+    pub start: Timestamp,
+    pub billed: Sum,
+    pub right: Sum,
+    pub reason: String,
+    pub subject: Subject,
+}
+
+impl MemoLine {
+    pub fn difference(&self) -> Sum {
+        self.right - self.billed
+    }
+}
+
+/// Whose usage a difference corrects.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Subject {
+    Run(RunId),
+    Aggregate(AggregateId),
+    /// It was never billed.
+    New,
+}
+
+/// An offset's key as its logs have it, from which later corrections know what it stands for.
+pub struct OffsetName<'a> {
+    pub start: Timestamp,
+    pub subject: Subject,
+    pub account: &'a str,
+}
+
+impl fmt::Display for OffsetName<'_> {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "offset for {} of ", self.start)?;
+        match self.subject {
+            Subject::Run(run) => write!(out, "run {run}"),
+            Subject::Aggregate(id) => write!(out, "aggregate {}", id.key(0)),
+            Subject::New => write!(out, "new usage"),
+        }?;
+        write!(out, " at {}", self.account)
+    }
+}
+
+impl<'a> OffsetName<'a> {
+    pub fn read(text: &'a str) -> Result<Self> {
+        let parse = || {
+            let (start, rest) = text.strip_prefix("offset for ")?.split_once(" of ")?;
+            let (subject, account) = rest.split_once(" at ")?;
+            let subject = match subject.split_once(' ')? {
+                ("run", run) => Subject::Run(run.parse().ok()?),
+                ("aggregate", key) => Subject::Aggregate(AggregateId::of_key(key.parse().ok()?)),
+                _ => Subject::New,
+            };
+            Some(Self {
+                start: start.parse().ok()?,
+                subject,
+                account,
+            })
+        };
+        parse().ok_or_else(|| Error::Unreadable(format!("`{text}` is no offset's key")))
+    }
+}
+
+/// A key that an undo freed, and a later run that had counted it as a duplicate.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Repeat {
+    pub key: Key,
+    pub run: RunId,
 }
 
 impl Correction {
@@ -124,7 +226,7 @@ impl WithdrawnFile {
     }
 }
 
-/// Makes a run the sender of what a restatement adds from one file.
+/// Makes a run the sender of what a restatement adds from one file, or of a correction's offsets.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Replacement {
     pub correction: RunId,
@@ -140,6 +242,14 @@ pub struct Choice {
 }
 
 impl WorkData for Vec<Withdrawal> {
+    type Version1 = Self;
+}
+
+impl WorkData for Vec<MemoLine> {
+    type Version1 = Self;
+}
+
+impl WorkData for Vec<Repeat> {
     type Version1 = Self;
 }
 

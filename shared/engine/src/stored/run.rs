@@ -59,6 +59,8 @@ pub struct Run {
     pub write_offs: Vec<WrittenOff>,
     pub correction: Option<Correction>,
     pub replacement: Option<Replacement>,
+    /// Its records are a correction's offsets, for usage from these times.
+    pub offsets: Option<Span>,
     /// Emptied when it closes with nothing in doubt.
     #[serde(default)]
     pub work: Work,
@@ -519,7 +521,7 @@ impl Run {
         matches!(self.origin, Origin::Upload | Origin::Handover(_))
     }
 
-    /// A refused file is dropped again. Messages, replays and flushes cannot be, so their rows are logged.
+    /// A refused file is dropped again. Messages, replays, flushes and offsets cannot be, so their rows are logged.
     pub fn logs_every_row(&self) -> bool {
         self.refusal.is_none() || self.cannot_come_again()
     }
@@ -530,7 +532,10 @@ impl Run {
     }
 
     pub fn cannot_come_again(&self) -> bool {
-        self.source.messages || self.is_replay() || self.origin == Origin::Flush
+        self.source.messages
+            || self.is_replay()
+            || self.origin == Origin::Flush
+            || self.offsets.is_some()
     }
 
     /// What is left for a person to do about a run that was given up.
@@ -606,8 +611,12 @@ impl Run {
             correction: (self.correction.as_ref()).map(|correction| correction.report.clone()),
             children: self.children.clone(),
             skipped_files: self.source.skipped_files,
-            source_hash: Some(self.source.hash)
-                .filter(|hash| !is_default(hash) && !self.source.messages && !self.plan.is_flush),
+            source_hash: Some(self.source.hash).filter(|hash| {
+                !is_default(hash)
+                    && !self.source.messages
+                    && !self.plan.is_flush
+                    && self.offsets.is_none()
+            }),
             configuration: self.plan.configuration,
             by: self.by.clone(),
             write_offs: (self.write_offs.iter())

@@ -1,4 +1,5 @@
 mod cold_start;
+mod corrections;
 mod cost;
 mod cpu;
 mod formats;
@@ -25,6 +26,8 @@ pub enum Section {
     Memory,
     /// One account's month out of ten times the rows
     Statements,
+    /// Plans for `restate` and `undo`, beside the run
+    Corrections,
     /// From exec to the first AWS call, beside boto3
     ColdStart,
     /// AWS calls and their cost, on the emulator
@@ -46,6 +49,7 @@ impl Section {
         Self::Limits,
         Self::Memory,
         Self::Statements,
+        Self::Corrections,
         Self::ColdStart,
         Self::Cost,
     ];
@@ -57,6 +61,7 @@ impl Section {
             Self::Limits => limits::measure(rows, report).await,
             Self::Memory => memory::measure(rows, report).await,
             Self::Statements => statements::measure(rows * 10, report).await,
+            Self::Corrections => corrections::measure(rows, report).await,
             Self::ColdStart => cold_start::measure(report).await,
             Self::Cost => cost::measure(rows, report).await,
             Self::Formats => formats::measure(rows / 5, report).await,

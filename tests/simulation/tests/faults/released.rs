@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use meterpost_simulation::{
-    Biller, Event, Flaw, Keys, Row, Scenario, Stream, Upload, leave_behind, take_over,
+    Biller, Event, Flaw, Keys, Row, Scenario, Stream, Upload, leave_behind, take_over, undo_stored,
 };
 
 const ROWS_PER_FILE: u32 = 8;
@@ -81,4 +81,19 @@ fn version_1_opens() {
 #[test]
 fn version_2_opens() {
     bills_only_the_second_files(include_str!("released/version-2.json"));
+}
+
+#[test]
+fn what_version_1_delivered_record_by_record_is_undone_and_billed_again() {
+    let stored = include_str!("released/version-1.json");
+    let books = undo_stored(&interrupted(), stored, &[0, 1]).unwrap();
+    let counts = books.map(|books| {
+        [0, 1, 2].map(|stream| {
+            let account = Row::numbered(stream, 0).account();
+            let standing = books.iter().filter(|booked| !booked.voided);
+            standing.filter(|booked| booked.account == account).count() as u32
+        })
+    });
+    let all = 2 * ROWS_PER_FILE;
+    assert_eq!(counts, [[0, 0, all], [all, all, all]]);
 }

@@ -248,6 +248,22 @@ fn overtaken() {
             scenario.correction = Some(Correction::Restate {
                 late_usage: Some(Moment::BeforeOrder),
                 bill_run: None,
+                offsets: false,
+            });
+        },
+    );
+}
+
+#[test]
+fn earlier_offsets() {
+    catches(
+        Safeguard::EarlierOffsets,
+        Promise::CorrectionsAreExact,
+        |scenario| {
+            scenario.correction = Some(Correction::Restate {
+                late_usage: None,
+                bill_run: Some(Moment::BeforePlan),
+                offsets: true,
             });
         },
     );

@@ -29,7 +29,7 @@ use crate::stored::Numbers;
 use crate::stored::daily_totals::DailyTotals;
 use crate::stored::hold::Hold;
 use crate::stored::manifest::Verdicts;
-use crate::stored::run::{Run, shortened};
+use crate::stored::run::{Origin, Run, shortened};
 use crate::stored::tenant::StreamState;
 use crate::tenant::LeasedTenant;
 use crate::tenant::stream_change::check_stream_change;
@@ -78,7 +78,7 @@ enum Ruling {
 type Check = for<'a, 'run> fn(&'a mut Admission<'run>) -> BoxFuture<'a, Result<Ruling>>;
 
 /// In order. The first that does not pass decides.
-fn checks(kind: &RunKind) -> &'static [Check] {
+fn checks(kind: &RunKind, run: &Run) -> &'static [Check] {
     match kind {
         RunKind::Usage => &[
             |admission| holds::check_cancelled(admission).boxed(),
@@ -108,6 +108,13 @@ fn checks(kind: &RunKind) -> &'static [Check] {
             |admission| catalog::check(admission).boxed(),
         ],
         RunKind::Correction => &[|admission| correction::check_plan(admission).boxed()],
+        RunKind::Replacement if run.offsets.is_some() => &[
+            |admission| correction::await_correction(admission).boxed(),
+            |admission| unknown_usage::check_stream(admission).boxed(),
+            |admission| keys::check(admission).boxed(),
+            |admission| unknown_usage::check_books(admission).boxed(),
+            |admission| catalog::check(admission).boxed(),
+        ],
         // Its plan has made the other checks, and a person has approved it.
         RunKind::Replacement => &[
             |admission| correction::await_correction(admission).boxed(),
@@ -167,7 +174,7 @@ async fn admit(tenant: &LeasedTenant<'_>, run: &Run) -> Result<Ruling> {
         daily_totals: DailyTotals::default(),
     };
     let mut ruling = Ruling::Pass;
-    for check in checks(&staged.run.kind) {
+    for check in checks(&staged.run.kind, run) {
         ruling = check(&mut admission).await?;
         if !matches!(ruling, Ruling::Pass) {
             break;
@@ -186,7 +193,7 @@ async fn admit(tenant: &LeasedTenant<'_>, run: &Run) -> Result<Ruling> {
             }
 
             // A flush or a correction says nothing of how its stream is configured.
-            let is_silent = matches!(staged.run.kind, RunKind::Flush | RunKind::Correction);
+            let is_silent = run.plan.is_flush || run.origin == Origin::Correction;
             let stream = (!is_silent).then_some(stream);
             // No vendor can refuse what accrues, so a copy of such a row is a duplicate at once.
             if run.plan.only_accrues() && verdicts.rejected().is_empty() {

@@ -13,7 +13,7 @@ use crate::keys::{Input, KeyEntry, KeyTable, Kind, merge_into_index};
 use crate::ports::{Change, Expect};
 use crate::stored::aggregate::{AggregateId, AggregateTable, StreamAggregates};
 use crate::stored::correction::{
-    Changes, Correction, PAGE_WITHDRAWALS, SourceFile, Withdrawal, WithdrawnFile,
+    Changes, Correction, List, PAGE_WITHDRAWALS, SourceFile, Withdrawal, WithdrawnFile,
 };
 use crate::stored::run::{Phase, Run};
 use crate::stored::tenant::SourceState;
@@ -46,6 +46,7 @@ pub async fn apply(tenant: &LeasedTenant<'_>, id: RunId) -> Result<()> {
         *changes.runs.entry(*run).or_default().rows -= rows;
     }
 
+    keep_lists(tenant, id, &work, correction).await?;
     let number = tenant.state().tenant().corrections + 1;
     let before = tenant.state().tenant().tables.clone();
     let tables = change_keys(tenant, &run, &changes.keys, &kept, number).await?;
@@ -120,6 +121,26 @@ async fn read_kept(work: &Folder, correction: &Correction) -> Result<Kept> {
     Ok(kept)
 }
 
+async fn keep_lists(
+    tenant: &LeasedTenant<'_>,
+    id: RunId,
+    work: &Folder,
+    correction: &Correction,
+) -> Result<()> {
+    let folder = tenant.engine.key_store(tenant.lease.id).folder;
+    for (list, pages) in [
+        (List::Memo, correction.memo_pages),
+        (List::Repeats, correction.repeat_pages),
+    ] {
+        for page in 0..pages {
+            let name = list.page_file(id, page);
+            let file = work.bytes(&Blob::File(name.clone())).await?;
+            folder.put_checked(&name, file.into()).await?;
+        }
+    }
+    Ok(())
+}
+
 /// `number` counts the tenant's corrections, and ends the markers of the keys that this one frees.
 async fn change_keys(
     tenant: &LeasedTenant<'_>,
@@ -161,7 +182,7 @@ async fn note_withdrawn(
     let mut documents = Vec::new();
     for (&run, taken) in &changes.runs {
         let mut all = engine.withdrawn_from(run).await?;
-        if all.corrections.contains(&id) || taken.rows.is_empty() && taken.errors.is_empty() {
+        if all.corrections.contains(&id) {
             continue;
         }
         *all.rows |= &*taken.rows;

@@ -3,19 +3,25 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
-use meterpost_core::{Exact, Measure, Rounding, Sum, Take};
+use meterpost_core::{Decimal, Exact, Measure, Rounding, Sum, Take};
 use roaring::RoaringBitmap;
 use serde::{Deserialize, Serialize};
 
+use super::accounts::Effect;
 use super::keys::{Action, KeyChange};
+use super::memo::{Gap, INVOICED, LATE};
 use super::planner::Planner;
-use super::records::{Form, Place, Record, Share};
+use super::records::{Form, NO_MARKER, Place, Record, Share};
 use super::refuse;
-use super::sent::INVOICED;
+use super::sent::LOOK_UPS_PER_BATCH;
 use crate::aggregates::{AggregateStore, Entry, Older};
-use crate::stored::aggregate::{Aggregate, AggregateId, Due, Flushed, Position};
-use crate::vendor::Presence;
+use crate::stored::aggregate::{Aggregate, AggregateId, Due, Flushed, Group, Position};
+use crate::stored::correction::Subject;
+use crate::vendor::{Item, Presence, Prospect};
 use crate::{Result, RunId};
+
+/// A batch of aggregates ends once they count this many different values.
+const VALUES_PER_BATCH: usize = 100_000;
 
 #[derive(Serialize, Deserialize)]
 pub enum Member {
@@ -25,8 +31,10 @@ pub enum Member {
         is_replaced: bool,
     },
     Comes(Record),
-    /// A difference that was delivered.
-    Sent(Record, Presence),
+    /// What a record that comes says of its aggregate.
+    Group(Group),
+    /// A difference or an offset that was delivered.
+    Sent(Record),
     /// One that was not.
     Error(Place),
 }
@@ -44,12 +52,7 @@ struct Fold {
 impl Fold {
     fn add(&mut self, record: &Record, share: &Share) {
         let start = record.start();
-        let measure = Measure::new(
-            share.take,
-            share.quantity.clone(),
-            1,
-            start.as_millisecond(),
-        );
+        let measure = Measure::new(share.take, share.quantity.clone(), 1, record.start_ms);
         self.measure = Some(match self.measure.take() {
             Some(earlier) => earlier.combine(measure),
             None => measure,
@@ -61,9 +64,11 @@ impl Fold {
         self.last_end_ms = self.last_end_ms.max(share.end_ms);
     }
 
-    fn owed(&self, rounding: Rounding) -> Option<Sum> {
-        let value = match &self.measure {
-            Some(Measure::Distinct(_)) => (self.values.len() as u64).into(),
+    /// For the records of both.
+    fn owed_with(&self, other: &Self, rounding: Rounding) -> Option<Sum> {
+        let measures = self.measure.iter().chain(&other.measure).cloned();
+        let value = match measures.reduce(Measure::combine) {
+            Some(Measure::Distinct(_)) => (self.values.union(&other.values).count() as u64).into(),
             Some(measure) => measure.value(),
             None => Exact::default(),
         };
@@ -74,31 +79,39 @@ impl Fold {
 /// All that is known of one aggregate.
 #[derive(Default)]
 struct Gathered {
-    before: Fold,
+    id: AggregateId,
+    stored: Option<Aggregate>,
+    group: Option<Group>,
     staying: Fold,
-    after: Fold,
+    leaving: Fold,
+    coming: Fold,
     /// Today's, if a restated record joins it.
     rounding: Option<Rounding>,
     going: BTreeMap<RunId, RoaringBitmap>,
     removed: u64,
     /// Its earliest record, or else a difference.
     sample: Option<Record>,
+    /// One that is not looked up is taken to be open.
     sent: Vec<(Record, Presence)>,
     errors: Vec<Place>,
+    /// The catalog shows its period as invoiced.
+    is_late: bool,
 }
 
 impl Gathered {
     fn add(&mut self, member: Member) {
-        let (record, folds) = match member {
+        let (record, fold) = match member {
             Member::Error(place) => return self.errors.push(place),
-            Member::Sent(record, presence) => {
+            Member::Group(group) => return self.group = Some(group),
+            Member::Sent(record) => {
                 self.sample.get_or_insert_with(|| record.clone());
-                return self.sent.push((record, presence));
+                let open = Presence::Open {
+                    id: String::new(),
+                    is_altered: false,
+                };
+                return self.sent.push((record, open));
             }
-            Member::Stays(record) => (
-                record,
-                vec![&mut self.before, &mut self.staying, &mut self.after],
-            ),
+            Member::Stays(record) => (record, &mut self.staying),
             Member::Goes {
                 record,
                 is_replaced,
@@ -108,25 +121,56 @@ impl Gathered {
                     .or_default()
                     .insert(record.place.ordinal);
                 self.removed += u64::from(!is_replaced);
-                (record, vec![&mut self.before])
+                (record, &mut self.leaving)
             }
             Member::Comes(record) => {
                 if let Form::Accrued(share) = &record.form {
                     self.rounding = Some(share.rounding);
                 }
-                (record, vec![&mut self.after])
+                (record, &mut self.coming)
             }
         };
         if let Form::Accrued(share) = &record.form {
-            folds.into_iter().for_each(|fold| fold.add(&record, share));
+            fold.add(&record, share);
         }
-        if self
-            .sample
-            .as_ref()
-            .is_none_or(|sample| record.start() < sample.start())
-        {
+        if (self.sample.as_ref()).is_none_or(|sample| record.start_ms < sample.start_ms) {
             self.sample = Some(record);
         }
+    }
+
+    fn group(&self) -> Option<&Group> {
+        (self.stored.as_ref().map(|stored| &stored.group)).or(self.group.as_ref())
+    }
+
+    fn total(&self, is_counted: impl Fn(&Record, &Presence) -> bool) -> Sum {
+        let sent = self.sent.iter();
+        let sent = sent.filter(|(record, presence)| is_counted(record, presence));
+        sent.map(|(record, _)| record.as_single().quantity).sum()
+    }
+
+    fn accounted(&self) -> Option<Sum> {
+        (self.stored.as_ref()).map_or(Some(Sum::ZERO), |stored| stored.flushed.accounted.to_sum())
+    }
+
+    /// Its records change, or the vendor was never sent all that is accounted for.
+    fn differs(&self) -> bool {
+        self.leaving.records + self.coming.records > 0
+            || self.accounted() != Some(self.total(|_, _| true))
+    }
+
+    fn has_open(&self) -> bool {
+        (self.sent.iter()).any(|(_, presence)| is_withdrawable(presence))
+    }
+
+    /// Why some of it cannot be changed at the vendor.
+    fn hindrance(&self) -> Option<&str> {
+        let mut presences = self.sent.iter().map(|(_, presence)| presence);
+        let foreign = presences.clone().find_map(|presence| match presence {
+            Presence::Foreign(why) => Some(why.as_str()),
+            _ => None,
+        });
+        let is_invoiced = presences.any(|presence| *presence == Presence::Invoiced);
+        (foreign.or(is_invoiced.then_some(INVOICED))).or(self.is_late.then_some(LATE))
     }
 }
 
@@ -161,125 +205,174 @@ impl Planner<'_> {
         let mut planned = work.writer();
 
         let mut members = std::mem::take(&mut self.members).sorted()?;
-        for id in std::mem::take(&mut self.aggregates) {
-            let mut gathered = Gathered::default();
-            while let Some(member) = members.skip_to(id.0)? {
-                gathered.add(member);
+        let ids = std::mem::take(&mut self.aggregates);
+        let looks_up_all = !self.is_undo() && self.looks_up_unchanged(ids.len());
+        let mut unread = ids.iter().copied().peekable();
+        while unread.peek().is_some() {
+            let mut batch = Vec::new();
+            let mut values = 0;
+            while batch.len() < LOOK_UPS_PER_BATCH
+                && values < VALUES_PER_BATCH
+                && let Some(id) = unread.next()
+            {
+                let parts = [
+                    flushed.find(id.into()).await?,
+                    waiting.find(id.into()).await?,
+                ];
+                let parts = parts.into_iter().filter_map(|entry| entry?.aggregate);
+                let mut gathered = Gathered {
+                    id,
+                    stored: parts.reduce(Aggregate::combine),
+                    ..Gathered::default()
+                };
+                while let Some(member) = members.skip_to(id.0)? {
+                    gathered.add(member);
+                }
+                let folds = [&gathered.staying, &gathered.leaving, &gathered.coming];
+                values += folds.iter().map(|fold| fold.values.len()).sum::<usize>();
+                batch.push(gathered);
             }
-            let parts = [
-                flushed.find(id.into()).await?,
-                waiting.find(id.into()).await?,
-            ];
-            let stored = parts
-                .into_iter()
-                .filter_map(|entry| entry?.aggregate)
-                .reduce(Aggregate::combine);
-            let values = std::mem::take(&mut gathered.staying.values);
-            let Some(aggregate) = self.decide_aggregate(id, gathered, stored)? else {
-                continue;
-            };
-            planned
-                .push(&Entry {
+            self.inspect_sent(&mut batch, looks_up_all).await?;
+            self.find_late(&mut batch).await?;
+            for gathered in batch {
+                let Some(aggregate) = self.decide_aggregate(&gathered)? else {
+                    continue;
+                };
+                let id = gathered.id;
+                let whole = Entry {
                     position: id.into(),
                     aggregate: Some(aggregate),
-                })
-                .await?;
-            for value in values {
-                planned
-                    .push(&Entry {
+                };
+                planned.push(&whole).await?;
+                for value in gathered.staying.values {
+                    let counted = Entry {
                         position: Position { id, value },
                         aggregate: None,
-                    })
-                    .await?;
+                    };
+                    planned.push(&counted).await?;
+                }
             }
         }
+        self.aggregates = ids;
         work.add(&mut self.changes.aggregates, planned, Older::Replaced)
             .await
     }
 
+    async fn inspect_sent(&mut self, batch: &mut [Gathered], looks_up_all: bool) -> Result<()> {
+        let mut wanted = Vec::new();
+        for gathered in batch {
+            match looks_up_all || gathered.differs() {
+                true => wanted.extend(&mut gathered.sent),
+                false if self.is_undo() => {}
+                false => self.summary.not_looked_up += gathered.sent.len() as u64,
+            }
+        }
+        let records: Vec<&Record> = wanted.iter().map(|(record, _)| record).collect();
+        let found = self.inspect(&records).await?;
+        for ((record, presence), found) in wanted.into_iter().zip(found) {
+            // An offset stands in for what is invoiced, and stays as that does.
+            let stays = record.as_single().offset.is_some() && !self.is_spoilt(record, &found);
+            *presence = if stays { Presence::Invoiced } else { found };
+        }
+        Ok(())
+    }
+
+    /// Where nothing was sent, only the catalog can show that a difference would never be invoiced.
+    async fn find_late(&self, batch: &mut [Gathered]) -> Result<()> {
+        if self.is_undo() || self.scope.aggregates.is_none() {
+            return Ok(());
+        }
+        let mut places = Vec::new();
+        let mut items = Vec::new();
+        for (place, gathered) in batch.iter().enumerate() {
+            let starts = [gathered.staying.first_start, gathered.coming.first_start];
+            if let Some((group, start)) = gathered.group().zip(starts.into_iter().flatten().min())
+                && gathered.sent.is_empty()
+                && gathered.differs()
+            {
+                places.push(place);
+                items.push(Item {
+                    members: group.members.as_bytes(),
+                    quantity: Decimal::ZERO,
+                    start,
+                    end: None,
+                    marker: NO_MARKER,
+                    update: false,
+                });
+            }
+        }
+        let prospects = self.prospects(&items).await?;
+        for (place, prospect) in places.into_iter().zip(prospects) {
+            batch[place].is_late = matches!(prospect, Prospect::Late { .. });
+        }
+        Ok(())
+    }
+
     /// Returns what is to be stored of it, without the records that a replacement will add.
-    fn decide_aggregate(
-        &mut self,
-        id: AggregateId,
-        gathered: Gathered,
-        stored: Option<Aggregate>,
-    ) -> Result<Option<Aggregate>> {
+    fn decide_aggregate(&mut self, gathered: &Gathered) -> Result<Option<Aggregate>> {
+        let Gathered {
+            id,
+            stored,
+            staying,
+            leaving,
+            coming,
+            ..
+        } = gathered;
         let Some(sample) = &gathered.sample else {
             return Ok(None);
         };
         let is_elsewhere = |(sent, _): &(Record, Presence)| {
             (&sent.account, &sent.unit) != (&sample.account, &sample.unit)
         };
-        if stored.as_ref().map_or(0, |stored| stored.records) != gathered.before.records
-            || stored
-                .as_ref()
-                .is_some_and(|stored| !stored.flushed.moves.is_empty())
+        let stored = stored.as_ref();
+        if stored.map_or(0, |stored| stored.records) != staying.records + leaving.records
+            || stored.is_some_and(|stored| !stored.flushed.moves.is_empty())
             || gathered.sent.iter().any(is_elsewhere)
         {
             return incomplete(sample, "a replay's fix has moved some of its usage");
         }
-        let old_rounding = stored
-            .as_ref()
-            .map(|stored| stored.rounding)
-            .unwrap_or_default();
+        let old_rounding = stored.map(|stored| stored.rounding).unwrap_or_default();
         let rounding = gathered.rounding.unwrap_or(old_rounding);
-        let accounted = stored
-            .as_ref()
-            .map_or(Some(Sum::ZERO), |stored| stored.flushed.accounted.to_sum());
         let (Some(was_owed), Some(owed), Some(accounted)) = (
-            gathered.before.owed(old_rounding),
-            gathered.after.owed(rounding),
-            accounted,
+            staying.owed_with(leaving, old_rounding),
+            staying.owed_with(coming, rounding),
+            gathered.accounted(),
         ) else {
             return incomplete(sample, "its value cannot be written as a number");
         };
 
-        let total = |is_counted: &dyn Fn(&Record, &Presence) -> bool| -> Sum {
-            let sent = gathered
-                .sent
-                .iter()
-                .filter(|(record, presence)| is_counted(record, presence));
-            sent.map(|(record, _)| record.as_single().quantity).sum()
-        };
-        let sent = total(&|_, _| true);
-        let fixed = total(&|_, presence| !is_withdrawable(presence));
-        let deleted = total(&|record, presence| {
+        let sent = gathered.total(|_, _| true);
+        let fixed = gathered.total(|_, presence| !is_withdrawable(presence));
+        let deleted = gathered.total(|record, presence| {
             *presence == Presence::Absent && self.is_spoilt(record, presence)
         });
-        let is_spoilt = gathered
-            .sent
-            .iter()
-            .any(|(record, presence)| self.is_spoilt(record, presence));
-        let has_open = gathered
-            .sent
-            .iter()
-            .any(|(_, presence)| is_withdrawable(presence));
-        let reason = gathered
-            .sent
-            .iter()
-            .find_map(|(_, presence)| match presence {
-                Presence::Invoiced => Some(INVOICED),
-                Presence::Foreign(why) => Some(why.as_str()),
-                _ => None,
-            });
+        let is_spoilt =
+            (gathered.sent.iter()).any(|(record, presence)| self.is_spoilt(record, presence));
+        let reason = gathered.hindrance();
         let now = sent - deleted + was_owed - accounted;
-        self.account(&sample.account, &sample.unit).now += now;
-
-        let rows_differ = !gathered.going.is_empty() || gathered.rounding.is_some();
-        let is_below = |one: Sum, other: Sum| Exact::from(one) < Exact::from(other);
+        let effect = |after, removed, invoiced| Effect::Aggregate {
+            now,
+            after,
+            removed,
+            invoiced,
+        };
+        if !gathered.differs() && !is_spoilt {
+            let stays = now.to_decimal().map_or(effect(now, 0, 0), Effect::Stays);
+            return self.note(sample, stays).map(|()| None);
+        }
+        let offsets = self.offset_time.is_some() && reason == Some(INVOICED);
+        let is_below_fixed = self.is_undo() && owed < fixed;
         // Invoiced usage keeps its keys, or its file would bill it again.
-        let stays_invoiced = self.is_undo() && reason.is_some() && is_below(owed, fixed);
-        if stays_invoiced || !rows_differ && !is_spoilt && accounted == sent {
-            let account = self.account(&sample.account, &sample.unit);
-            account.after += now;
-            if stays_invoiced {
-                account.invoiced += gathered.removed;
-                self.note_memo(sample, now, owed, reason.unwrap_or_default())?;
-            }
-            return Ok(None);
+        if let Some(reason) = reason.filter(|_| is_below_fixed && !offsets) {
+            let run = gathered.going.keys().next();
+            let subject = run.map_or(Subject::Aggregate(*id), |run| Subject::Run(*run));
+            self.note_difference(gathered, subject, (now, owed), reason)?;
+            return self
+                .note(sample, effect(now, 0, gathered.removed))
+                .map(|()| None);
         }
 
-        let withdraws = is_spoilt || is_below(owed, sent) || gathered.after.records == 0;
+        let withdraws = is_spoilt || owed < sent || staying.records + coming.records == 0;
         let standing = if withdraws { fixed } else { sent };
         for (record, presence) in gathered
             .sent
@@ -289,64 +382,74 @@ impl Planner<'_> {
             self.withdraw(record, presence)?;
         }
         // With nothing but invoiced records its period is closed, and more would never be billed.
-        let memo = reason.filter(|_| is_below(owed, standing) || !has_open && !self.is_undo());
-        let account = self.account(&sample.account, &sample.unit);
-        account.after += if memo.is_some() { standing } else { owed };
-        account.removed += gathered.removed;
+        let memo = reason.filter(|_| owed < standing || !gathered.has_open() && !self.is_undo());
+        let after = if memo.is_some() { standing } else { owed };
+        self.note(
+            sample,
+            effect(after, gathered.removed, (after != owed).into()),
+        )?;
         if let Some(reason) = memo {
-            account.invoiced += u64::from(standing != owed);
-            self.note_memo(sample, standing, owed, reason)?;
+            self.note_difference(gathered, Subject::Aggregate(*id), (standing, owed), reason)?;
         }
         for (run, ordinals) in &gathered.going {
-            ordinals
-                .iter()
-                .for_each(|ordinal| self.note_taken(Place::new(*run, ordinal)));
+            for place in ordinals.iter().map(|ordinal| Place::new(*run, ordinal)) {
+                self.note_taken(place);
+                if is_below_fixed {
+                    self.bar(place);
+                }
+            }
         }
-        let Some(stored) = stored else {
+
+        let accounted = if memo.is_some() { owed } else { standing };
+        let flushed = stored
+            .map(|stored| stored.flushed.clone())
+            .unwrap_or_default();
+        self.close_differences(gathered, flushed.differences)?;
+        let Some(group) = (gathered.group()).filter(|_| stored.is_some() || !accounted.is_zero())
+        else {
             return Ok(None);
         };
-        let accounted = if memo.is_some() { owed } else { standing };
         self.touch(&(id, accounted));
-        self.close_differences(id, &gathered, stored.flushed.differences)?;
-
-        let Fold {
-            measure,
-            records,
-            first_start,
-            last_end_ms,
-            ..
-        } = gathered.staying;
         let due_now = Due {
             on_command: Timestamp::UNIX_EPOCH,
             on_schedule: self.engine.now(),
         };
+        let unflushed = stored.filter(|_| flushed.differences == 0);
+        let first_start_ms = stored.map_or(sample.start_ms, |stored| stored.first_start_ms);
         Ok(Some(Aggregate {
-            measure: measure
-                .unwrap_or_else(|| Measure::new(stored.group.take, Exact::default(), 0, 0)),
+            measure: (staying.measure.clone())
+                .unwrap_or_else(|| Measure::new(group.take, Exact::default(), 0, 0)),
             rounding,
-            records,
-            first_start_ms: first_start.map_or(stored.first_start_ms, Timestamp::as_millisecond),
-            last_end_ms,
-            due: if stored.flushed.differences > 0 {
-                due_now
-            } else {
-                stored.due
-            },
+            records: staying.records,
+            first_start_ms: (staying.first_start).map_or(first_start_ms, Timestamp::as_millisecond),
+            last_end_ms: staying.last_end_ms,
+            due: unflushed.map_or(due_now, |stored| stored.due),
             flushed: Flushed {
                 accounted: accounted.into(),
-                ..stored.flushed
+                ..flushed
             },
-            group: stored.group,
+            group: group.clone(),
         }))
     }
 
-    /// Differences that were never billed are no longer accounted for, so no replay may bill them.
-    fn close_differences(
+    fn note_difference(
         &mut self,
-        id: AggregateId,
         gathered: &Gathered,
-        differences: u32,
+        subject: Subject,
+        (billed, right): (Sum, Sum),
+        reason: &str,
     ) -> Result<()> {
+        let sample = gathered.sample.as_ref().expect("it has been decided");
+        let members = gathered.group().map(|group| group.members.clone());
+        let gap = Gap {
+            line: sample.memo_line(subject, billed, right, reason),
+            members: members.unwrap_or_default().into(),
+        };
+        self.gaps.push(gathered.id.0, &gap)
+    }
+
+    /// Differences that were never billed are no longer accounted for, so no replay may bill them.
+    fn close_differences(&mut self, gathered: &Gathered, differences: u32) -> Result<()> {
         gathered
             .errors
             .iter()
@@ -358,7 +461,7 @@ impl Planner<'_> {
             .filter_map(|(record, _)| markers.read(&record.as_single().marker));
         let sent: BTreeSet<_> = sent.collect();
         for key in (1..=differences)
-            .map(|number| id.key(number))
+            .map(|number| gathered.id.key(number))
             .filter(|key| !sent.contains(key))
         {
             self.change_key(KeyChange {

@@ -29,6 +29,10 @@ pub enum Action {
     Spend,
     /// A user's marker, which the vendor may remember.
     SpendMarker,
+    /// An offset corrects its invoiced record, so whatever comes with it is a conflict.
+    Bar,
+    /// An offset bills its row, so that must not be billed itself.
+    BarNew,
     Remove,
     Free,
     /// A restated row says the same as its owner, under another key.
@@ -46,39 +50,24 @@ impl Planner<'_> {
     async fn release_keys(&mut self) -> Result<()> {
         let scope = self.scope;
         let first_name = &self.run.plan.first_name;
-        let release = if self.is_undo() {
-            Action::Free
-        } else {
-            Action::Remove
-        };
         let mut forgotten = BTreeSet::new();
-        let mut rows = Vec::new();
-        for file in &self.changes.files {
-            let stem = source_stem(first_name, file.hash);
-            let owner = Fingerprint::of_owner(&stem.0);
-            forgotten.extend(file.is_forgotten.then_some((owner.bill, owner.basic)));
-            rows.extend(
-                file.keeps_rows
-                    .then(|| (file.run, stem, self.changes.runs[&file.run].rows.clone())),
-            );
+        for file in self.changes.files.iter().filter(|file| file.is_forgotten) {
+            let owner = Fingerprint::of_owner(&source_stem(first_name, file.hash).0);
+            forgotten.insert((owner.bill, owner.basic));
         }
         // Version 1 stored no keys for such rows.
-        for (run, stem, ordinals) in rows {
-            for ordinal in ordinals.iter() {
-                let owner = Some(Place::new(run, ordinal));
-                self.change_key(KeyChange {
-                    key: stem.numbered(ordinal),
-                    action: release,
-                    owner,
-                })?;
+        for run in scope.runs.iter().filter(|run| run.plan.keeps_rows()) {
+            let stem = source_stem(first_name, run.source.hash);
+            let mut ordinals = self.barred.get(&run.id).cloned().unwrap_or_default();
+            if let Some(taken) = self.changes.runs.get(&run.id) {
+                ordinals |= &*taken.rows;
+            }
+            for ordinal in &ordinals {
+                self.release(stem.numbered(ordinal), Place::new(run.id, ordinal), true)?;
             }
         }
-        if self
-            .changes
-            .runs
-            .values()
-            .all(|taken| taken.rows.is_empty())
-        {
+        let mut taken = self.changes.runs.values();
+        if taken.all(|taken| taken.rows.is_empty()) && self.summary.offsets == 0 {
             return Ok(());
         }
 
@@ -92,51 +81,54 @@ impl Planner<'_> {
         let index = &scope.tenant.tables;
         for table in index {
             for chunk in 0..table.chunks() {
-                let change = |entry: KeyEntry| {
-                    let owner = Place::new(
-                        entry.run.filter(|run| !flushes.contains(run))?,
-                        entry.ordinal,
-                    );
-                    let (action, owner) = match entry.kind {
-                        Kind::Beginning | Kind::Whole
-                            if forgotten
-                                .contains(&(entry.fingerprint.bill, entry.fingerprint.basic)) =>
-                        {
-                            (Action::Forget, None)
+                let concerned = |entry: KeyEntry| {
+                    let run = entry.run.filter(|run| !flushes.contains(run))?;
+                    let owner = Place::new(run, entry.ordinal);
+                    let is_concerned = match entry.kind {
+                        Kind::Beginning | Kind::Whole => {
+                            forgotten.contains(&(entry.fingerprint.bill, entry.fingerprint.basic))
                         }
-                        Kind::Record | Kind::Alias if self.is_taken(owner) => {
-                            (release, Some(owner))
-                        }
-                        Kind::Marker if self.is_taken(owner) => (Action::SpendMarker, Some(owner)),
-                        _ => return None,
+                        Kind::Record | Kind::Alias => self.is_taken(owner) || self.is_barred(owner),
+                        Kind::Marker => self.is_taken(owner),
+                        _ => false,
                     };
-                    Some((
-                        entry,
-                        KeyChange {
-                            key: entry.key,
-                            action,
-                            owner,
-                        },
-                    ))
+                    is_concerned.then_some((entry, owner))
                 };
-                let changes: Vec<_> = store
-                    .read(table, chunk)
-                    .await?
-                    .into_iter()
-                    .filter_map(change)
-                    .collect();
-                let keys: Vec<Key> = changes.iter().map(|(entry, _)| entry.key).collect();
-                for ((entry, change), newest) in
-                    changes.into_iter().zip(store.find(index, &keys).await?)
-                {
-                    if newest == Some(entry) {
-                        self.summary.spends_markers |= change.action == Action::SpendMarker;
-                        self.change_key(change)?;
-                    }
+                let entries = store.read(table, chunk).await?.into_iter();
+                let entries: Vec<_> = entries.filter_map(concerned).collect();
+                let keys: Vec<Key> = entries.iter().map(|(entry, _)| entry.key).collect();
+                let newest = store.find(index, &keys).await?;
+                for ((entry, owner), newest) in entries.into_iter().zip(newest) {
+                    let key = entry.key;
+                    let (action, owner) = match entry.kind {
+                        _ if newest != Some(entry) => continue,
+                        Kind::Beginning | Kind::Whole => (Action::Forget, None),
+                        Kind::Marker => (Action::SpendMarker, Some(owner)),
+                        kind => {
+                            self.release(key, owner, kind == Kind::Record)?;
+                            continue;
+                        }
+                    };
+                    self.summary.spends_markers |= action == Action::SpendMarker;
+                    self.change_key(KeyChange { key, action, owner })?;
                 }
             }
         }
         Ok(())
+    }
+
+    /// For a key of a record that is taken or barred. `is_own`: it is no alias.
+    fn release(&mut self, key: Key, owner: Place, is_own: bool) -> Result<()> {
+        let action = match self.is_taken(owner) {
+            false => Action::Bar,
+            true if self.is_undo() && !self.is_barred(owner) => Action::Free,
+            true => Action::Remove,
+        };
+        if action == Action::Free && is_own {
+            self.repeats.note_key(key, owner)?;
+        }
+        let owner = Some(owner);
+        self.change_key(KeyChange { key, action, owner })
     }
 
     fn is_due(&self, change: &KeyChange) -> bool {
@@ -144,6 +136,7 @@ impl Planner<'_> {
         match change.action {
             Action::Alias(row) => choice(row).duplicate.contains(row.ordinal),
             Action::FreeFor(row) => choice(row).added.contains(row.ordinal),
+            Action::Bar | Action::BarNew => self.summary.offsets > 0,
             _ => true,
         }
     }
@@ -195,7 +188,8 @@ fn entry_of(change: &KeyChange) -> KeyEntry {
         Action::Forget => (Kind::Freed, Fingerprint::ANY),
         Action::Spend => (Kind::Record, Fingerprint::ANY),
         Action::SpendMarker => (Kind::Marker, Fingerprint::of_owner(b"withdrawn")),
-        Action::Remove => (Kind::Removed, Fingerprint::ANY),
+        Action::Bar => (Kind::Alias, Fingerprint::of_owner(b"offset")),
+        Action::BarNew | Action::Remove => (Kind::Removed, Fingerprint::ANY),
         Action::Free | Action::FreeFor(_) => (Kind::Withdrawn, Fingerprint::ANY),
         Action::Alias(_) => (Kind::Alias, Fingerprint::ANY),
     };

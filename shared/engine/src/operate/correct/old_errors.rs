@@ -17,7 +17,7 @@ use crate::{Key, Result};
 
 impl Planner<'_> {
     /// Each error that no correction has closed, with its usage if it was sent.
-    async fn open_errors(
+    pub async fn open_errors(
         &mut self,
         run: &Run,
         each: &mut (impl FnMut(&mut Self, &Logged<'_>, Option<&Usage>) -> Result<()> + Send),

@@ -9,7 +9,8 @@ use serde::{Deserialize, Serialize};
 
 use super::keys::{Action, KeyChange};
 use super::planner::{NewFile, Planner};
-use super::records::{AccruedRecord, Accruer, Form, NO_MARKER, Place, Record, Single, usage_of};
+use super::reader::RecordReader;
+use super::records::{AccruedRecord, Accruer, Form, NO_MARKER, Place, Record, Single};
 use super::refuse;
 use super::restate::Selection;
 use super::scope::{overlap, widened};
@@ -18,6 +19,7 @@ use crate::identity::source_stem;
 use crate::keys::Kind;
 use crate::run::StagedRun;
 use crate::spool::{InOrder, SortedSpool};
+use crate::stored::damaged_work_file;
 use crate::stored::row::{StagedRow, Treatment, WireForm, split_segment};
 use crate::stored::run::{Run, Span};
 use crate::vendor::Item;
@@ -68,29 +70,24 @@ pub fn item_of<'a>(wire: &WireForm<'a>) -> Item<'a> {
         quantity: wire.quantity.unwrap_or_default(),
         start: time(wire.start_ms),
         end: wire.end_ms.map(time),
-        marker: NO_MARKER,
+        marker: match wire.marker {
+            "" => NO_MARKER,
+            users => users,
+        },
         update: false,
     }
 }
 
-pub fn single_record(staged: &StagedRun, ordinal: u32, item: Item<'_>) -> Result<Record> {
-    let mut json = Vec::new();
+pub fn single_record(
+    reader: &RecordReader,
+    staged: &StagedRun,
+    ordinal: u32,
+    item: Item<'_>,
+) -> Result<Record> {
+    let mut json = Vec::with_capacity(item.members.len() + 200);
     staged.encoder.write_record(&item, "marker", &mut json);
-    let single = Single {
-        quantity: item.quantity,
-        marker: NO_MARKER.into(),
-        vendor_id: None,
-        was_held: false,
-        aggregate: None,
-    };
-    let usage = usage_of(&*staged.encoder, item)?;
-    Record::single(
-        Place::new(staged.run.id, ordinal),
-        0,
-        usage,
-        &String::from_utf8_lossy(&json),
-        single,
-    )
+    let json = str::from_utf8(&json).map_err(|_| damaged_work_file("a row is not text"))?;
+    reader.single(Place::new(staged.run.id, ordinal), json, item.marker)
 }
 
 impl<'a, 'plan> Pairing<'a, 'plan> {
@@ -117,8 +114,9 @@ impl<'a, 'plan> Pairing<'a, 'plan> {
 
     async fn read_files(&mut self) -> Result<()> {
         let mut has_any = false;
+        let reader = &self.planner.scope.reader;
         for NewFile { run, staged, .. } in self.planner.files.values() {
-            let mut accruer = Accruer::new(run, &*staged.encoder);
+            let mut accruer = Accruer::new(run, reader);
             for segment in staged
                 .manifest
                 .windows
@@ -129,7 +127,7 @@ impl<'a, 'plan> Pairing<'a, 'plan> {
                 for (row, wire) in wire_rows(&segment)? {
                     let item = item_of(&wire);
                     let record = match wire.counted {
-                        None => single_record(staged, row.ordinal, item)?,
+                        None => single_record(reader, staged, row.ordinal, item)?,
                         Some(counted) => accruer.record(&AccruedRecord {
                             ordinal: row.ordinal,
                             key: "",
@@ -171,14 +169,13 @@ impl<'a, 'plan> Pairing<'a, 'plan> {
             ..
         } = self;
         let (engine, scope) = (planner.engine, planner.scope);
-        let dialect = planner.books.route.dialect();
-        for run in &scope.runs {
+        for run in scope.runs.iter().filter(|run| run.offsets.is_none()) {
             let stem = run
                 .plan
                 .keeps_rows()
                 .then(|| source_stem(&run.plan.first_name, run.source.hash));
             engine
-                .live_records(scope, run, dialect, &mut |record| {
+                .live_records(scope, run, &mut |record| {
                     if let Form::Single(Single {
                         aggregate: Some(id),
                         ..
@@ -327,8 +324,11 @@ impl<'a, 'plan> Pairing<'a, 'plan> {
             match rows.pop() {
                 None => self.unclaimed.push(old.content, &old)?,
                 Some(row) => {
-                    self.free_key(&row, Some(old.place))?;
-                    match row.record.content == old.content {
+                    let is_same = row.record.content == old.content;
+                    if !is_same || self.planner.may_mend(&old) {
+                        self.free_key(&row, Some(old.place))?;
+                    }
+                    match is_same {
                         true => self.planner.keep(old, row.record)?,
                         false => self.planner.take_back(old, Some(row.record))?,
                     }

@@ -2,36 +2,38 @@
 
 use std::io::Write;
 
-use jiff::Timestamp;
-use meterpost_core::Sum;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
+use super::accounts::AccountChange;
 use crate::operate::sheet::Sheet;
 use crate::ports::Expect;
 use crate::spool::InOrder;
 use crate::stage::id_taken;
+use crate::stored::correction::MemoLine;
 use crate::stored::open::Open;
 use crate::stored::run::{Origin, Run};
 use crate::{Engine, Error, Result, RunId};
 
 pub struct CorrectionPlan {
     pub summary: PlanSummary,
+    /// Those that differ, by account and then by unit.
+    pub accounts: InOrder<AccountChange>,
     pub(super) memo: InOrder<MemoLine>,
     pub(super) run: Run,
     pub(super) replacements: Vec<Run>,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Default, Serialize)]
 pub struct PlanSummary {
     /// Stands for all that it touches.
     pub hash: String,
     pub stream: String,
     pub tenant: String,
     pub changes_anything: bool,
-    /// By account, then by unit.
-    pub accounts: Vec<AccountChange>,
     /// Records that stay as they are.
     pub unchanged: u64,
+    /// The vendor's records that stay, and that were too many to look up.
+    pub not_looked_up: u64,
     /// Of the files: records of other days or accounts.
     pub left_out: u64,
     /// Records to delete or void at the vendor.
@@ -39,38 +41,14 @@ pub struct PlanSummary {
     pub closed_errors: u64,
     /// Lines of the difference that cannot be made at the vendor.
     pub memo_lines: u64,
+    /// Differences for invoiced usage that are sent instead.
+    pub offsets: u64,
     /// A restatement takes away more records than it keeps or changes.
     pub removes_most: bool,
     /// They counted an undone record as a duplicate, and so did not bill it.
     pub repeated_by: Vec<RunId>,
     /// The stream maps its own markers, and those that are withdrawn cannot be used again.
     pub spends_markers: bool,
-}
-
-#[derive(Debug, Clone, Default, Serialize)]
-pub struct AccountChange {
-    pub account: String,
-    pub unit: String,
-    /// At the vendor, or waiting for a flush.
-    pub now: Sum,
-    pub after: Sum,
-    pub added: u64,
-    pub changed: u64,
-    pub removed: u64,
-    /// Records that differ, and that are invoiced or cannot be withdrawn.
-    pub invoiced: u64,
-    /// What is right, less `after`.
-    pub memo: Sum,
-}
-
-#[derive(Serialize, Deserialize)]
-pub(super) struct MemoLine {
-    pub account: String,
-    pub unit: String,
-    pub start: Timestamp,
-    pub billed: Sum,
-    pub right: Sum,
-    pub reason: String,
 }
 
 impl CorrectionPlan {
@@ -98,7 +76,7 @@ impl CorrectionPlan {
                 for text in [&line.account, &line.unit, &line.start.to_string()] {
                     sheet.text(text)?;
                 }
-                for quantity in [line.billed, line.right, line.right - line.billed] {
+                for quantity in [line.billed, line.right, line.difference()] {
                     sheet.number(quantity)?;
                 }
                 sheet.text(&line.reason)?;

@@ -1,24 +1,26 @@
 //! Records in one form, whether they come from a log, from evidence or from a restated file.
 
-use std::collections::BTreeSet;
 use std::ops::Range;
 
 use futures::TryStreamExt;
 use jiff::Timestamp;
-use meterpost_core::{Decimal, Exact, Rounding, Take};
-use meterpost_formats::members_of;
+use meterpost_core::{Decimal, Exact, Rounding, Sum, Take};
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_128, xxh3_128_with_seed};
 
+use super::memo::hash_of;
+use super::reader::RecordReader;
 use super::refuse;
 use super::scope::{Scope, check_run};
 use crate::aggregates::EvidenceReader;
 use crate::logs::Log;
 use crate::logs::read::Part;
+use crate::operate::accruals::moved_to;
 use crate::stored::aggregate::{AggregateId, Group};
-use crate::stored::run::{Plan, Run};
-use crate::vendor::{Encode, Item, Usage};
-use crate::{Engine, Error, Key, Markers, Outcome, Result, RunId};
+use crate::stored::correction::{MemoLine, OffsetName, Subject};
+use crate::stored::run::Run;
+use crate::vendor::Encode;
+use crate::{Engine, Error, Markers, Outcome, Result, RunId};
 
 /// It has the form of a marker, and no record carries it.
 pub const NO_MARKER: &str = "mp00000000-00000000000000000000000000000000";
@@ -52,10 +54,13 @@ pub struct Record {
     pub place: Place,
     pub account: String,
     pub unit: String,
-    start_ms: i64,
+    /// Of an offset: that of the usage which it corrects.
+    pub start_ms: i64,
     /// Equal for records that bill the same, whatever their keys and markers.
+    #[serde(with = "postcard::fixint::le")]
     pub content: u128,
     /// Of its key and charge, as logs name them.
+    #[serde(with = "postcard::fixint::le")]
     pub name: u128,
     pub form: Form,
 }
@@ -66,15 +71,31 @@ pub enum Form {
     Accrued(Share),
 }
 
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Single {
     pub quantity: Decimal,
     pub marker: String,
     pub vendor_id: Option<String>,
     /// The vendor held it before this ledger sent it.
     pub was_held: bool,
-    /// For a flush's difference.
+    /// For a flush's difference, or an offset of one.
     pub aggregate: Option<AggregateId>,
+    pub offset: Option<Offset>,
+    /// A hash of its account, subscription, charge and unit.
+    #[serde(with = "postcard::fixint::le")]
+    pub charged: u64,
+    /// One of all its fields but for its quantity, times and marker.
+    #[serde(with = "postcard::fixint::le")]
+    pub fields: u64,
+    /// Those fields as JSON members, if the plan sends offsets.
+    pub members: Vec<u8>,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Offset {
+    pub subject: Subject,
+    /// Its start at the vendor.
+    pub dated: Timestamp,
 }
 
 /// What a record gives to its aggregate.
@@ -95,29 +116,16 @@ impl Record {
         Timestamp::from_millisecond(self.start_ms).expect("it was a timestamp")
     }
 
-    /// `json` is the record as the vendor gets it, with the marker of `usage`.
-    pub fn single(
-        place: Place,
-        name: u128,
-        usage: Usage,
-        json: &str,
-        single: Single,
-    ) -> Result<Self> {
-        let members = members_of(json)
-            .map_err(|cause| Error::Unreadable(format!("a record cannot be read: {cause}")))?;
-        let marker = format!("\"{}\"", single.marker);
-        let unmarked = members.iter().filter(|(_, value)| *value != marker);
-        let hashes = unmarked
-            .map(|(name, value)| xxh3_128_with_seed(value.as_bytes(), xxh3_64(name.as_bytes())));
-        Ok(Self {
-            place,
-            start_ms: usage.start.as_millisecond(),
-            content: hashes.fold(0, u128::wrapping_add),
-            name,
-            account: usage.account.or(usage.account_id).unwrap_or_default(),
-            unit: usage.unit,
-            form: Form::Single(single),
-        })
+    pub fn memo_line(&self, subject: Subject, billed: Sum, right: Sum, reason: &str) -> MemoLine {
+        MemoLine {
+            account: self.account.clone(),
+            unit: self.unit.clone(),
+            start: self.start(),
+            billed,
+            right,
+            reason: reason.into(),
+            subject,
+        }
     }
 }
 
@@ -126,14 +134,6 @@ pub fn name_of(key: &str, charge: Option<&str>) -> u128 {
         key.as_bytes(),
         xxh3_64(charge.unwrap_or_default().as_bytes()),
     )
-}
-
-pub fn usage_of(encoder: &dyn Encode, item: Item<'_>) -> Result<Usage> {
-    let request = encoder.request(&[item], "marker");
-    let usage = encoder
-        .read_request(&String::from_utf8_lossy(&request))
-        .map_err(Error::Unreadable)?;
-    (usage.into_iter().next()).ok_or_else(|| Error::Unreadable("a record cannot be read".into()))
 }
 
 /// A row that accrues, from evidence or from a staged file.
@@ -151,79 +151,74 @@ pub struct AccruedRecord<'a> {
 /// Makes records of one run's accrued rows.
 pub struct Accruer<'a> {
     run: &'a Run,
-    encoder: &'a dyn Encode,
+    reader: &'a RecordReader,
     /// By charge: the last period, and a hash of the scaling.
     charges: Vec<(Range<Timestamp>, u128)>,
 }
 
 impl<'a> Accruer<'a> {
-    pub fn new(run: &'a Run, encoder: &'a dyn Encode) -> Self {
+    pub fn new(run: &'a Run, reader: &'a RecordReader) -> Self {
         let charges = run.plan.charges.iter().map(|charge| {
             let scaling = serde_json::to_vec(&charge.scaling).expect("a scaling has text keys");
             (Range::default(), xxh3_128(&scaling))
         });
         Self {
             run,
-            encoder,
+            reader,
             charges: charges.collect(),
         }
     }
 
-    pub fn record(&mut self, accrued: &AccruedRecord<'_>) -> Result<Record> {
-        let plan: &Plan = &self.run.plan;
-        let charge = &plan.charges[accrued.charge];
+    /// It lacks its lane and its unit.
+    pub fn group(&mut self, charge: usize, members: &str, start: Timestamp) -> Result<Group> {
+        let (period, _) = &mut self.charges[charge];
+        let charge = &self.run.plan.charges[charge];
         let settings = (charge.aggregate.as_ref())
             .ok_or_else(|| Error::Unreadable("an accrued record has no aggregate".into()))?;
-        let (period, scaling) = &mut self.charges[accrued.charge];
-        if !period.contains(&accrued.start) {
-            *period = settings.periods.around(accrued.start);
+        if !period.contains(&start) {
+            *period = settings.periods.around(start);
         }
-        let group = Group {
+        Ok(Group {
             charge: charge.name.clone(),
             take: settings.take,
             period: period.clone(),
-            members: accrued.members.into(),
+            members: members.into(),
             lane: 0,
             unit: String::new(),
-        };
+        })
+    }
+
+    pub fn record(&mut self, accrued: &AccruedRecord<'_>) -> Result<Record> {
+        let plan = &self.run.plan;
+        let charge = &plan.charges[accrued.charge];
+        let group = self.group(accrued.charge, accrued.members, accrued.start)?;
         let raw = accrued.raw_quantity.unwrap_or(Decimal::ZERO);
         let share = Share {
             id: AggregateId::new(plan, &group),
             charge: accrued.charge,
-            take: settings.take,
+            take: group.take,
             rounding: charge.scaling.rounding(),
             quantity: charge.scaling.scale(raw.into()),
             end_ms: accrued.end_ms,
             counted: xxh3_128(accrued.counted).max(1),
         };
         let start_ms = accrued.start.as_millisecond();
-        let mut content = Vec::new();
-        crate::stored::append(
-            &(
-                share.id,
-                start_ms,
-                share.end_ms,
-                raw.parts(),
-                share.counted,
-                *scaling,
-            ),
-            &mut content,
+        let (_, scaling) = self.charges[accrued.charge];
+        let content = (
+            share.id,
+            start_ms,
+            share.end_ms,
+            raw,
+            share.counted,
+            scaling,
         );
-        let item = Item {
-            members: accrued.members.as_bytes(),
-            quantity: Decimal::ZERO,
-            start: accrued.start,
-            end: None,
-            marker: NO_MARKER,
-            update: false,
-        };
-        let usage = usage_of(self.encoder, item)?;
+        let (account, unit) = self.reader.names_in(accrued.members)?;
         Ok(Record {
             place: Place::new(self.run.id, accrued.ordinal),
-            account: usage.account.or(usage.account_id).unwrap_or_default(),
-            unit: usage.unit,
+            account,
+            unit,
             start_ms,
-            content: xxh3_128(&content),
+            content: hash_of(&content),
             name: name_of(accrued.key, charge.name.as_deref()),
             form: Form::Accrued(share),
         })
@@ -236,16 +231,25 @@ impl Engine {
         &self,
         scope: &Scope,
         run: &Run,
-        dialect: &str,
         each: &mut (impl FnMut(Record) -> Result<()> + Send),
     ) -> Result<()> {
-        check_run(run, dialect)?;
-        let encoder = self.encoder(&run.plan)?;
-        let records = &run.tally.records;
-        let mut live = |record: Record| match scope.is_live(run.id, record.place.ordinal) {
+        let mut live = |record: Record| match scope.is_live(record.place) {
             true => each(record),
             false => Ok(()),
         };
+        self.all_records(scope, run, &mut live).await
+    }
+
+    /// Those too that a correction has taken.
+    pub(super) async fn all_records(
+        &self,
+        scope: &Scope,
+        run: &Run,
+        each: &mut (impl FnMut(Record) -> Result<()> + Send),
+    ) -> Result<()> {
+        check_run(run, scope.dialect())?;
+        let encoder = self.encoder(&run.plan)?;
+        let records = &run.tally.records;
         let mut delivered = roaring::RoaringBitmap::new();
         for (log, count) in [
             (Log::Success, records.delivered),
@@ -256,10 +260,10 @@ impl Engine {
             }
             let mut parts = self.read_log(&[run], log).await?;
             while let Some(part) = parts.try_next().await? {
-                read_part(&part, &*encoder, &mut |record| {
+                read_part(&part, &*encoder, &scope.reader, &mut |record| {
                     // A copy of a log file must not count twice.
                     match log == Log::Skipped || delivered.insert(record.place.ordinal) {
-                        true => live(record),
+                        true => each(record),
                         false => Ok(()),
                     }
                 })?;
@@ -273,12 +277,12 @@ impl Engine {
                 delivered.len()
             ));
         }
-        let mut accruer = Accruer::new(run, &*encoder);
+        let mut accruer = Accruer::new(run, &scope.reader);
         let mut evidence = EvidenceReader::new(self, run);
         while let Some(batch) = evidence.next_batch().await? {
             for accrued in batch.records() {
                 let accrued = accrued?;
-                live(accruer.record(&AccruedRecord {
+                let mut record = accruer.record(&AccruedRecord {
                     ordinal: accrued.ordinal,
                     key: accrued.key,
                     charge: accrued.charge,
@@ -287,49 +291,24 @@ impl Engine {
                     end_ms: accrued.end.map(Timestamp::as_millisecond),
                     raw_quantity: accrued.raw_quantity,
                     counted: accrued.counted.unwrap_or_default(),
-                })?)?;
+                })?;
+                if let Form::Accrued(share) = &mut record.form {
+                    share.id = moved_to(&scope.moves, share.id, run);
+                    if let Some(names) = scope.moved_to.get(&share.id) {
+                        (record.account, record.unit) = names.clone();
+                    }
+                }
+                each(record)?;
             }
         }
         Ok(())
-    }
-
-    /// Those of these runs that counted a record with one of these names as a duplicate.
-    pub(super) async fn runs_that_repeat(
-        &self,
-        runs: &[&Run],
-        names: crate::spool::SortedSpool<()>,
-    ) -> Result<BTreeSet<RunId>> {
-        let mut repeats = crate::spool::SortedSpool::default();
-        let mut parts = self.read_log(runs, Log::Skipped).await?;
-        while let Some(part) = parts.try_next().await? {
-            for line in part.lines() {
-                for logged in line?
-                    .records
-                    .iter()
-                    .filter(|logged| logged.outcome == Outcome::Duplicate)
-                {
-                    repeats.push(
-                        name_of(&logged.key, logged.charge.as_deref()),
-                        &part.run.id.0,
-                    )?;
-                }
-            }
-        }
-        let (mut names, mut repeats) = (names.sorted()?, repeats.sorted()?);
-        let mut found = BTreeSet::new();
-        while let Some(name) = repeats.next_key() {
-            let runs = repeats.next_group()?.into_iter().flatten().map(RunId);
-            if names.skip_to(name)?.is_some() {
-                found.extend(runs);
-            }
-        }
-        Ok(found)
     }
 }
 
 fn read_part(
     part: &Part<'_>,
     encoder: &dyn Encode,
+    reader: &RecordReader,
     each: &mut impl FnMut(Record) -> Result<()>,
 ) -> Result<()> {
     let run = part.run;
@@ -337,30 +316,32 @@ fn read_part(
     // Only a record that stood in a request has an item.
     for line in part.lines_with(&[r#""item":"#.into()]) {
         let line = line?;
-        let (usage, items) = (line.usage(encoder)?, line.items(encoder)?);
+        let items = line.items(encoder)?;
         for logged in &line.records {
             let Some(item) = logged.item else { continue };
-            let (usage, json) = usage
-                .get(item)
-                .zip(items.get(item))
-                .ok_or_else(|| part.mismatch())?;
-            let difference: Option<Key> =
-                markers.read(logged.marker()).filter(|_| run.plan.is_flush);
-            let single = Single {
-                quantity: usage.quantity,
-                marker: logged.marker().into(),
-                vendor_id: logged.vendor_id.clone(),
-                was_held: logged.outcome != Outcome::Delivered,
-                aggregate: difference.map(AggregateId::of_key),
+            let json = items.get(item).ok_or_else(|| part.mismatch())?;
+            let place = Place::new(run.id, logged.ordinal);
+            let mut record = reader.single(place, json.get(), logged.marker())?;
+            let dated = record.start();
+            let Form::Single(single) = &mut record.form else {
+                unreachable!("it was read as one")
             };
-            let name = name_of(&logged.key, logged.charge.as_deref());
-            each(Record::single(
-                Place::new(run.id, logged.ordinal),
-                name,
-                usage.clone(),
-                json.get(),
-                single,
-            )?)?;
+            single.marker = logged.marker().into();
+            single.vendor_id.clone_from(&logged.vendor_id);
+            single.was_held = logged.outcome != Outcome::Delivered;
+            if run.plan.is_flush {
+                single.aggregate = markers.read(logged.marker()).map(AggregateId::of_key);
+            }
+            if run.offsets.is_some() {
+                let OffsetName { start, subject, .. } = OffsetName::read(&logged.key)?;
+                single.offset = Some(Offset { subject, dated });
+                if let Subject::Aggregate(id) = subject {
+                    single.aggregate = Some(id);
+                }
+                record.start_ms = start.as_millisecond();
+            }
+            record.name = name_of(&logged.key, logged.charge.as_deref());
+            each(record)?;
         }
     }
     Ok(())

@@ -1,6 +1,5 @@
 //! Plans to make some days agree with some files.
 
-use std::collections::BTreeMap;
 use std::ops::Range;
 
 use jiff::civil::Date;
@@ -8,14 +7,14 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::pairing::Pairing;
 use super::plan::CorrectionPlan;
-use super::planner::{NewFile, Planner};
+use super::planner::{Coverage, NewFile, Planner};
 use super::records::Record;
 use super::refuse;
 use super::scope::{Scope, widened};
 use crate::operate::books::Books;
 use crate::run::StagedRun;
 use crate::stage::{StageError, hash_content};
-use crate::stored::run::{Origin, Run, Span};
+use crate::stored::run::{Origin, Span};
 use crate::tenant::state::TenantState;
 use crate::tenant::stream_change::check_stream_change;
 use crate::{Arrival, Engine, Result};
@@ -31,8 +30,10 @@ pub struct Restatement<'a> {
     pub to: Date,
     /// As they are mapped. Empty: all.
     pub accounts: &'a [String],
-    /// Also looks up records that stay, where each takes a request of its own.
+    /// Looks up the records that stay, however many they are.
     pub looks_up_all: bool,
+    /// A day of an open period, on which the differences for invoiced usage are sent.
+    pub offset_on: Option<Date>,
 }
 
 pub struct RestatedFile<'a> {
@@ -87,17 +88,12 @@ impl Engine {
             ));
         }
         let plan = route.plan(self.now());
-        if plan.users_markers {
-            return refuse(
-                "the stream maps its own markers, and a vendor may refuse one that was withdrawn; `meterpost undo` the \
-                 runs, and send the records again under new markers",
-            );
-        }
         let books = Books::open(self, route).await?;
         let selection = Selection {
             days: books.endpoint.days(from, to)?,
             accounts: asked.accounts,
         };
+        let offset_time = self.offset_time(&books, asked.offset_on)?;
         // Earlier runs may have had longer periods.
         let days = selection.span();
         let runs = self
@@ -115,50 +111,35 @@ impl Engine {
                 asked.stream
             ));
         }
-        let scope = Scope::read(self, &books, reach).await?;
-        let stream = scope.tenant.streams.get(&plan.first_name);
-        if let Some(until) = stream
-            .and_then(|stream| stream.adopted_until)
-            .filter(|until| *until >= days.first)
-        {
-            return refuse(format_args!(
-                "usage up to {until} was adopted, and no log says what it holds; restate only later days"
-            ));
-        }
+        let scope = Scope::read(self, &books, reach, offset_time.is_some()).await?;
+        scope.check_nothing_adopted(days)?;
 
         let names: Vec<_> = files.iter().map(|file| file.arrival.name).collect();
         let run = self.new_correction(
             &books,
             format!("restatement of {from} to {to} by {}", names.join(", ")),
         );
-        let mut begun = vec![run.clone()];
-        let planned = async {
-            let mut planner = Planner::new(self, &books, &scope, &run);
-            planner.files = self
-                .stage_restated(&books, &scope, files, &mut begun)
-                .await?;
-            planner.changes.regrouped = Some(days);
-            Pairing::new(&mut planner, &selection).pair().await?;
-            planner.finish(asked.looks_up_all).await
+        let mut planner = Planner::new(self, &books, &scope, &run, Coverage::Days(&selection));
+        planner.offset_time = offset_time;
+        planner.looks_up_all = asked.looks_up_all;
+        planner.changes.regrouped = Some(days);
+        let gathered = async {
+            self.stage_restated(&mut planner, files).await?;
+            Pairing::new(&mut planner, &selection).pair().await
         };
-        let planned = planned.await;
-        if planned.is_err() {
-            self.discard_runs(begun.iter().collect()).await;
-        }
-        planned
+        let gathered = gathered.await;
+        planner.finish(gathered).await
     }
 
     /// Refuses now whatever a file's admission could refuse once the old records are gone.
     async fn stage_restated(
         &self,
-        books: &Books<'_>,
-        scope: &Scope,
+        planner: &mut Planner<'_>,
         files: Vec<RestatedFile<'_>>,
-        begun: &mut Vec<Run>,
-    ) -> Result<BTreeMap<crate::RunId, NewFile>> {
+    ) -> Result<()> {
+        let (books, scope) = (planner.books, planner.scope);
         let route = books.route;
         let state = TenantState::new(scope.tenant.clone());
-        let mut staged_files = BTreeMap::new();
         for RestatedFile { arrival, file } in files {
             let name = arrival.name;
             let read = async {
@@ -166,7 +147,7 @@ impl Engine {
                 let mut run = self.new_run(self.new_id(), route, arrival.source(), Origin::Upload);
                 run.source.hash = hash;
                 run.tenant = Some(books.tenant);
-                begun.push(run.clone());
+                planner.begun.push(run.clone());
                 self.read_file(route, run, file).await
             };
             let run = match read.await {
@@ -192,14 +173,8 @@ impl Engine {
             if let Some(reason) = refusal.or(unknown) {
                 return refuse(format_args!("{name}: {reason}"));
             }
-            let file = NewFile {
-                run,
-                staged,
-                choice: Default::default(),
-                replacing: Default::default(),
-            };
-            staged_files.insert(file.run.id, file);
+            planner.files.insert(run.id, NewFile::new(run, staged));
         }
-        Ok(staged_files)
+        Ok(())
     }
 }

@@ -4,10 +4,13 @@ use std::collections::BTreeMap;
 
 use jiff::SignedDuration;
 
+use super::reader::RecordReader;
+use super::records::Place;
 use super::refuse;
+use crate::operate::accruals::Moves;
 use crate::operate::books::Books;
 use crate::operate::history::History;
-use crate::stored::aggregate::StreamAggregates;
+use crate::stored::aggregate::{AggregateId, StreamAggregates};
 use crate::stored::correction::Withdrawn;
 use crate::stored::run::{Origin, Phase, Plan, Run, Span};
 use crate::stored::tenant::Tenant;
@@ -19,15 +22,28 @@ pub struct Scope {
     pub reach: Span,
     /// The stream's finished runs that may have usage there, oldest first.
     pub runs: Vec<Run>,
+    /// The earlier corrections there.
+    pub corrections: Vec<Run>,
     pub basis: Key,
     pub withdrawn: BTreeMap<RunId, Withdrawn>,
     pub tenant: Tenant,
     pub aggregates: Option<StreamAggregates>,
+    /// Of sums whose records a replay's fix has given to other aggregates.
+    pub moves: Moves,
+    /// The account and the unit of each of those others.
+    pub moved_to: BTreeMap<AggregateId, (String, String)>,
+    pub reader: RecordReader,
+    plan: Plan,
 }
 
 impl Scope {
     /// The runs are read before the state, so that any change in between shows in the basis.
-    pub async fn read(engine: &Engine, books: &Books<'_>, reach: Span) -> Result<Self> {
+    pub async fn read(
+        engine: &Engine,
+        books: &Books<'_>,
+        reach: Span,
+        offsets: bool,
+    ) -> Result<Self> {
         let plan = books.route.plan(engine.now());
         let mut runs = engine
             .runs_within(books.tenant, &plan.first_name, reach)
@@ -43,7 +59,8 @@ impl Scope {
             ));
         }
         let basis = basis_of(&runs);
-        runs.retain(|run| run.correction.is_none() && run.logs_every_row());
+        runs.retain(Run::logs_every_row);
+        let (corrections, runs) = runs.into_iter().partition(|run| run.correction.is_some());
 
         let tenant = books
             .stored_tenant()
@@ -51,9 +68,10 @@ impl Scope {
             .map(|stored| stored.data)
             .unwrap_or_default();
         let document = StreamAggregates::new(books.tenant, "", &plan).document();
-        let scope = Self {
+        let mut scope = Self {
             reach,
             runs,
+            corrections,
             basis,
             withdrawn: engine.withdrawals(reach.first - FUTURE_MAX).await?,
             tenant,
@@ -61,12 +79,54 @@ impl Scope {
                 .get(engine.ledger())
                 .await?
                 .map(|stored| stored.data),
+            moves: Moves::new(),
+            moved_to: BTreeMap::new(),
+            reader: RecordReader::new(books.route, offsets)?,
+            plan,
         };
-        scope.check_stream(engine, &plan)?;
+        scope.check_stream(engine)?;
+        scope.read_moves(engine).await?;
         Ok(scope)
     }
 
-    fn check_stream(&self, engine: &Engine, plan: &Plan) -> Result<()> {
+    async fn read_moves(&mut self, engine: &Engine) -> Result<()> {
+        let may_have_moved = |run: &Run| run.plan.is_flush && run.is_replay();
+        let stored = self.aggregates.as_ref();
+        let Some(stored) = stored.filter(|_| self.runs.iter().any(may_have_moved)) else {
+            return Ok(());
+        };
+        let Span { first, last } = self.reach;
+        for (id, moves) in engine.moves(stored, first, last).await? {
+            for made in &moves {
+                // A peak or a count also stays where it was, and would come back with the next fix.
+                if let Some(to) = engine.accrual(stored, made.to).await?
+                    && to.aggregate.measure.emptied().is_some()
+                {
+                    let names = self.reader.names_in(&to.aggregate.group.members)?;
+                    self.moved_to.insert(made.to, names);
+                    self.moves.entry(id).or_default().push(*made);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    pub fn dialect(&self) -> &str {
+        &self.plan.dialect
+    }
+
+    pub fn check_nothing_adopted(&self, span: Span) -> Result<()> {
+        let stream = self.tenant.streams.get(&self.plan.first_name);
+        match stream.and_then(|stream| stream.adopted_until) {
+            Some(until) if until >= span.first => refuse(format_args!(
+                "usage up to {until} was adopted, and no log says what it holds; restate or offset only later days"
+            )),
+            _ => Ok(()),
+        }
+    }
+
+    fn check_stream(&self, engine: &Engine) -> Result<()> {
+        let plan = &self.plan;
         if plan.overwrite {
             return refuse(OVERWRITES);
         }
@@ -98,8 +158,9 @@ impl Scope {
         }
     }
 
-    pub fn is_live(&self, run: RunId, ordinal: u32) -> bool {
-        (self.withdrawn.get(&run)).is_none_or(|withdrawn| !withdrawn.rows.contains(ordinal))
+    pub fn is_live(&self, place: Place) -> bool {
+        (self.withdrawn.get(&place.run()))
+            .is_none_or(|withdrawn| !withdrawn.rows.contains(place.ordinal))
     }
 
     /// How many of a run's records are billed or accrued still.
@@ -196,11 +257,12 @@ impl Engine {
             let errors = run.tally.records.rejected + run.tally.records.failed;
             run.plan.first_name == first_name
                 && run.tenant.is_none_or(|own| own == tenant)
-                && run
-                    .span
-                    .map_or(errors > 0 || run.origin == Origin::Flush, |span| {
-                        overlap(span, reach)
-                    })
+                && (run.offsets.is_some_and(|span| overlap(span, reach))
+                    || run
+                        .span
+                        .map_or(errors > 0 || run.origin == Origin::Flush, |span| {
+                            overlap(span, reach)
+                        }))
         };
         let mut history = History::since(self, reach.first - FUTURE_MAX);
         let mut runs = Vec::new();

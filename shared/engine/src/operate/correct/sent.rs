@@ -1,21 +1,22 @@
 //! Asks the vendor what has become of delivered records, and decides which are withdrawn.
 
 use futures::{StreamExt, TryStreamExt, stream};
-use meterpost_core::Sum;
+use meterpost_core::{Decimal, Sum};
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::aggregates::Member;
+use super::accounts::Effect;
+use super::memo::{EARLIER_OFFSET, INVOICED};
 use super::planner::Planner;
 use super::records::{Form, Record, Single};
 use super::refuse;
 use crate::Result;
-use crate::spool::InOrder;
-use crate::stored::correction::Withdrawal;
+use crate::stored::correction::{Subject, Withdrawal};
 use crate::vendor::{Delivered, Presence};
 
-const CASES_PER_BATCH: usize = 2000;
-pub const INVOICED: &str = "invoiced";
+pub const LOOK_UPS_PER_BATCH: usize = 2000;
+/// Unless it is asked to, a plan looks up the records that stay only if so many requests do.
+const REQUESTS_FOR_UNCHANGED_MAX: usize = 100;
 
 #[derive(Serialize, Deserialize)]
 pub struct Case {
@@ -29,8 +30,8 @@ pub enum Wish {
     Keep(Record),
     /// Perhaps for a restated record.
     TakeBack(Option<Record>),
-    /// Its aggregate decides.
-    Difference,
+    /// It counts against the differences of its line.
+    Offset,
 }
 
 impl Record {
@@ -44,57 +45,57 @@ impl Record {
 
 impl Planner<'_> {
     pub fn look_up(&mut self, old: Record, wish: Wish) -> Result<()> {
-        self.cases
-            .push(xxh3_64(old.account.as_bytes()).into(), &Case { old, wish })
+        self.cases.push(0, &Case { old, wish })
     }
 
-    pub async fn decide_singles(&mut self, looks_up_all: bool) -> Result<()> {
-        // Where each record takes a request, those that stay are looked up only on request.
-        let looks_up_all = looks_up_all || self.books.route.encoder.rules().look_up_records_max > 1;
+    /// Whether so many records that stay are looked up, in case someone has deleted or changed one.
+    pub fn looks_up_unchanged(&self, records: usize) -> bool {
+        let per_request = self.books.route.encoder.rules().look_up_records_max;
+        self.looks_up_all || records <= REQUESTS_FOR_UNCHANGED_MAX * per_request
+    }
+
+    /// Whether the next record that stays may yet be sent again.
+    pub fn may_mend(&self, old: &Record) -> bool {
+        matches!(old.form, Form::Single(_)) && self.looks_up_unchanged(self.kept_singles + 1)
+    }
+
+    pub fn keep_single(&mut self, old: Record, twin: Record) -> Result<()> {
+        let may_mend = self.may_mend(&old);
+        self.kept_singles += 1;
+        match may_mend {
+            true => self.look_up(old, Wish::Keep(twin)),
+            false => self.decide(old, Wish::Keep(twin), None),
+        }
+    }
+
+    pub async fn decide_singles(&mut self) -> Result<()> {
+        let looks_up_all = self.looks_up_unchanged(self.kept_singles);
+        let is_wanted = |case: &Case| looks_up_all || !matches!(case.wish, Wish::Keep(_));
         let mut cases = std::mem::take(&mut self.cases).sorted()?;
         while cases.next_key().is_some() {
-            let is_wanted = |case: &Case| looks_up_all || !matches!(case.wish, Wish::Keep(_));
-            for (case, presence) in self.next_inspected(&mut cases, is_wanted).await? {
-                self.decide(case, presence)?;
-            }
-        }
-        let mut differences = std::mem::take(&mut self.differences).sorted()?;
-        while differences.next_key().is_some() {
-            let is_wanted = |case: &Case| {
-                (case.old.as_single().aggregate).is_some_and(|id| self.aggregates.contains(&id))
-            };
-            for (Case { old, .. }, presence) in
-                self.next_inspected(&mut differences, is_wanted).await?
-            {
-                if let Some((id, presence)) = old.as_single().aggregate.zip(presence) {
-                    self.members.push(id.0, &Member::Sent(old, presence))?;
-                }
+            let batch = cases.next_batch(LOOK_UPS_PER_BATCH)?;
+            let wanted = batch.iter().filter(|case| is_wanted(case));
+            let wanted: Vec<&Record> = wanted.map(|case| &case.old).collect();
+            let mut found = self.inspect(&wanted).await?.into_iter();
+            for case in batch {
+                let presence = is_wanted(&case).then(|| found.next().expect("one for each"));
+                self.decide(case.old, case.wish, presence)?;
             }
         }
         Ok(())
     }
 
-    async fn next_inspected(
-        &self,
-        cases: &mut InOrder<Case>,
-        is_wanted: impl Fn(&Case) -> bool,
-    ) -> Result<Vec<(Case, Option<Presence>)>> {
-        let batch = cases.next_batch(CASES_PER_BATCH)?;
-        let wanted: Vec<bool> = batch.iter().map(is_wanted).collect();
-        let mut records = Vec::new();
-        for (case, _) in batch
-            .iter()
-            .zip(&wanted)
-            .filter(|(_, is_wanted)| **is_wanted)
-        {
-            let single = case.old.as_single();
-            records.push(Delivered {
+    /// One for each record, in order.
+    pub async fn inspect(&self, records: &[&Record]) -> Result<Vec<Presence>> {
+        let mut delivered = Vec::new();
+        for single in records.iter().map(|record| record.as_single()) {
+            delivered.push(Delivered {
                 marker: &single.marker,
                 id: single.vendor_id.as_deref(),
                 quantity: single.quantity,
             });
         }
-        let requests = records.chunks(self.books.route.encoder.rules().look_up_records_max);
+        let requests = delivered.chunks(self.books.route.encoder.rules().look_up_records_max);
         let reads: Vec<_> = requests
             .map(|records| self.books.inspect(records))
             .collect();
@@ -102,15 +103,10 @@ impl Planner<'_> {
             .buffered(self.books.reads_at_once())
             .try_concat()
             .await?;
-
-        let mut found = found.into_iter();
-        let mut inspected = Vec::new();
-        for (case, is_wanted) in batch.into_iter().zip(wanted) {
-            let presence = is_wanted.then(|| found.next().expect("one for each record"));
-            let presence = presence.map(|presence| self.as_understood(&case.old, presence));
-            inspected.push((case, presence));
-        }
-        Ok(inspected)
+        let found = records.iter().zip(found);
+        Ok(found
+            .map(|(record, presence)| self.as_understood(record, presence))
+            .collect())
     }
 
     fn as_understood(&self, old: &Record, presence: Presence) -> Presence {
@@ -142,44 +138,50 @@ impl Planner<'_> {
         }
     }
 
-    fn decide(&mut self, Case { old, wish }: Case, presence: Option<Presence>) -> Result<()> {
-        let quantity = old.as_single().quantity;
-        let (new, presence) = match (wish, presence) {
-            (Wish::Keep(twin), Some(presence)) if self.is_spoilt(&old, &presence) => {
-                (Some(twin), presence)
-            }
-            (Wish::Keep(twin), _) => {
-                let account = self.account(&old.account, &old.unit);
-                account.now += quantity;
-                account.after += quantity;
+    /// Without a presence it was not looked up.
+    fn decide(&mut self, old: Record, wish: Wish, presence: Option<Presence>) -> Result<()> {
+        let Single {
+            quantity, offset, ..
+        } = *old.as_single();
+        let is_spoilt = (presence.as_ref()).is_some_and(|presence| self.is_spoilt(&old, presence));
+        let new = match wish {
+            Wish::Keep(twin) if !is_spoilt => {
                 self.summary.unchanged += 1;
+                self.summary.not_looked_up += u64::from(presence.is_none());
                 self.repeat(twin.place);
-                return Ok(());
+                return self.note(&old, Effect::Stays(quantity));
             }
-            (Wish::TakeBack(new), Some(presence)) => (new, presence),
-            _ => unreachable!("what is taken back is looked up"),
+            Wish::Offset if !is_spoilt => {
+                let subject = offset.expect("it is one").subject;
+                self.note_gap(&old, subject, (quantity.into(), Sum::ZERO), EARLIER_OFFSET)?;
+                return self.note(&old, Effect::Stays(quantity));
+            }
+            Wish::Keep(twin) => Some(twin),
+            Wish::TakeBack(new) => new,
+            Wish::Offset => None,
         };
-        if presence != Presence::Absent || !self.is_spoilt(&old, &presence) {
-            self.account(&old.account, &old.unit).now += quantity;
-        }
+        let presence = presence.expect("what is taken back is looked up");
         let reason = match &presence {
             Presence::Invoiced => INVOICED,
             Presence::Foreign(why) => why,
             Presence::Open { .. } | Presence::Absent => {
                 self.withdraw(&old, &presence)?;
-                let Some(new) = new else {
-                    self.account(&old.account, &old.unit).removed += 1;
-                    return Ok(());
+                let is_deleted = is_spoilt && presence == Presence::Absent;
+                let effect = Effect::Goes {
+                    quantity: if is_deleted { Decimal::ZERO } else { quantity },
+                    is_replaced: new.is_some(),
                 };
-
-                return self.add(new, true);
+                self.note(&old, effect)?;
+                return new.map_or(Ok(()), |new| self.add(new, true));
             }
         };
-        let account = self.account(&old.account, &old.unit);
-        account.after += quantity;
-        account.invoiced += 1;
+        self.note(&old, Effect::Invoiced(quantity))?;
+        if reason == INVOICED {
+            self.bar(old.place);
+        }
+        let subject = Subject::Run(old.place.run());
         let Some(new) = new else {
-            return self.note_memo(&old, quantity.into(), Sum::ZERO, reason);
+            return self.note_gap(&old, subject, (quantity.into(), Sum::ZERO), reason);
         };
         let Form::Single(right) = &new.form else {
             return refuse(format_args!(
@@ -189,11 +191,16 @@ impl Planner<'_> {
                 old.start()
             ));
         };
-        if (&new.account, &new.unit, new.start()) == (&old.account, &old.unit, old.start()) {
-            return self.note_memo(&old, quantity.into(), right.quantity.into(), reason);
+        if (right.charged, new.start_ms) == (old.as_single().charged, old.start_ms) {
+            return self.note_gap(
+                &old,
+                subject,
+                (quantity.into(), right.quantity.into()),
+                reason,
+            );
         }
-        self.note_memo(&old, quantity.into(), Sum::ZERO, reason)?;
-        self.note_memo(&new, Sum::ZERO, right.quantity.into(), reason)
+        self.note_gap(&old, subject, (quantity.into(), Sum::ZERO), reason)?;
+        self.note_gap(&new, subject, (Sum::ZERO, right.quantity.into()), reason)
     }
 
     /// An absent record is withdrawn too, as the books may only lag.
@@ -216,7 +223,7 @@ impl Planner<'_> {
             account: old.account.clone(),
             unit: old.unit.clone(),
             quantity: single.quantity,
-            start: old.start(),
+            start: single.offset.map_or(old.start(), |offset| offset.dated),
             was_shown: *presence != Presence::Absent,
             aggregate: single.aggregate,
         };

@@ -2,9 +2,13 @@
 
 use std::collections::BTreeMap;
 
+use jiff::civil::Date;
+
 use super::plan::CorrectionPlan;
-use super::planner::Planner;
+use super::planner::{Coverage, Planner};
+use super::records::Form;
 use super::refuse;
+use super::repeats::Repeats;
 use super::scope::{Scope, check_run, widened};
 use crate::operate::books::Books;
 use crate::spool::SortedSpool;
@@ -16,7 +20,11 @@ const NAMED_MAX: usize = 20;
 
 impl Engine {
     /// It covers the runs' replays too, and the runs that `then` made of them.
-    pub async fn plan_undo(&self, ids: &[RunId]) -> Result<CorrectionPlan> {
+    pub async fn plan_undo(
+        &self,
+        ids: &[RunId],
+        offset_on: Option<Date>,
+    ) -> Result<CorrectionPlan> {
         let family = self.billing_family(ids).await?;
         let Some(first) = family.values().next() else {
             return refuse("no run that was named has billed or accrued anything");
@@ -43,67 +51,71 @@ impl Engine {
                     run.id, books.tenant_name
                 ));
             }
+            if run.offsets.is_some() && offset_on.is_some() {
+                return refuse(format_args!(
+                    "run {} holds offsets, which are not offset in turn; restate the days that they are for",
+                    run.id
+                ));
+            }
             check_run(run, route.dialect())?;
         }
+        let offset_time = self.offset_time(&books, offset_on)?;
         let spans = family
             .values()
-            .filter_map(|run| Some(widened(run.span?, &run.plan)));
-        let scope = Scope::read(
-            self,
-            &books,
-            spans.reduce(Span::join).expect("what bills has a span"),
-        )
-        .await?;
+            .flat_map(|run| [run.span.map(|span| widened(span, &run.plan)), run.offsets]);
+        let reach = spans.flatten().reduce(Span::join);
+        let reach = reach.expect("what bills has a span");
+        let scope = Scope::read(self, &books, reach, offset_on.is_some()).await?;
 
         let run = self.new_correction(&books, format!("undo of {}", names(ids.iter().copied())));
-        let planned = self
-            .undo_family(Planner::new(self, &books, &scope, &run), &family)
-            .await;
-        if planned.is_err() {
-            self.discard_runs(vec![&run]).await;
-        }
-        planned
+        let coverage = Coverage::Runs(family.keys().copied().collect());
+        let mut planner = Planner::new(self, &books, &scope, &run, coverage);
+        planner.offset_time = offset_time;
+        let gathered = self.undo_family(&mut planner, ids).await;
+        planner.finish(gathered).await
     }
 
-    async fn undo_family(
-        &self,
-        mut planner: Planner<'_>,
-        family: &BTreeMap<RunId, Run>,
-    ) -> Result<CorrectionPlan> {
+    async fn undo_family(&self, planner: &mut Planner<'_>, named: &[RunId]) -> Result<()> {
         let scope = planner.scope;
-        let dialect = planner.books.route.dialect();
-        let accrues = family.values().any(|run| run.tally.records.accrued > 0);
-        let is_later = |run: &&Run| family.keys().next().is_some_and(|first| run.id > *first);
-        let later = scope.runs.iter().filter(is_later);
-        let repeaters: Vec<&Run> = later
-            .filter(|run| !family.contains_key(&run.id) && run.tally.records.duplicate > 0)
-            .collect();
+        let (family, others): (Vec<&Run>, Vec<&Run>) =
+            scope.runs.iter().partition(|run| planner.is_undone(run.id));
+        let repeats = |run: &&Run| {
+            run.tally.records.duplicate > 0
+                && family.first().is_some_and(|first| run.id > first.id)
+                && !named.contains(&run.id)
+        };
+        let repeaters: Vec<&Run> = others.iter().copied().filter(repeats).collect();
+        let has_offsets = scope.runs.iter().any(|run| run.offsets.is_some());
         let mut undone = SortedSpool::default();
-        for run in &scope.runs {
-            if family.contains_key(&run.id) {
-                self.live_records(scope, run, dialect, &mut |record| {
+        for run in &family {
+            self.all_records(scope, run, &mut |record| {
+                if scope.is_live(record.place) {
                     if !repeaters.is_empty() {
-                        undone.push(record.name, &())?;
+                        undone.push(record.name, &record.place)?;
                     }
-                    planner.take_back(record, None)
-                })
-                .await?;
-                planner.close_all_errors(run).await?;
-            } else if accrues
-                && run.plan.dialect == dialect
-                && (run.plan.is_flush || run.evidence.is_some())
-            {
-                self.live_records(scope, run, dialect, &mut |record| planner.pass_over(record))
+                    return planner.take_back(record, None);
+                }
+                // The offset that went with its taking may have failed.
+                if let (Form::Accrued(share), true) = (&record.form, has_offsets) {
+                    planner.aggregates.insert(share.id);
+                }
+                Ok(())
+            })
+            .await?;
+            planner.close_all_errors(run).await?;
+        }
+        if family.iter().any(|run| run.tally.records.accrued > 0) {
+            let has_members = |run: &&Run| {
+                run.plan.dialect == scope.dialect() && (run.plan.is_flush || run.evidence.is_some())
+            };
+            for run in others.into_iter().filter(has_members) {
+                self.live_records(scope, run, &mut |record| planner.pass_over(record))
                     .await?;
                 planner.note_flush_errors(run).await?;
             }
         }
-        planner.summary.repeated_by = self
-            .runs_that_repeat(&repeaters, undone)
-            .await?
-            .into_iter()
-            .collect();
-        planner.finish(true).await
+        planner.repeats = Repeats::find(self, &repeaters, undone).await?;
+        Ok(())
     }
 
     /// Those of the runs, their replays and their hand-overs that have billed anything.

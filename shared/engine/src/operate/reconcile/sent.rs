@@ -92,7 +92,9 @@ impl Search<'_> {
         // An update may have moved a record out of these days.
         let is_compared = |run: &Run| overlaps(run, span.first..span.last) || run.plan.overwrite;
         let matters = |run: &&Run| {
-            (is_compared(run) || run.plan.is_flush && overlaps(run, reach.clone()))
+            (is_compared(run)
+                || run.plan.is_flush && overlaps(run, reach.clone())
+                || run.offsets.is_some())
                 && (is_own(run) || run.plan.users_markers)
                 && run.tenant.is_none_or(|tenant| tenant == self.tenant)
                 && run.refusal.is_none()
@@ -193,8 +195,9 @@ impl Gatherer<'_> {
                 let (usage, json) =
                     (usage.get(item).zip(items.get(item))).ok_or_else(|| part.mismatch())?;
                 let span = self.search.span;
+                let is_difference = run.plan.is_flush || first.offset_aggregate(run).is_some();
                 if !(run.plan.overwrite
-                    || run.plan.is_flush
+                    || is_difference
                     || (span.first..span.last).contains(&usage.start))
                 {
                     continue;
@@ -210,7 +213,7 @@ impl Gatherer<'_> {
                         member: first.member.clone(),
                         line: first.line,
                         charge: first.charge.clone(),
-                        is_difference: run.plan.is_flush,
+                        is_difference,
                         records: records.len() as u64,
                         time: line.time,
                         usage: Usage {
@@ -220,7 +223,7 @@ impl Gatherer<'_> {
                         },
                     },
                 };
-                if run.plan.is_flush {
+                if is_difference {
                     self.differences.push(run, first, &ours)?;
                 } else {
                     self.with_usage.add(&run.plan.first_name, usage.start);

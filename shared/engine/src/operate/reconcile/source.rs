@@ -209,6 +209,7 @@ impl SourceSide<'_> {
         }
         // A query does not read its records' times.
         let may_be_within = is_query(route) || run.may_have_usage_in(&self.days);
+        runs.loose_ends.note_correction(self.engine, run).await?;
         let all = runs.loose_ends.left_of(run);
         let mut left = if may_be_within { all } else { Left::default() };
         if run.logs_every_row() && all.errors > 0 {

@@ -5,6 +5,7 @@
 //! exception is in [`parts`].
 
 mod aggregates;
+mod offsets;
 mod parts;
 mod search;
 
@@ -18,6 +19,7 @@ use serde_json::value::RawValue;
 
 pub use self::aggregates::TracedAggregate;
 use self::aggregates::{AccruedStep, Touched};
+use self::offsets::TracedOffset;
 use super::replay::{Change, changes_folder};
 use crate::logs::Log;
 use crate::logs::read::{Part, fetch};
@@ -90,6 +92,8 @@ pub struct Step {
     /// If it has been taken back: the corrections that have changed its run.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub withdrawn_by: Vec<RunId>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub offsets: Vec<TracedOffset>,
     pub fix: Option<Fixing>,
     #[serde(flatten)]
     pub logged: Option<LoggedStep>,
@@ -171,6 +175,7 @@ impl Step {
             configuration: run.plan.configuration,
             written_off: None,
             withdrawn_by: Vec::new(),
+            offsets: Vec::new(),
             fix: None,
             logged: None,
             accrued: None,
@@ -399,6 +404,9 @@ impl Engine {
         for (ordinal, mut step) in steps {
             if withdrawn.rows.contains(ordinal) || withdrawn.errors.contains(ordinal) {
                 step.withdrawn_by.clone_from(&withdrawn.corrections);
+            }
+            if let Some(sent) = (step.logged.as_ref()).and_then(|logged| logged.request.as_ref()) {
+                step.offsets = self.offsets_of(run, sent, &withdrawn.corrections).await?;
             }
             if step.outcome.is_some_and(Outcome::is_unbilled) {
                 step.written_off = run.write_off_of(ordinal).cloned();
