@@ -1,5 +1,6 @@
 //! The real binary against a simulator on loopback.
 
+mod accruals;
 mod aggregates;
 mod before_shipping;
 mod bench;

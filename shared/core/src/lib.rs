@@ -36,7 +36,7 @@ pub use mapping::{
     split::Piece,
 };
 pub use measure::Measure;
-pub use period::{Every, NotBefore, Periods};
+pub use period::{Every, NotBefore, PeriodCache, Periods};
 pub use retry::Retry;
 pub use value::{
     Fault,

@@ -122,6 +122,12 @@ pub fn source_stem(first_name: &str, content: Key) -> Key {
     Key::of("source", &[first_name.as_bytes(), &content.0]).numbered(0)
 }
 
+/// The key of a row under `key: [fields]`. `values` are as from [`key_bytes`](meterpost_core::key_bytes).
+#[inline]
+pub fn key_of_values(first_name: &str, values: &[u8]) -> Key {
+    Key::of("key", &[first_name.as_bytes(), values])
+}
+
 /// Marks a content key as mended in the source. It keeps keys in order, as no count is this high.
 pub fn mended_key(key: Key) -> Key {
     key.numbered(key.number() | 1 << 31)

@@ -324,7 +324,11 @@ pub trait Catalog: Send + Sync {
     /// [`Trouble::Impossible`] if the tenant refuses the reads.
     async fn probe(&self) -> Result<(), Trouble>;
     /// One for each item, in order. It makes no request.
-    fn prospects(&self, dialect: &str, items: &[Item<'_>], when: Occasion) -> Vec<Prospect>;
+    fn outlooks(&self, dialect: &str, items: &[Item<'_>], when: Occasion) -> Vec<Outlook>;
+    fn prospects(&self, dialect: &str, items: &[Item<'_>], when: Occasion) -> Vec<Prospect> {
+        let outlooks = self.outlooks(dialect, items, when).into_iter();
+        outlooks.map(|(prospect, _)| prospect).collect()
+    }
     /// After it, none of these accounts is [`Prospect::Unread`] on this occasion.
     async fn read(&self, accounts: &[AccountName], when: Occasion) -> Result<(), Trouble>;
 }
@@ -343,6 +347,9 @@ pub enum AccountName {
     Number(String),
     Id(String),
 }
+
+/// With the first later start for which the same fields could have another prospect.
+pub type Outlook = (Prospect, Timestamp);
 
 /// Whether the vendor would invoice a record.
 #[derive(Debug, Clone, PartialEq)]

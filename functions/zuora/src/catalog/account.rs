@@ -140,6 +140,15 @@ impl Account {
         }
     }
 
+    /// The first instant after `start` at which a prospect could be another.
+    pub fn next_change(&self, start: Timestamp) -> Timestamp {
+        let days = (self.segments.iter())
+            .flat_map(|segment| [segment.from, segment.until, segment.invoiced_until]);
+        let instants = days.flatten().flat_map(|day| [day.earliest, day.latest]);
+        let later = instants.filter(|instant| *instant > start);
+        later.min().unwrap_or(Timestamp::MAX)
+    }
+
     /// The narrowest thing that the record names.
     fn describe(&self, target: &Target<'_>, named: &Segment) -> String {
         let account = &self.number;

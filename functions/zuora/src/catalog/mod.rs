@@ -6,14 +6,16 @@ mod read;
 mod target;
 
 use std::{
-    collections::HashMap,
     sync::{Mutex, MutexGuard, PoisonError},
     time::Duration,
 };
 
 use async_trait::async_trait;
 use jiff::{Timestamp, tz::TimeZone};
-use meterpost_engine::vendor::{AccountName, Catalog, Item, Occasion, Prospect, Trouble};
+use meterpost_engine::hashed::ByHash;
+use meterpost_engine::vendor::{AccountName, Catalog, Item, Occasion, Outlook, Prospect, Trouble};
+
+use xxhash_rust::xxh3::xxh3_128_with_seed;
 
 use self::{account::Account, read::Reader, target::Target};
 use crate::{client::Client, dialect::Dialect};
@@ -21,6 +23,7 @@ use crate::{client::Client, dialect::Dialect};
 /// How long a read lets records go. A cancellation can go unnoticed for so long.
 const KEPT: Duration = Duration::from_secs(15 * 60);
 const ACCOUNTS_MAX: usize = 100_000;
+const UNKNOWN: Outlook = (Prospect::Unknown, Timestamp::MAX);
 
 /// What a connection has read.
 pub struct Cache {
@@ -32,14 +35,15 @@ pub struct Cache {
 #[derive(Default)]
 struct State {
     tenant: String,
-    by_number: HashMap<String, Entry>,
-    by_id: HashMap<String, Entry>,
+    /// By [`hash`]. With names as keys, each look-up would wait for memory once more.
+    accounts: ByHash<Entry>,
     refused_at: Option<Timestamp>,
 }
 
 struct Entry {
-    read_at: Timestamp,
-    account: Account,
+    read_ms: i64,
+    /// `None` without usage charges. Small entries keep more of them in the processor's cache.
+    account: Option<Box<Account>>,
 }
 
 impl Cache {
@@ -66,24 +70,20 @@ impl Cache {
     }
 }
 
-impl State {
-    fn prospect(
+fn hash(name: &str, is_id: bool) -> u128 {
+    xxh3_128_with_seed(name.as_bytes(), is_id.into())
+}
+
+impl Entry {
+    /// `None`: the account must be read again.
+    fn outlook(
         &self,
         target: &Target<'_>,
         start: Timestamp,
         arrived: Timestamp,
-        oldest: Timestamp,
-    ) -> Prospect {
-        let (entry, name): (_, &dyn Fn() -> AccountName) =
-            match (&target.account_number, &target.account_id) {
-                (Some(number), _) => (self.by_number.get(&**number), &|| {
-                    AccountName::Number(number.to_string())
-                }),
-                (_, Some(id)) => (self.by_id.get(&**id), &|| AccountName::Id(id.to_string())),
-                (None, None) => return Prospect::Unknown,
-            };
-        let Some(Entry { read_at, account }) = entry.filter(|entry| entry.read_at >= oldest) else {
-            return Prospect::Unread(name());
+    ) -> Option<Outlook> {
+        let Some(account) = &self.account else {
+            return Some(UNKNOWN);
         };
         let prospect = account.prospect(target, start);
         // A bill run changes no `UpdatedDate`, so only a new read shows it.
@@ -92,20 +92,19 @@ impl State {
             Prospect::Unknown => false,
             _ => true,
         };
-        if may_be_stale && *read_at < arrived {
-            return Prospect::Unread(name());
-        }
-        prospect
+        (!may_be_stale || self.read_ms >= arrived.as_millisecond())
+            .then(|| (prospect, account.next_change(start)))
     }
+}
 
+impl State {
     fn make_room(&mut self, more: usize, oldest: Timestamp) {
-        for accounts in [&mut self.by_number, &mut self.by_id] {
-            if accounts.len() + more > ACCOUNTS_MAX {
-                accounts.retain(|_, entry| entry.read_at >= oldest);
-            }
-            if accounts.len() + more > ACCOUNTS_MAX {
-                accounts.clear();
-            }
+        let accounts = &mut self.accounts;
+        if accounts.len() + more > ACCOUNTS_MAX {
+            accounts.retain(|_, entry| entry.read_ms >= oldest.as_millisecond());
+        }
+        if accounts.len() + more > ACCOUNTS_MAX {
+            accounts.clear();
         }
     }
 }
@@ -116,19 +115,34 @@ impl Catalog for Client {
         Reader::new(self).probe().await
     }
 
-    fn prospects(&self, dialect: &str, items: &[Item<'_>], when: Occasion) -> Vec<Prospect> {
+    fn outlooks(&self, dialect: &str, items: &[Item<'_>], when: Occasion) -> Vec<Outlook> {
         let state = self.catalog.lock();
         let oldest = when.now - KEPT;
         let is_refused = state.refused_at.is_some_and(|at| at >= oldest);
         let Some(dialect) = dialect.parse::<Dialect>().ok().filter(|_| !is_refused) else {
-            return vec![Prospect::Unknown; items.len()];
+            return vec![UNKNOWN; items.len()];
         };
         let mut json = Vec::new();
-        let prospect = |item: &Item<'_>| match Target::read(dialect, item, &mut json) {
-            Some(target) => state.prospect(&target, item.start, when.arrived, oldest),
-            None => Prospect::Unknown,
-        };
-        items.iter().map(prospect).collect()
+        let targets = Target::read_all(dialect, items, &mut json);
+        // In a loop of their own, look-ups wait for memory together.
+        let entries = Vec::from_iter(targets.iter().map(|target| {
+            let (name, is_id) = target.as_ref()?.account();
+            (state.accounts.get(&hash(name, is_id)))
+                .filter(|entry| entry.read_ms >= oldest.as_millisecond())
+        }));
+        let outlook =
+            |((item, target), entry): ((&Item<'_>, &Option<Target<'_>>), Option<&Entry>)| {
+                let target = target.as_ref()?;
+                let (name, is_id) = target.account();
+                let known = entry.and_then(|entry| entry.outlook(target, item.start, when.arrived));
+                let name = || match is_id {
+                    true => AccountName::Id(name.into()),
+                    false => AccountName::Number(name.into()),
+                };
+                Some(known.unwrap_or_else(|| (Prospect::Unread(name()), Timestamp::MAX)))
+            };
+        let all = items.iter().zip(&targets).zip(entries);
+        all.map(|one| outlook(one).unwrap_or(UNKNOWN)).collect()
     }
 
     async fn read(&self, names: &[AccountName], when: Occasion) -> Result<(), Trouble> {
@@ -145,11 +159,15 @@ impl Catalog for Client {
         let mut state = self.catalog.lock();
         state.make_room(names.len(), when.now - KEPT);
         for (name, account) in names.iter().zip(accounts) {
-            let entry = Entry { read_at, account };
-            match name {
-                AccountName::Number(number) => state.by_number.insert(number.clone(), entry),
-                AccountName::Id(id) => state.by_id.insert(id.clone(), entry),
+            let hash = match name {
+                AccountName::Number(number) => hash(number, false),
+                AccountName::Id(id) => hash(id, true),
             };
+            let entry = Entry {
+                read_ms: read_at.as_millisecond(),
+                account: (!account.segments.is_empty()).then(|| account.into()),
+            };
+            state.accounts.insert(hash, entry);
         }
         Ok(())
     }

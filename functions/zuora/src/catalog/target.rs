@@ -3,61 +3,80 @@
 use std::borrow::Cow;
 
 use meterpost_engine::vendor::Item;
-use serde::{Deserialize, de::IgnoredAny};
+use meterpost_formats::MemberTexts;
 
 use crate::dialect::Dialect;
 
-#[derive(Deserialize)]
-#[serde(rename_all = "PascalCase")]
+pub type Name<'a> = Cow<'a, str>;
+
+#[derive(Default)]
 pub struct Target<'a> {
-    #[serde(borrow, alias = "accountNumber")]
-    pub account_number: Option<Name<'a>>,
-    #[serde(borrow)]
-    pub account_id: Option<Name<'a>>,
-    #[serde(borrow)]
+    account: Name<'a>,
+    is_account_id: bool,
     pub subscription_number: Option<Name<'a>>,
-    #[serde(borrow)]
     pub subscription_id: Option<Name<'a>>,
-    #[serde(borrow)]
     pub charge_number: Option<Name<'a>>,
-    #[serde(borrow)]
     pub charge_id: Option<Name<'a>>,
-    #[serde(borrow, rename = "UOM", alias = "unitOfMeasure")]
     pub unit: Name<'a>,
-    #[serde(borrow, rename = "tag")]
-    tag: Option<Name<'a>>,
-    product_rate_plan_charge_number: Option<IgnoredAny>,
-}
-
-/// Serde borrows text only where its type is exactly a `Cow`.
-#[derive(Deserialize)]
-pub struct Name<'a>(#[serde(borrow)] Cow<'a, str>);
-
-impl std::ops::Deref for Name<'_> {
-    type Target = str;
-
-    fn deref(&self) -> &str {
-        &self.0
-    }
 }
 
 impl<'a> Target<'a> {
-    /// `None` for a dynamic usage charge, which needs no subscription. `json` is scratch space.
-    pub fn read(dialect: Dialect, item: &Item<'_>, json: &'a mut Vec<u8>) -> Option<Self> {
-        json.clear();
-        for part in [b"{", item.members, b"}"] {
-            json.extend_from_slice(part);
+    /// One for each item. `json` is scratch space.
+    pub fn read_all(
+        dialect: Dialect,
+        items: &[Item<'_>],
+        json: &'a mut Vec<u8>,
+    ) -> Vec<Option<Self>> {
+        for item in items {
+            json.push(b'{');
+            json.extend_from_slice(item.members);
+            json.push(b'}');
         }
-        let mut target: Self = serde_json::from_str(str::from_utf8(json).ok()?).ok()?;
-        if dialect == Dialect::ActiveRating {
-            let tag = target.tag.take()?;
-            let tagged = |kind| Some(Name(tag.strip_prefix(kind)?.to_owned().into()));
-            target.subscription_number = tagged("SubscriptionNumber:");
-            target.charge_number = tagged("ChargeNumber:");
+        let mut rest = str::from_utf8(json).unwrap_or_default();
+        let mut members = MemberTexts::default();
+        let read = |item: &Item<'_>| {
+            let object;
+            (object, rest) = rest.split_at_checked(item.members.len() + "{}".len())?;
+            Self::read(dialect, members.of(object).ok()?)
+        };
+        items.iter().map(read).collect()
+    }
+
+    /// Its number or id, and whether it is the id.
+    pub fn account(&self) -> (&str, bool) {
+        (&self.account, self.is_account_id)
+    }
+
+    /// `None` for a dynamic usage charge, which needs no subscription.
+    fn read(dialect: Dialect, members: impl Iterator<Item = (&'a str, Name<'a>)>) -> Option<Self> {
+        let mut target = Self::default();
+        let mut has_tag = false;
+        for (name, text) in members {
+            match name {
+                "AccountNumber" | "accountNumber" => {
+                    target.account = text;
+                    target.is_account_id = false;
+                }
+                "AccountId" if target.account.is_empty() => {
+                    target.account = text;
+                    target.is_account_id = true;
+                }
+                "SubscriptionNumber" => target.subscription_number = Some(text),
+                "SubscriptionId" => target.subscription_id = Some(text),
+                "ChargeNumber" => target.charge_number = Some(text),
+                "ChargeId" => target.charge_id = Some(text),
+                "UOM" | "unitOfMeasure" => target.unit = text,
+                "tag" => {
+                    let tagged = |kind| Some(text.strip_prefix(kind)?.to_owned().into());
+                    target.subscription_number = tagged("SubscriptionNumber:");
+                    target.charge_number = tagged("ChargeNumber:");
+                    has_tag = true;
+                }
+                "ProductRatePlanChargeNumber" => return None,
+                _ => {}
+            }
         }
-        target
-            .product_rate_plan_charge_number
-            .is_none()
-            .then_some(target)
+        let is_whole = !target.account.is_empty() && !target.unit.is_empty();
+        (is_whole && (has_tag || dialect != Dialect::ActiveRating)).then_some(target)
     }
 }

@@ -4,6 +4,7 @@ use std::{ops::Range, sync::Arc};
 
 use jiff::Timestamp;
 use meterpost_formats::composed;
+use xxhash_rust::xxh3::xxh3_128_with_seed;
 
 use super::{
     Mapping,
@@ -222,6 +223,17 @@ impl Mapped {
                 push_part(composed(text).as_bytes(), out);
             }
         }
+    }
+
+    /// The same for the records of a charge whose fields agree, but for quantity, start and end.
+    #[inline(always)]
+    pub fn series_hash(&self) -> u128 {
+        let lengths = (self.outline().members.iter()).map(|member| self.spans[member.field].len());
+        let seed = lengths.fold(self.charge as u64, |seed, length| {
+            seed.wrapping_mul(0x9e37_79b9_7f4a_7c15)
+                .wrapping_add(length as u64)
+        });
+        xxh3_128_with_seed(self.texts.as_bytes(), seed)
     }
 
     /// 16 bytes that order as the `version` field does.

@@ -31,7 +31,12 @@ pub fn key_parts(key: &[u8]) -> Vec<&str> {
 }
 
 #[inline]
-fn parts(mut key: &[u8]) -> impl Iterator<Item = &str> {
+fn parts(key: &[u8]) -> impl Iterator<Item = &str> {
+    byte_parts(key).map_while(|part| str::from_utf8(part).ok())
+}
+
+#[inline(always)]
+fn byte_parts(mut key: &[u8]) -> impl Iterator<Item = &[u8]> {
     std::iter::from_fn(move || {
         let prefix = key.iter().take(4).position(|byte| byte & 0x80 == 0)? + 1;
         let length = key[..prefix]
@@ -39,7 +44,7 @@ fn parts(mut key: &[u8]) -> impl Iterator<Item = &str> {
             .rfold(0, |sum, byte| sum << 7 | usize::from(byte & 0x7f));
         let (part, rest) = key[prefix..].split_at_checked(length)?;
         key = rest;
-        str::from_utf8(part).ok()
+        Some(part)
     })
 }
 
@@ -57,8 +62,15 @@ impl<'a> OtherSpellings<'a> {
 
     #[inline]
     pub fn of(key: &'a [u8]) -> Self {
-        let is_number = |part: &&str| is_whole_number(without_float_ending(part));
-        let numbers = parts(key).filter(is_number).take(Self::NUMBERS_MAX).count();
+        let is_number = |part: &&[u8]| {
+            part.iter().all(|byte| matches!(byte, b'0'..=b'9' | b'.'))
+                && str::from_utf8(part)
+                    .is_ok_and(|part| is_whole_number(without_float_ending(part)))
+        };
+        let numbers = byte_parts(key)
+            .filter(is_number)
+            .take(Self::NUMBERS_MAX)
+            .count();
         Self {
             key,
             left: 1..1 << numbers,

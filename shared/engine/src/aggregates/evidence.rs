@@ -1,26 +1,27 @@
 //! A Parquet row for each accrued record, in place of a log line.
 
-use std::ops::Range;
 use std::sync::Arc;
 
-use bytes::Bytes;
 use parquet::basic::{Compression, Encoding, ZstdLevel};
-use parquet::data_type::{ByteArray, ByteArrayType, DataType, Int64Type};
+use parquet::data_type::Int64Type;
 use parquet::errors::ParquetError;
 use parquet::file::metadata::KeyValue;
 use parquet::file::properties::{EnabledStatistics, WriterProperties};
 use parquet::file::writer::{SerializedFileWriter, SerializedRowGroupWriter};
 use parquet::schema::parser::parse_message_type;
 use xxhash_rust::xxh3::xxh3_64;
+use zstd::bulk::Compressor;
 
+use super::text_column::TextColumn;
 use crate::run::StagedRun;
-use crate::stored::row::{StagedRow, WireForm};
+use crate::stored::accruals::{Accruals, RowSource};
 use crate::stored::run::Evidence;
 use crate::stored::work::Folder;
 use crate::{Error, Result};
 
 const EVIDENCE_VERSION: u8 = 1;
 const PART_BYTES: usize = 8 << 20;
+const ZSTD_LEVEL: i32 = 1;
 const SCHEMA: &str = "message accrued {
     required int64 ordinal;
     required int64 line;
@@ -39,81 +40,113 @@ pub struct EvidenceWriter<'a> {
     staged: &'a StagedRun,
     file: Option<SerializedFileWriter<Vec<u8>>>,
     evidence: Evidence,
-    key: String,
-    ordinal: Column<i64>,
-    line: Column<i64>,
-    member: Texts,
-    keys: Texts,
-    charge: Texts,
-    fields: Texts,
-    start: Column<i64>,
-    end: Column<i64>,
-    quantity: Texts,
-    counted: Texts,
+    columns: Columns,
 }
 
-/// A row group's values, and for each row whether it has one.
 #[derive(Default)]
-struct Column<T> {
-    values: Vec<T>,
-    levels: Vec<i16>,
+struct Columns {
+    ordinal: Vec<i64>,
+    line: Vec<i64>,
+    member: TextColumn,
+    key: TextColumn,
+    charge: TextColumn,
+    fields: TextColumn,
+    start: Vec<i64>,
+    end: Vec<i64>,
+    /// For each row, whether it has an end.
+    end_levels: Vec<i16>,
+    quantity: TextColumn,
+    counted: TextColumn,
 }
 
-impl<T> Column<T> {
-    #[inline]
-    fn push(&mut self, value: Option<T>) {
-        self.levels.push(value.is_some().into());
-        self.values.extend(value);
+impl Columns {
+    fn gather(&mut self, staged: &StagedRun, accruals: &Accruals<'_>) -> Result<()> {
+        let plan = &staged.run.plan;
+        let has_parts = plan.has_parts();
+        let has_names = plan.charge_name(0).is_some();
+        let mut scratch = String::new();
+        let mut records = accruals.records();
+        while let Some(accrual) = records.next_record()? {
+            if staged.withheld.contains(accrual.ordinal) {
+                continue;
+            }
+            let place = records.row;
+            let series = &accruals.series[usize::from(accrual.series)];
+            let key =
+                || staged.key(&accrual.as_row(*series, place, RowSource::default(), has_parts));
+            let member = &staged.manifest.layouts[place.layout as usize].member;
+            self.ordinal.push(accrual.ordinal.into());
+            self.line.push(place.line as i64);
+            self.member
+                .push_bytes(member.as_ref().map(String::as_bytes));
+            self.key
+                .push_bytes(Some(staged.key_text(place.key_values, key, &mut scratch)));
+            self.charge.push_entry(has_names.then_some(series.charge));
+            self.fields.push_entry(Some(accrual.series));
+            self.start.push(accrual.start_ms);
+            self.end.extend(accrual.end_ms);
+            self.end_levels.push(accrual.end_ms.is_some().into());
+            (self.quantity).push(accrual.raw_quantity, |quantity, out| quantity.write(out));
+            self.counted.push_bytes(accrual.counted);
+        }
+        if self.ordinal.is_empty() {
+            return Ok(());
+        }
+        for name in plan
+            .charges
+            .iter()
+            .filter_map(|charge| charge.name.as_ref())
+        {
+            self.charge
+                .define(|out| out.extend_from_slice(name.as_bytes()));
+        }
+        for series in &accruals.series {
+            self.fields.define(|out| {
+                out.push(b'{');
+                out.extend_from_slice(series.members);
+                out.push(b'}');
+            });
+        }
+        Ok(())
     }
 
-    fn write<Type: DataType<T = T>>(
-        &mut self,
-        group: &mut SerializedRowGroupWriter<'_, Vec<u8>>,
-    ) -> Result<(), ParquetError> {
-        let mut column = group.next_column()?.expect("the schema has each column");
-        column
-            .typed::<Type>()
-            .write_batch(&self.values, Some(&self.levels), None)?;
-        self.values.clear();
-        self.levels.clear();
-        column.close()
-    }
-}
-
-/// Its values share one buffer.
-#[derive(Default)]
-struct Texts {
-    bytes: Vec<u8>,
-    places: Column<Range<u32>>,
-}
-
-impl Texts {
-    #[inline]
-    fn push<T>(&mut self, value: Option<T>, write: impl FnOnce(T, &mut Vec<u8>)) {
-        let start = self.bytes.len() as u32;
-        let written = value.map(|value| write(value, &mut self.bytes));
-        self.places
-            .push(written.map(|()| start..self.bytes.len() as u32));
-    }
-
-    #[inline]
-    fn push_bytes(&mut self, text: Option<&[u8]>) {
-        self.push(text, |text, out| out.extend_from_slice(text));
-    }
-
-    fn write(
-        &mut self,
-        group: &mut SerializedRowGroupWriter<'_, Vec<u8>>,
-    ) -> Result<(), ParquetError> {
-        let bytes = Bytes::copy_from_slice(&self.bytes);
-        self.bytes.clear();
-        let text = |place: Range<u32>| {
-            ByteArray::from(bytes.slice(place.start as usize..place.end as usize))
+    /// Leaves them empty.
+    fn write(&mut self, file: &mut SerializedFileWriter<Vec<u8>>) -> Result<(), ParquetError> {
+        let schema = file.schema_descr().clone();
+        let mut compressor = Compressor::new(ZSTD_LEVEL)?;
+        let mut zstd = |texts: &mut TextColumn, place, group: &mut RowGroup<'_>| {
+            texts.write(schema.column(place), Some(&mut compressor), group)
         };
-        let values = self.places.values.drain(..).map(text).collect();
-        let levels = std::mem::take(&mut self.places.levels);
-        Column { values, levels }.write::<ByteArrayType>(group)
+        let mut group = file.next_row_group()?;
+        write_numbers(&mut self.ordinal, None, &mut group)?;
+        write_numbers(&mut self.line, None, &mut group)?;
+        zstd(&mut self.member, 2, &mut group)?;
+        zstd(&mut self.key, 3, &mut group)?;
+        zstd(&mut self.charge, 4, &mut group)?;
+        zstd(&mut self.fields, 5, &mut group)?;
+        write_numbers(&mut self.start, None, &mut group)?;
+        write_numbers(&mut self.end, Some(&self.end_levels), &mut group)?;
+        self.end_levels.clear();
+        // Packing would save five bytes a row, and cost a twentieth of the run's time.
+        self.quantity.write(schema.column(8), None, &mut group)?;
+        zstd(&mut self.counted, 9, &mut group)?;
+        group.close().map(drop)
     }
+}
+
+type RowGroup<'a> = SerializedRowGroupWriter<'a, Vec<u8>>;
+
+fn write_numbers(
+    numbers: &mut Vec<i64>,
+    levels: Option<&[i16]>,
+    group: &mut RowGroup<'_>,
+) -> Result<(), ParquetError> {
+    let mut column = group.next_column()?.expect("the schema has each column");
+    column
+        .typed::<Int64Type>()
+        .write_batch(numbers, levels, None)?;
+    numbers.clear();
+    column.close()
 }
 
 impl<'a> EvidenceWriter<'a> {
@@ -123,75 +156,26 @@ impl<'a> EvidenceWriter<'a> {
             staged,
             file: None,
             evidence: Evidence::default(),
-            key: String::new(),
-            ordinal: Column::default(),
-            line: Column::default(),
-            member: Texts::default(),
-            keys: Texts::default(),
-            charge: Texts::default(),
-            fields: Texts::default(),
-            start: Column::default(),
-            end: Column::default(),
-            quantity: Texts::default(),
-            counted: Texts::default(),
+            columns: Columns::default(),
         }
     }
 
-    #[inline]
-    pub fn add(&mut self, row: &StagedRow<'_>, wire: &WireForm<'_>) {
-        let staged = self.staged;
-        let member = staged.manifest.layouts[row.layout as usize]
-            .member
-            .as_deref();
-        self.key.clear();
-        staged.write_key_text(row, &mut self.key);
-        self.ordinal.push(Some(row.ordinal.into()));
-        self.line.push(Some(row.line as i64));
-        self.member.push_bytes(member.map(str::as_bytes));
-        self.keys.push_bytes(Some(self.key.as_bytes()));
-        self.charge
-            .push_bytes(staged.run.plan.charge_name(row.charge()).map(str::as_bytes));
-        self.fields.push(Some(wire.members), |members, out| {
-            out.push(b'{');
-            out.extend_from_slice(members);
-            out.push(b'}');
-        });
-        self.start.push(Some(wire.start_ms));
-        self.end.push(wire.end_ms);
-        self.quantity
-            .push(row.raw_quantity, |quantity, out| quantity.write(out));
-        self.counted
-            .push_bytes(wire.counted.filter(|value| !value.is_empty()));
-        self.evidence.records += 1;
-    }
-
-    pub async fn end_group(&mut self) -> Result<()> {
-        if !self.ordinal.levels.is_empty() && self.write_group().map_err(unwritable)? >= PART_BYTES
-        {
+    /// Those that are not withheld become a row group.
+    pub async fn add(&mut self, accruals: &Accruals<'_>) -> Result<()> {
+        self.columns.gather(self.staged, accruals)?;
+        if self.columns.ordinal.is_empty() {
+            return Ok(());
+        }
+        self.evidence.records += self.columns.ordinal.len() as u64;
+        let file = match &mut self.file {
+            Some(file) => file,
+            none => none.insert(new_file(self.staged).map_err(unwritable)?),
+        };
+        self.columns.write(file).map_err(unwritable)?;
+        if file.bytes_written() >= PART_BYTES {
             self.end_part().await?;
         }
         Ok(())
-    }
-
-    /// Returns the size of the part so far.
-    fn write_group(&mut self) -> Result<usize, ParquetError> {
-        let file = match &mut self.file {
-            Some(file) => file,
-            none => none.insert(new_file(self.staged)?),
-        };
-        let mut group = file.next_row_group()?;
-        self.ordinal.write::<Int64Type>(&mut group)?;
-        self.line.write::<Int64Type>(&mut group)?;
-        self.member.write(&mut group)?;
-        self.keys.write(&mut group)?;
-        self.charge.write(&mut group)?;
-        self.fields.write(&mut group)?;
-        self.start.write::<Int64Type>(&mut group)?;
-        self.end.write::<Int64Type>(&mut group)?;
-        self.quantity.write(&mut group)?;
-        self.counted.write(&mut group)?;
-        group.close()?;
-        Ok(file.bytes_written())
     }
 
     async fn end_part(&mut self) -> Result<()> {
@@ -219,22 +203,18 @@ fn new_file(staged: &StagedRun) -> Result<SerializedFileWriter<Vec<u8>>, Parquet
         ("source", staged.run.source.name.clone()),
         ("charges", charges),
     ];
-    let mut properties = WriterProperties::builder()
+    let properties = WriterProperties::builder()
         .set_key_value_metadata(Some(
             metadata
                 .map(|(name, value)| KeyValue::new(name.into(), value))
                 .into(),
         ))
-        .set_compression(Compression::ZSTD(ZstdLevel::try_new(1)?))
+        .set_compression(Compression::ZSTD(ZstdLevel::try_new(ZSTD_LEVEL)?))
         .set_statistics_enabled(EnabledStatistics::None)
         .set_write_batch_size(8192)
-        .set_dictionary_enabled(false);
-    for name in ["member", "charge", "fields"] {
-        properties = properties.set_column_dictionary_enabled(name.into(), true);
-    }
-    for name in ["ordinal", "line", "start_time", "end_time"] {
-        properties = properties.set_column_encoding(name.into(), Encoding::DELTA_BINARY_PACKED);
-    }
+        .set_offset_index_disabled(true)
+        .set_dictionary_enabled(false)
+        .set_encoding(Encoding::DELTA_BINARY_PACKED);
     SerializedFileWriter::new(
         Vec::new(),
         Arc::new(parse_message_type(SCHEMA)?),

@@ -1,25 +1,24 @@
 //! Folds a run's accrued records into parts of aggregates, in bounded memory.
 
-use std::collections::HashMap;
 use std::collections::hash_map::Entry as Place;
-use std::hash::{BuildHasherDefault, Hasher};
 use std::ops::Range;
 
 use jiff::Timestamp;
-use meterpost_core::{Charge, Decimal, Measure, Sum, Take};
+use meterpost_core::{Charge, Decimal, Measure, PeriodCache, Sum, Take};
 use xxhash_rust::xxh3::{xxh3_128, xxh3_128_with_seed};
 
 use super::evidence::EvidenceWriter;
 use super::table::{AggregateStore, Entry, Older};
 use crate::Result;
+use crate::hashed::ByHash;
 use crate::run::StagedRun;
+use crate::stored::accruals::{Accrual, Accruals, Records, Series};
 use crate::stored::aggregate::{
     Aggregate, AggregateId, AggregateTable, Due, Flushed, Group, Position,
 };
-use crate::stored::damaged_work_file;
-use crate::stored::row::{StagedRow, Treatment, WireForm, split_segment};
 use crate::stored::run::{Evidence, Run};
 use crate::stored::work::Folder;
+use crate::stored::{Numbers, damaged_work_file};
 
 /// Past this, what has been gathered becomes a table.
 const MEMORY_BYTES_MAX: usize = 24 << 20;
@@ -36,7 +35,10 @@ pub async fn fold_run(
     let mut evidence = EvidenceWriter::new(evidence, staged);
     let mut fold = Fold {
         run,
-        places: HashMap::default(),
+        periods: (run.plan.charges.iter())
+            .map(|charge| Some(PeriodCache::new(&charge.aggregate.as_ref()?.periods)))
+            .collect(),
+        places: ByHash::default(),
         parts: Vec::new(),
         values: Vec::new(),
         bytes: 0,
@@ -45,22 +47,15 @@ pub async fn fold_run(
     for window in &staged.manifest.windows[start as usize..end as usize] {
         for segment in &window.segments {
             let segment = staged.work.folder.bytes(segment).await?;
-            for row in split_segment(&segment)? {
-                let row = StagedRow::read(row)?;
-                let Treatment::Send(wire) = &row.treatment else {
-                    return Err(damaged_work_file("a row that accrues has no wire form"));
-                };
-                if !staged.withheld.contains(row.ordinal) {
-                    if waiting.is_some() {
-                        fold.add(&row, wire);
-                    }
-                    evidence.add(&row, wire);
+            let accruals = Accruals::read(&segment)?
+                .ok_or_else(|| damaged_work_file("a window that accrues has other rows"))?;
+            if let Some(waiting) = &mut waiting {
+                let mut records = accruals.records();
+                while fold.add_until_full(&accruals.series, &mut records, &staged.withheld)? {
+                    fold.spill(store, waiting).await?;
                 }
             }
-            evidence.end_group().await?;
-            if let Some(waiting) = waiting.as_mut().filter(|_| fold.bytes >= MEMORY_BYTES_MAX) {
-                fold.spill(store, waiting).await?;
-            }
+            evidence.add(&accruals).await?;
             // Lets other runs' replies in.
             tokio::task::yield_now().await;
         }
@@ -73,26 +68,14 @@ pub async fn fold_run(
 
 struct Fold<'a> {
     run: &'a Run,
+    /// For each charge that accrues.
+    periods: Vec<Option<PeriodCache<'a>>>,
     /// Places in `parts`, by a hash of charge, period and members.
-    places: HashMap<u128, u32, BuildHasherDefault<Hashed>>,
+    places: ByHash<u32>,
     parts: Vec<Part>,
     /// Counted values, with the places of their parts. They repeat until they are sorted.
     values: Vec<(u32, [u8; 16])>,
     bytes: usize,
-}
-
-/// Hashes a key that is a hash already.
-#[derive(Default)]
-struct Hashed(u64);
-
-impl Hasher for Hashed {
-    fn write(&mut self, bytes: &[u8]) {
-        self.0 = u64::from_le_bytes(*bytes.first_chunk().expect("keys have 16 bytes"));
-    }
-
-    fn finish(&self) -> u64 {
-        self.0
-    }
 }
 
 /// One aggregate's records so far.
@@ -105,49 +88,81 @@ struct Part {
     /// For the kinds that pick one record.
     picked: Option<Box<Measure>>,
     charge: u16,
-    unit: Option<u16>,
+    unit: u16,
     lane: u64,
     members: Box<str>,
 }
 
 impl Fold<'_> {
-    #[inline]
-    fn add(&mut self, row: &StagedRow<'_>, wire: &WireForm<'_>) {
-        let charge = &self.run.plan.charges[row.charge()];
-        let seed = wire.group ^ (row.charge() as u64) << 48;
-        let place = match self.places.entry(xxh3_128_with_seed(wire.members, seed)) {
+    /// `true`: memory is full, and there may be more records.
+    fn add_until_full(
+        &mut self,
+        series: &[Series<'_>],
+        records: &mut Records<'_>,
+        withheld: &Numbers,
+    ) -> Result<bool> {
+        // For each series, the period of its last record and that one's place in `parts`.
+        let mut recent = vec![(i64::MIN, 0); series.len()];
+        while self.bytes < MEMORY_BYTES_MAX {
+            let Some(accrual) = records.next_record()? else {
+                return Ok(false);
+            };
+            if withheld.contains(accrual.ordinal) {
+                continue;
+            }
+            let series = &series[usize::from(accrual.series)];
+            let periods = self.periods[usize::from(series.charge)].as_mut();
+            let period =
+                (periods.expect("only such a charge accrues")).start(time(accrual.start_ms));
+            let recent = &mut recent[usize::from(accrual.series)];
+            if recent.0 != period {
+                *recent = (period, self.place_of(series, period));
+            }
+            self.add(recent.1, &accrual);
+        }
+        Ok(true)
+    }
+
+    fn place_of(&mut self, series: &Series<'_>, period: i64) -> u32 {
+        let seed = period as u64 ^ u64::from(series.charge) << 48;
+        match self.places.entry(xxh3_128_with_seed(series.members, seed)) {
             Place::Occupied(place) => *place.get(),
             Place::Vacant(place) => {
-                self.bytes += 2 * (size_of::<Part>() + 32) + wire.members.len();
+                self.bytes += 2 * (size_of::<Part>() + 32) + series.members.len();
                 self.parts.push(Part {
                     raw_total: Sum::ZERO,
                     records: 0,
-                    first_start_ms: wire.start_ms,
+                    first_start_ms: i64::MAX,
                     last_end_ms: None,
                     picked: None,
-                    charge: row.charge() as u16,
-                    unit: row.unit,
-                    lane: wire.lane,
-                    members: String::from_utf8_lossy(wire.members).into(),
+                    charge: series.charge,
+                    unit: series.unit,
+                    lane: series.lane,
+                    members: String::from_utf8_lossy(series.members).into(),
                 });
                 *place.insert(self.parts.len() as u32 - 1)
             }
-        };
+        }
+    }
+
+    #[inline(always)]
+    fn add(&mut self, place: u32, accrual: &Accrual<'_>) {
         let part = &mut self.parts[place as usize];
+        let charge = &self.run.plan.charges[usize::from(part.charge)];
         part.records += 1;
-        part.first_start_ms = part.first_start_ms.min(wire.start_ms);
-        part.last_end_ms = part.last_end_ms.max(wire.end_ms);
-        let raw = row.raw_quantity.unwrap_or(Decimal::ZERO);
+        part.first_start_ms = part.first_start_ms.min(accrual.start_ms);
+        part.last_end_ms = part.last_end_ms.max(accrual.end_ms);
+        let raw = accrual.raw_quantity.unwrap_or(Decimal::ZERO);
         match take_of(charge) {
             Take::Sum | Take::Average => part.raw_total += raw,
             Take::Distinct => {
-                let hash = xxh3_128(wire.counted.unwrap_or_default()).max(1);
+                let hash = xxh3_128(accrual.counted.unwrap_or_default()).max(1);
                 self.values.push((place, hash.to_be_bytes()));
                 self.bytes += 2 * size_of::<(u32, [u8; 16])>();
             }
             take => {
                 let mut measure =
-                    Measure::new(take, charge.scaling.scale(raw.into()), 1, wire.start_ms);
+                    Measure::new(take, charge.scaling.scale(raw.into()), 1, accrual.start_ms);
                 if let Some(picked) = part.picked.take() {
                     measure = picked.combine(measure);
                 }
@@ -203,18 +218,15 @@ impl Fold<'_> {
 
     fn group(&self, part: &Part) -> Group {
         let charge = &self.run.plan.charges[usize::from(part.charge)];
-        let start = Timestamp::from_millisecond(part.first_start_ms)
-            .expect("it was a timestamp when staged");
-        let unit = part
-            .unit
-            .map(|unit| &self.run.tally.units[usize::from(unit)].0);
         Group {
             charge: charge.name.clone(),
             take: take_of(charge),
-            period: settings_of(charge).periods.around(start),
+            period: settings_of(charge)
+                .periods
+                .around(time(part.first_start_ms)),
             members: part.members.to_string(),
             lane: part.lane,
-            unit: unit.cloned().unwrap_or_default(),
+            unit: self.run.tally.units[usize::from(part.unit)].0.clone(),
         }
     }
 
@@ -258,6 +270,11 @@ impl Fold<'_> {
             flushed: Flushed::default(),
         }
     }
+}
+
+#[inline(always)]
+fn time(ms: i64) -> Timestamp {
+    Timestamp::from_millisecond(ms).expect("it was a timestamp when staged")
 }
 
 fn settings_of(charge: &Charge) -> &meterpost_core::Aggregate {

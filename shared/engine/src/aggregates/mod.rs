@@ -9,6 +9,7 @@ mod fold;
 mod table;
 #[cfg(test)]
 mod tests;
+mod text_column;
 
 pub use evidence_reader::{Accrued, EvidenceReader};
 pub use flush::{Difference, Flush};

@@ -87,6 +87,55 @@ const HAS_FIELD_VERSION: u8 = 1 << 5;
 const HAS_WRITTEN_VERSION: u8 = 1 << 6;
 const IS_FIXED: u8 = 1 << 7;
 
+/// An entry's length, by its flags.
+const LENGTHS: [u8; 256] = {
+    let sizes = [8, 4, 4, 4, 2, 16, 8];
+    let mut lengths = [HEAD_BYTES as u8; 256];
+    let mut flags = 1;
+    while flags < lengths.len() {
+        let lowest = flags.trailing_zeros() as usize;
+        let size = if lowest < sizes.len() {
+            sizes[lowest]
+        } else {
+            0
+        };
+        lengths[flags] = lengths[flags & (flags - 1)] + size;
+        flags += 1;
+    }
+    lengths
+};
+/// Up to and with the flags.
+const HEAD_BYTES: usize = 22;
+
+/// An entry that is not decoded yet. Sorting and copying need only its key.
+#[derive(Clone, Copy)]
+pub struct StoredEntry<'a>(pub(super) &'a [u8]);
+
+impl<'a> StoredEntry<'a> {
+    /// Takes one off the front. `rest` must have come from [`KeyEntry::write`].
+    #[inline(always)]
+    pub(super) fn take(rest: &mut &'a [u8]) -> Option<Self> {
+        let flags = *rest.get(HEAD_BYTES - 1)?;
+        rest.split_off(..usize::from(LENGTHS[usize::from(flags)]))
+            .map(Self)
+    }
+
+    #[inline(always)]
+    pub fn key(self) -> Key {
+        Key(*self.0.first_chunk().expect("it has a head"))
+    }
+
+    #[inline(always)]
+    pub(super) fn kind(self) -> Kind {
+        Kind::numbered(self.0[HEAD_BYTES - 2])
+    }
+
+    #[inline(always)]
+    pub fn decode(mut self) -> KeyEntry {
+        KeyEntry::read(&mut self.0).expect("it has a head")
+    }
+}
+
 impl Kind {
     /// Nothing is billed under such an entry's key.
     pub fn is_free(self) -> bool {
@@ -121,40 +170,36 @@ impl KeyEntry {
 
     #[inline(always)]
     pub(super) fn write(&self, out: &mut Vec<u8>) {
-        #[inline(always)]
-        fn optional<'a, T>(value: T, flag: u8, out: &mut Vec<u8>) -> u8
-        where
-            T: Fixed<'a> + Default + PartialEq,
-        {
-            if value == T::default() {
-                return 0;
-            }
-            value.put(out);
-            flag
-        }
-
-        self.key.put(out);
-        self.ordinal.put(out);
-        out.extend_from_slice(&[self.kind as u8, 0]);
-        let flags_at = out.len() - 1;
+        // Filling a whole slot and cutting it short is quicker than growing `out` for each field.
+        let start = out.len();
+        out.extend_from_slice(&[0; Self::BYTES_MAX]);
+        let slot: &mut [u8; Self::BYTES_MAX] = out.last_chunk_mut().expect("just added");
+        slot[..16].copy_from_slice(&self.key.0);
+        slot[16..20].copy_from_slice(&self.ordinal.to_le_bytes());
+        slot[20] = self.kind as u8;
         let mut flags = if self.is_fixed { IS_FIXED } else { 0 };
-        flags |= optional(self.run.map_or(0, |run| run.0), HAS_RUN, out);
-        flags |= optional(self.minute, HAS_MINUTE, out);
-        flags |= optional(self.fingerprint.bill, HAS_BILL, out);
-        flags |= optional(self.fingerprint.basic, HAS_BASIC, out);
-        flags |= optional(self.fingerprint.place, HAS_PLACE, out);
-        match self.version {
+        let mut length = HEAD_BYTES;
+        let mut put = |flag: u8, is_there: bool, bytes: &[u8]| {
+            if is_there {
+                slot[length..length + bytes.len()].copy_from_slice(bytes);
+                length += bytes.len();
+                flags |= flag;
+            }
+        };
+        let run = self.run.map_or(0, |run| run.0);
+        let Fingerprint { bill, basic, place } = self.fingerprint;
+        put(HAS_RUN, run != 0, &run.to_le_bytes());
+        put(HAS_MINUTE, self.minute != 0, &self.minute.to_le_bytes());
+        put(HAS_BILL, bill != 0, &bill.to_le_bytes());
+        put(HAS_BASIC, basic != 0, &basic.to_le_bytes());
+        put(HAS_PLACE, place != 0, &place.to_le_bytes());
+        match &self.version {
             Version::None => {}
-            Version::Field(field) => {
-                u128::from_le_bytes(field).put(out);
-                flags |= HAS_FIELD_VERSION;
-            }
-            Version::Written(time) => {
-                time.put(out);
-                flags |= HAS_WRITTEN_VERSION;
-            }
+            Version::Field(field) => put(HAS_FIELD_VERSION, true, field),
+            Version::Written(time) => put(HAS_WRITTEN_VERSION, true, &time.to_le_bytes()),
         }
-        out[flags_at] = flags;
+        slot[HEAD_BYTES - 1] = flags;
+        out.truncate(start + length);
     }
 
     /// Takes an entry off the front. `rest` must have come from [`Self::write`].
@@ -205,4 +250,9 @@ impl KeyEntry {
 #[inline(always)]
 pub(super) fn entries(mut bytes: &[u8]) -> impl Iterator<Item = KeyEntry> {
     std::iter::from_fn(move || KeyEntry::read(&mut bytes))
+}
+
+#[inline(always)]
+pub(super) fn stored_entries(mut bytes: &[u8]) -> impl Iterator<Item = StoredEntry<'_>> {
+    std::iter::from_fn(move || StoredEntry::take(&mut bytes))
 }

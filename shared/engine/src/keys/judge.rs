@@ -2,12 +2,15 @@
 
 use std::cmp::Ordering;
 
+use bytes::Bytes;
 use jiff::Timestamp;
 use meterpost_core::KeyKind;
 
-use super::entry::entries;
+use super::entry::stored_entries;
+use super::find::Hit;
 use super::version_1::may_lack_version;
 use super::{Conflict, Judgement, KeyEntry, KeyTable, Kind, Repeats, TableStore, Version};
+use crate::ordinals::Scattered;
 use crate::safeguard::Safeguard;
 use crate::spool::SortedSpool;
 use crate::stored::manifest::Verdicts;
@@ -22,8 +25,9 @@ pub struct Judge<'a> {
     forgotten_minute: u32,
     /// The claim that leads among those for the current key, and the index's entry for that key.
     leader: Option<(KeyEntry, Option<KeyEntry>)>,
-    /// Here `duplicate` is still without `copies`.
     verdicts: Verdicts,
+    /// Most of the verdicts' `duplicate`, which gets these and `copies` at the end.
+    duplicates: Scattered,
     /// Those of the current chunk.
     conflicts: Vec<Conflict>,
     repeats: Repeats,
@@ -37,6 +41,7 @@ impl<'a> Judge<'a> {
             forgotten_minute: forgotten_before.map_or(0, KeyEntry::minute_of),
             leader: None,
             verdicts: Verdicts::default(),
+            duplicates: Scattered::default(),
             conflicts: Vec::new(),
             repeats: Repeats::default(),
         }
@@ -53,20 +58,13 @@ impl<'a> Judge<'a> {
         let chunks = claims.chunks();
         for chunk in 0..chunks {
             let blocks = work.chunk(claims, chunk).await?;
-            let claims = || blocks.iter().flat_map(|block| entries(block));
             let mut hits = Vec::new();
             if !index.is_empty() {
-                let claimed: Vec<Key> = claims().map(|claim| claim.key).collect();
+                let claims = blocks.iter().flat_map(|block| stored_entries(block));
+                let claimed: Vec<Key> = claims.map(|claim| claim.key()).collect();
                 hits = keys.hits(index, &claimed).await?;
             }
-            let mut hits = hits.into_iter().peekable();
-            claims().enumerate().for_each(|(place, claim)| {
-                let known = hits.next_if(|hit| hit.0 == place).map(|hit| hit.1);
-                if let Some(known) = known.filter(|known| known.kind.is_free()) {
-                    self.note_withdrawn(&claim, &known);
-                }
-                self.hear(claim, known.filter(|known| !known.kind.is_free()));
-            });
+            self.hear_all(&blocks, &hits);
             if chunk + 1 == chunks {
                 self.close_key();
             }
@@ -77,6 +75,7 @@ impl<'a> Judge<'a> {
             tokio::task::yield_now().await;
         }
         let mut verdicts = self.verdicts;
+        *verdicts.duplicate |= self.duplicates.finish().0;
         *verdicts.copies -= &*verdicts.duplicate;
         *verdicts.duplicate |= &*verdicts.copies;
         Ok(Judgement {
@@ -84,6 +83,32 @@ impl<'a> Judge<'a> {
             conflicts,
             repeats: self.repeats,
         })
+    }
+
+    fn hear_all(&mut self, blocks: &[Bytes], hits: &[Hit]) {
+        let new_keys_pass = !self.plan.overwrite && self.forgotten_minute == 0;
+        let mut hits = hits.iter().peekable();
+        let mut place = 0;
+        for block in blocks {
+            let mut claims = stored_entries(block).peekable();
+            let mut last_key = None;
+            while let Some(claim) = claims.next() {
+                let known = hits.next_if(|hit| hit.0 == place).map(|hit| &hit.1);
+                place += 1;
+                // A key that the index lacks and no neighbour has needs no verdict, so it is not decoded.
+                let key = claim.key();
+                let is_alone = last_key.replace(key).is_some_and(|last| last != key)
+                    && claims.peek().is_some_and(|next| next.key() != key);
+                if is_alone && known.is_none() && new_keys_pass && claim.kind() == Kind::Record {
+                    continue;
+                }
+                let claim = claim.decode();
+                if let Some(known) = known.filter(|known| known.kind.is_free()) {
+                    self.note_withdrawn(&claim, known);
+                }
+                self.hear(claim, known.filter(|known| !known.kind.is_free()).copied());
+            }
+        }
     }
 
     #[inline(always)]
@@ -131,7 +156,7 @@ impl<'a> Judge<'a> {
                     if plan.key == KeyKind::Content {
                         self.repeats.note_duplicate(&known);
                     }
-                    &mut verdicts.duplicate
+                    return self.duplicates.insert(claim.ordinal);
                 }
                 None => &mut verdicts.copies,
             },

@@ -3,28 +3,31 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::collections::binary_heap::PeekMut;
-use std::ops::{Range, RangeInclusive};
+use std::ops::Range;
 
 use bytes::Bytes;
 
+use super::entry::{StoredEntry, entries};
 use super::levels::Levels;
 use super::{KeyEntry, KeyTable, Kind, TableStore, TableWriter};
 use crate::Result;
 use crate::ports::Clock;
 use crate::stored::key_table::KeyRange;
 
-type Select<'a> = Box<dyn Fn(KeyEntry) -> Option<KeyEntry> + Send + Sync + 'a>;
+/// Appends what a block's entries become. Those that expire before this minute are freed.
+type Select<'a> = Box<dyn Fn(&[u8], u32, &mut Vec<u8>) + Send + Sync + 'a>;
 
 /// A sorted table, and what of it enters the index.
 pub struct Input<'a> {
     store: &'a TableStore,
     table: &'a KeyTable,
-    range: RangeInclusive<u128>,
     select: Select<'a>,
     chunks_read: usize,
     /// What is unread of the last chunk, with the next block last.
     blocks: Vec<Bytes>,
-    position: usize,
+    /// What was selected from the last block, and where the next entry stands in it.
+    selected: Vec<u8>,
+    head: Range<usize>,
 }
 
 impl<'a> Input<'a> {
@@ -33,43 +36,57 @@ impl<'a> Input<'a> {
         table: &'a KeyTable,
         select: impl Fn(KeyEntry) -> Option<KeyEntry> + Send + Sync + 'a,
     ) -> Self {
+        let range = table.range.values();
+        let select = move |block: &[u8], minute: u32, out: &mut Vec<u8>| {
+            for entry in entries(block).filter(|entry| range.contains(&entry.key.value())) {
+                match select(entry) {
+                    Some(entry) if entry.minute != 0 && entry.minute < minute => {
+                        KeyEntry::new(entry.key, Kind::Freed, 0).write(out)
+                    }
+                    Some(entry) => entry.write(out),
+                    None => {}
+                }
+            }
+        };
         Self {
             store,
             table,
-            range: table.range.values(),
             select: Box::new(select),
             chunks_read: 0,
             blocks: Vec::new(),
-            position: 0,
+            selected: Vec::new(),
+            head: 0..0,
         }
     }
 
     #[inline(always)]
-    fn next_in_chunk(&mut self) -> Option<KeyEntry> {
+    fn head(&self) -> StoredEntry<'_> {
+        StoredEntry(&self.selected[self.head.clone()])
+    }
+
+    /// Moves to the next entry, and gives its key.
+    #[inline(always)]
+    fn next_in_chunk(&mut self, minute: u32) -> Option<u128> {
         loop {
-            let block = self.blocks.last()?;
-            let mut rest = &block[self.position..];
-            let Some(entry) = KeyEntry::read(&mut rest) else {
-                self.blocks.pop();
-                self.position = 0;
-                continue;
-            };
-            self.position = block.len() - rest.len();
-            if self.range.contains(&entry.key.value())
-                && let Some(entry) = (self.select)(entry)
-            {
-                return Some(entry);
+            let start = self.head.end;
+            if let Some(entry) = StoredEntry::take(&mut &self.selected[start..]) {
+                self.head = start..start + entry.0.len();
+                return Some(entry.key().value());
             }
+            let block = self.blocks.pop()?;
+            self.selected.clear();
+            self.head = 0..0;
+            (self.select)(&block, minute, &mut self.selected);
         }
     }
 
-    async fn next_in_later_chunk(&mut self) -> Result<Option<KeyEntry>> {
+    async fn next_in_later_chunk(&mut self, minute: u32) -> Result<Option<u128>> {
         while self.chunks_read < self.table.chunks() {
             self.blocks = self.store.chunk(self.table, self.chunks_read).await?;
             self.blocks.reverse();
             self.chunks_read += 1;
-            if let Some(entry) = self.next_in_chunk() {
-                return Ok(Some(entry));
+            if let Some(key) = self.next_in_chunk(minute) {
+                return Ok(Some(key));
             }
         }
         Ok(None)
@@ -158,35 +175,73 @@ async fn merge(
     hides_older: bool,
     clock: &dyn Clock,
 ) -> Result<KeyTable> {
-    let mut heads = Vec::new();
-    let mut order = BinaryHeap::new();
-    for (place, input) in inputs.iter_mut().enumerate() {
-        let head = input.next_in_later_chunk().await?;
-        order.extend(head.map(|entry| Reverse((entry.key.value(), place))));
-        heads.push(head);
-    }
-    let minute = KeyEntry::minute_of(clock.now());
     let mut writer = TableWriter::new(store, format!("tables/{:016x}", clock.random()));
-    let mut last_key = None;
-    while let Some(mut least) = order.peek_mut() {
-        let Reverse((key, place)) = *least;
-        let mut entry = heads[place].expect("only inputs with a head are in order");
-        if last_key.replace(key) != Some(key) {
-            if entry.minute != 0 && entry.minute < minute {
-                entry = KeyEntry::new(entry.key, Kind::Freed, 0);
-            }
-            if (entry.kind != Kind::Freed || hides_older) && writer.push(entry) {
-                writer.flush().await?;
-            }
+    let mut merger = Merger {
+        order: BinaryHeap::new(),
+        last_key: None,
+        minute: KeyEntry::minute_of(clock.now()),
+        hides_older,
+    };
+    for (place, input) in inputs.iter_mut().enumerate() {
+        merger.read_on(place, input).await?;
+    }
+    while let Some(pause) = merger.merge_until_pause(&mut inputs, &mut writer) {
+        if pause.is_writer_full {
+            writer.flush().await?;
         }
-        heads[place] = match inputs[place].next_in_chunk() {
-            None => inputs[place].next_in_later_chunk().await?,
-            head => head,
-        };
-        match &heads[place] {
-            Some(head) => *least = Reverse((head.key.value(), place)),
-            None => drop(PeekMut::pop(least)),
+        if let Some(place) = pause.drained_input {
+            merger.read_on(place, &mut inputs[place]).await?;
         }
     }
     writer.finish(false).await
+}
+
+struct Merger {
+    /// The key of each input's head, and its place.
+    order: BinaryHeap<Reverse<(u128, usize)>>,
+    last_key: Option<u128>,
+    minute: u32,
+    hides_older: bool,
+}
+
+/// What must be written or read before a merge goes on.
+struct Pause {
+    is_writer_full: bool,
+    drained_input: Option<usize>,
+}
+
+impl Merger {
+    async fn read_on(&mut self, place: usize, input: &mut Input<'_>) -> Result<()> {
+        let key = input.next_in_later_chunk(self.minute).await?;
+        self.order.extend(key.map(|key| Reverse((key, place))));
+        Ok(())
+    }
+
+    /// `None`: all is merged.
+    fn merge_until_pause(
+        &mut self,
+        inputs: &mut [Input<'_>],
+        writer: &mut TableWriter<'_>,
+    ) -> Option<Pause> {
+        loop {
+            let mut least = self.order.peek_mut()?;
+            let Reverse((key, place)) = *least;
+            let input = &mut inputs[place];
+            let entry = input.head();
+            let is_kept = self.last_key.replace(key) != Some(key)
+                && (self.hides_older || entry.kind() != Kind::Freed);
+            let is_writer_full = is_kept && writer.push_stored(entry);
+            let next = input.next_in_chunk(self.minute);
+            match next {
+                Some(next) => *least = Reverse((next, place)),
+                None => drop(PeekMut::pop(least)),
+            }
+            if is_writer_full || next.is_none() {
+                return Some(Pause {
+                    is_writer_full,
+                    drained_input: next.is_none().then_some(place),
+                });
+            }
+        }
+    }
 }

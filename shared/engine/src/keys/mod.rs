@@ -20,7 +20,7 @@ pub use fingerprint::Fingerprint;
 pub use judge::Judge;
 pub use judgement::{Conflict, Judgement, Repeats};
 pub use merge::{Input, compact_index, merge_into_index};
-pub use sort::{Claim, ClaimSorter};
+pub use sort::{Claim, ClaimSorter, StoredClaim};
 pub use table::{TABLE_VERSION, TableCache, TableStore};
 pub use writer::TableWriter;
 

@@ -1,19 +1,19 @@
 //! Sorts a run's claims in bounded memory.
 //!
-//! Keys are hashes, so their first byte parts them evenly, and a counting sort on the next bits
-//! leaves next to nothing to compare. Each part waits in a temporary file until its turn.
+//! Keys are hashes, so their first byte parts them evenly, and the next four leave next to nothing
+//! to compare. Each part waits in a temporary file until its turn.
 
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom, Write};
 
-use super::{KeyEntry, Kind};
-use crate::Key;
+use super::KeyEntry;
+use super::entry::StoredEntry;
 use crate::sorter::{Sorted, Sorter};
 
 const PARTITIONS: usize = 256;
 const BUFFER_BYTES: usize = 32 << 10;
 /// A larger partition, from a huge run or from many equal keys, goes through the general sorter.
-const COUNTED_CLAIMS_MAX: usize = if cfg!(test) { 2_000 } else { 1 << 17 };
+const BATCH_CLAIMS_MAX: usize = if cfg!(test) { 2_000 } else { 1 << 17 };
 const SORTER_MEMORY_BYTES: usize = 8 << 20;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -29,18 +29,41 @@ impl Claim {
         out.push(self.is_unnumbered.into());
         self.entry.write(out);
     }
+}
 
+#[derive(Clone, Copy)]
+pub struct StoredClaim<'a> {
+    pub entry: StoredEntry<'a>,
+    pub is_unnumbered: bool,
+}
+
+impl<'a> StoredClaim<'a> {
     #[inline(always)]
-    fn read(rest: &mut &[u8]) -> Option<Self> {
+    fn take(rest: &mut &'a [u8]) -> Option<Self> {
         Some(Self {
             is_unnumbered: *rest.split_off_first()? != 0,
-            entry: KeyEntry::read(rest)?,
+            entry: StoredEntry::take(rest)?,
         })
     }
 
+    /// `place` is as in [`SortedClaims::order`].
     #[inline(always)]
-    fn rank(&self) -> (u128, u32) {
-        (self.entry.key.value(), self.entry.ordinal)
+    fn at(bytes: &'a [u8], place: u64) -> Self {
+        Self::take(&mut &bytes[place as u32 as usize..]).expect("a claim starts there")
+    }
+
+    #[inline(always)]
+    pub fn decode(self) -> Claim {
+        Claim {
+            entry: self.entry.decode(),
+            is_unnumbered: self.is_unnumbered,
+        }
+    }
+
+    #[inline(always)]
+    fn rank(self) -> (u128, u32) {
+        let entry = self.entry.decode();
+        (entry.key.value(), entry.ordinal)
     }
 }
 
@@ -75,7 +98,7 @@ impl ClaimSorter {
         let partition = &mut self.partitions[number];
         claim.write(&mut partition.buffer);
         partition.claims += 1;
-        if partition.buffer.len() + KeyEntry::BYTES_MAX >= BUFFER_BYTES {
+        if partition.buffer.len() + 1 + KeyEntry::BYTES_MAX >= BUFFER_BYTES {
             self.spill(number)?;
         }
         Ok(())
@@ -104,8 +127,7 @@ impl ClaimSorter {
             file: self.file,
             large: None,
             bytes: Vec::new(),
-            starts: Vec::new(),
-            batch: Vec::new(),
+            order: Vec::new(),
         }
     }
 }
@@ -116,38 +138,41 @@ pub struct SortedClaims {
     /// The rest of a large partition.
     large: Option<Sorted>,
     bytes: Vec<u8>,
-    starts: Vec<u32>,
-    batch: Vec<Claim>,
+    /// For each claim in `bytes`: four bytes of its key, and then where it starts.
+    order: Vec<u64>,
 }
 
 impl SortedClaims {
     /// The next claims, by key and then by ordinal.
-    pub fn next_batch(&mut self) -> io::Result<Option<&[Claim]>> {
-        if let Some(large) = &mut self.large {
-            self.batch.clear();
-            while self.batch.len() < COUNTED_CLAIMS_MAX / 8 {
-                let Some((_, mut claim)) = large.next_record()? else {
-                    self.large = None;
-                    break;
-                };
-                self.batch.extend(Claim::read(&mut claim));
-            }
-            return Ok(Some(&self.batch));
-        }
-        let Some(partition) = self.partitions.next() else {
-            return Ok(None);
-        };
-        if partition.claims > COUNTED_CLAIMS_MAX {
-            self.large = Some(self.sort_large(&partition)?);
-            return self.next_batch();
-        }
+    pub fn next_batch(&mut self) -> io::Result<Option<impl Iterator<Item = StoredClaim<'_>>>> {
         self.bytes.clear();
-        for stretch in &partition.spilled {
-            self.read_back(*stretch)?;
+        self.order.clear();
+        if self.large.is_none() {
+            match self.partitions.next() {
+                None => return Ok(None),
+                Some(partition) if partition.claims > BATCH_CLAIMS_MAX => {
+                    self.large = Some(self.sort_large(&partition)?);
+                }
+                Some(partition) => self.sort_small(&partition)?,
+            }
         }
-        self.bytes.extend_from_slice(&partition.buffer);
-        self.count_into_order(partition.claims);
-        Ok(Some(&self.batch))
+        while let Some(large) = &mut self.large
+            && self.order.len() < BATCH_CLAIMS_MAX / 8
+        {
+            match large.next_record()? {
+                Some((_, claim)) => {
+                    self.order.push(self.bytes.len() as u64);
+                    self.bytes.extend_from_slice(claim);
+                }
+                None => self.large = None,
+            }
+        }
+        let bytes = &self.bytes;
+        Ok(Some(
+            self.order
+                .iter()
+                .map(|place| StoredClaim::at(bytes, *place)),
+        ))
     }
 
     fn read_back(&mut self, (start, length): (u64, usize)) -> io::Result<()> {
@@ -158,42 +183,30 @@ impl SortedClaims {
         file.read_exact(&mut self.bytes[held..])
     }
 
-    /// Sorts the claims in `bytes` into `batch`.
-    fn count_into_order(&mut self, count: usize) {
-        let bits = count.ilog2() + 2;
-        let digit = |claim: &Claim| (claim.rank().0 << 8 >> (128 - bits)) as usize;
-        self.starts.clear();
-        self.starts.resize(1 << bits, 0);
-        for claim in claims(&self.bytes) {
-            self.starts[digit(&claim)] += 1;
+    fn sort_small(&mut self, partition: &Partition) -> io::Result<()> {
+        for stretch in &partition.spilled {
+            self.read_back(*stretch)?;
         }
-        let mut total = 0;
-        for start in &mut self.starts {
-            total += std::mem::replace(start, total);
+        self.bytes.extend_from_slice(&partition.buffer);
+        let bytes = &self.bytes;
+        for (start, claim) in claims(bytes) {
+            let digits = (claim.entry.key().value() >> 88) as u32;
+            self.order.push(u64::from(digits) << 32 | start as u64);
         }
-        let overwritten = Claim {
-            entry: KeyEntry::new(Key::default(), Kind::Freed, 0),
-            is_unnumbered: false,
-        };
-        self.batch.resize(count, overwritten);
-        for claim in claims(&self.bytes) {
-            let start = &mut self.starts[digit(&claim)];
-            self.batch[*start as usize] = claim;
-            *start += 1;
+        self.order.sort_unstable();
+        for alike in self.order.chunk_by_mut(|one, next| one >> 32 == next >> 32) {
+            if alike.len() > 1 {
+                alike.sort_by_key(|place| StoredClaim::at(bytes, *place).rank());
+            }
         }
-        for alike in (self.batch).chunk_by_mut(|one, next| digit(one) == digit(next)) {
-            alike.sort_unstable_by_key(Claim::rank);
-        }
+        Ok(())
     }
 
     fn sort_large(&mut self, partition: &Partition) -> io::Result<Sorted> {
         let mut sorter = Sorter::new(SORTER_MEMORY_BYTES);
-        let mut encoded = Vec::new();
         let mut push_all = |bytes: &[u8]| {
-            claims(bytes).try_for_each(|claim| {
-                encoded.clear();
-                claim.write(&mut encoded);
-                sorter.push(claim.rank(), &encoded)
+            claims(bytes).try_for_each(|(start, claim)| {
+                sorter.push(claim.rank(), &bytes[start..=start + claim.entry.0.len()])
             })
         };
         for stretch in &partition.spilled {
@@ -202,18 +215,23 @@ impl SortedClaims {
             push_all(&self.bytes)?;
         }
         push_all(&partition.buffer)?;
+        self.bytes.clear();
         sorter.finish()
     }
 }
 
+/// Each with its start.
 #[inline(always)]
-fn claims(mut bytes: &[u8]) -> impl Iterator<Item = Claim> {
-    std::iter::from_fn(move || Claim::read(&mut bytes))
+fn claims(bytes: &[u8]) -> impl Iterator<Item = (usize, StoredClaim<'_>)> {
+    let mut rest = bytes;
+    std::iter::from_fn(move || Some((bytes.len() - rest.len(), StoredClaim::take(&mut rest)?)))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::Key;
+    use crate::keys::Kind;
 
     #[test]
     fn sorts_as_the_standard_library_does_however_keys_are_spread() {
@@ -235,11 +253,11 @@ mod tests {
             for claim in &expected {
                 sorter.push(*claim).unwrap();
             }
-            expected.sort_by_key(Claim::rank);
+            expected.sort_by_key(|claim| (claim.entry.key, claim.entry.ordinal));
             let mut sorted = sorter.finish();
             let mut found = Vec::new();
             while let Some(batch) = sorted.next_batch().unwrap() {
-                found.extend_from_slice(batch);
+                found.extend(batch.map(StoredClaim::decode));
             }
             assert!(found == expected, "seed {seed}");
         }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use xxhash_rust::xxh3::xxh3_64;
 
+use super::entry::StoredEntry;
 use super::table::{BLOCK_ENTRIES, Block, CHUNK_ENTRIES, Fences, Head, TABLE_VERSION, tag};
 use super::{KeyEntry, KeyTable, TableStore};
 use crate::stored::{Packed, append};
@@ -41,11 +42,23 @@ impl<'a> TableWriter<'a> {
     #[must_use]
     #[inline(always)]
     pub fn push(&mut self, entry: KeyEntry) -> bool {
+        self.add(entry.key, |chunk| entry.write(chunk))
+    }
+
+    /// As [`Self::push`].
+    #[must_use]
+    #[inline(always)]
+    pub fn push_stored(&mut self, entry: StoredEntry<'_>) -> bool {
+        self.add(entry.key(), |chunk| chunk.extend_from_slice(entry.0))
+    }
+
+    #[inline(always)]
+    fn add(&mut self, key: Key, write: impl FnOnce(&mut Vec<u8>)) -> bool {
         if self.table.entries.is_multiple_of(BLOCK_ENTRIES as u64) {
-            self.blocks.push((entry.key, self.chunk.len()));
+            self.blocks.push((key, self.chunk.len()));
         }
-        entry.write(&mut self.chunk);
-        self.tags.extend_from_slice(&tag(entry.key).to_le_bytes());
+        write(&mut self.chunk);
+        self.tags.extend_from_slice(&tag(key).to_le_bytes());
         self.table.entries += 1;
         self.table.entries.is_multiple_of(CHUNK_ENTRIES as u64)
     }
@@ -62,7 +75,7 @@ impl<'a> TableWriter<'a> {
         self.blocks.clear();
         self.fences.tag_checksums.push(xxh3_64(&self.tags));
         self.chunk.append(&mut self.tags);
-        let next = Vec::with_capacity(self.chunk.len());
+        let next = Vec::with_capacity(self.chunk.len() + KeyEntry::BYTES_MAX);
         let chunk = std::mem::replace(&mut self.chunk, next);
         let name = self.table.file(self.table.chunks() - 1);
         self.store.folder.put(&name, chunk.into()).await

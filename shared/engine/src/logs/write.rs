@@ -132,9 +132,8 @@ impl<'a> Lines<'a> {
         if let Some(member) = &staged.manifest.layouts[row.layout as usize].member {
             object.text("member", member);
         }
-        self.key.clear();
-        staged.write_key_text(row, &mut self.key);
-        object.text("key", &self.key);
+        let key = staged.key_text(row.key_values, || staged.key(row), &mut self.key);
+        object.text("key", str::from_utf8(key).unwrap_or_default());
         let plan = &staged.run.plan;
         object.text_if_any("charge", plan.charge_name(row.charge()).unwrap_or_default());
         if let Some(piece) = row.part.and_then(|part| part.piece) {
@@ -157,7 +156,7 @@ impl<'a> Lines<'a> {
         if let Some(item) = settled.item {
             record.number("item", item);
             let marker = self.window.marker(event.entries[item]);
-            if marker != self.key {
+            if !row.key_values.is_empty() || marker != self.key {
                 record.text_if_any("marker", marker);
             }
         }

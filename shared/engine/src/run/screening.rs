@@ -1,5 +1,6 @@
 //! Holds a run's rows against the vendor's catalog, and decides what becomes of late ones.
 
+use std::borrow::Cow;
 use std::collections::BTreeSet;
 
 use jiff::Timestamp;
@@ -7,104 +8,264 @@ use meterpost_core::{Decimal, Late};
 
 use super::StagedRun;
 use crate::Result;
+use crate::ordinals::Stretches;
 use crate::stored::Numbers;
-use crate::stored::findings::Finding;
+use crate::stored::accruals::Accruals;
+use crate::stored::findings::{Finding, Findings};
 use crate::stored::manifest::Verdicts;
 use crate::stored::row::{StagedRow, Treatment, split_segment};
 use crate::stored::run::Plan;
 use crate::vendor::{AccountName, Catalog, Item, Occasion, Prospect};
 
+/// Enough to fill a vendor's queries, and few enough to be read within a minute or so.
+pub const ACCOUNTS_PER_READ: usize = 1000;
+/// No more windows are opened to fill a read once so many rows or findings wait for it.
+const WAITING_MAX: usize = 50_000;
+/// What is made of so many rows stays in the processor's cache.
+const ROWS_AT_ONCE: usize = 256;
+
 pub struct Screening<'a> {
-    pub staged: &'a StagedRun,
+    staged: &'a StagedRun,
     /// The rows that are not sent anyway.
     pub withheld: Numbers,
-    pub late: Late,
-    pub not_before: Option<Timestamp>,
-    pub catalog: Option<(&'a dyn Catalog, Occasion)>,
+    late: Late,
+    not_before: Option<Timestamp>,
+    catalog: Option<(&'a dyn Catalog, Occasion)>,
+    /// Of the windows that have been opened and are not done.
+    windows: u32,
+    found: Vec<(u32, Finding)>,
+    unchecked: Stretches,
+    waiting: Candidates<'static>,
+    unread: BTreeSet<AccountName>,
 }
 
-/// A row that is to be sent.
-struct Candidate {
-    ordinal: u32,
+/// Rows that are to be sent.
+#[derive(Default)]
+struct Candidates<'a> {
+    subjects: Vec<Subject<'a>>,
+    rows: Vec<Candidate>,
+}
+
+/// What some rows have in common, but for their starts.
+struct Subject<'a> {
+    members: Cow<'a, [u8]>,
     /// Its aggregate's difference is what can be late.
     accrues: bool,
     moved_to: Option<Timestamp>,
 }
 
-impl Screening<'_> {
+#[derive(Clone, Copy)]
+struct Candidate {
+    ordinal: u32,
+    subject: u32,
+    start_ms: i64,
+}
+
+/// What becomes of a subject's rows that start before `until_ms`.
+struct Ruling {
+    until_ms: i64,
+    /// As this one of the subjects that wait for their accounts to be read.
+    waits_as: Option<u32>,
+    finding: Option<Finding>,
+    is_unchecked: bool,
+}
+
+impl<'a> Screening<'a> {
+    pub fn new(
+        staged: &'a StagedRun,
+        withheld: Numbers,
+        plan: &Plan,
+        catalog: Option<(&'a dyn Catalog, Occasion)>,
+    ) -> Self {
+        Self {
+            staged,
+            withheld,
+            late: plan.late,
+            not_before: plan.not_before,
+            catalog,
+            windows: 0,
+            found: Vec::new(),
+            unchecked: Stretches::default(),
+            waiting: Candidates::default(),
+            unread: BTreeSet::new(),
+        }
+    }
+
     /// Whether any row can get a finding.
     pub fn is_needed(&self) -> bool {
         (self.catalog.is_some() || self.first_open().is_some())
             && !self.staged.manifest.sendable.is_subset(&self.withheld)
     }
 
-    /// A window's findings, without those for the accounts that it adds to `unread`.
-    pub async fn window(
-        &self,
-        number: u32,
-        unread: &mut BTreeSet<AccountName>,
-    ) -> Result<Vec<(u32, Finding)>> {
+    /// Adds whole windows to `findings`, until some accounts must be read first. With none, all are done.
+    pub async fn advance(&mut self, findings: &mut Findings) -> Result<Vec<AccountName>> {
+        let waiting = std::mem::take(&mut self.waiting);
+        self.screen(waiting);
+        loop {
+            if self.unread.is_empty() {
+                findings.windows_done += std::mem::take(&mut self.windows);
+                *findings.unchecked |= self.unchecked.take().0;
+                for (ordinal, finding) in self.found.drain(..) {
+                    findings.add(ordinal, finding);
+                }
+            }
+            // It looks ahead for more accounts, so that each read is a full one.
+            let has_enough = self.unread.len() >= ACCOUNTS_PER_READ
+                || self.waiting.rows.len() + self.found.len() >= WAITING_MAX;
+            let next = findings.windows_done + self.windows;
+            if has_enough || next as usize == self.staged.manifest.windows.len() {
+                return Ok(Vec::from_iter(std::mem::take(&mut self.unread)));
+            }
+            self.open_window(next).await?;
+            self.windows += 1;
+            // Lets other runs' replies in.
+            tokio::task::yield_now().await;
+        }
+    }
+
+    async fn open_window(&mut self, number: u32) -> Result<()> {
         let staged = self.staged;
         let window = &staged.manifest.windows[number as usize];
-        let mut findings = Vec::new();
         // Rows that accrue are set aside too.
         let may_hold_any = !window.set_aside || staged.run.plan.accrues();
         for segment in window.segments.iter().filter(|_| may_hold_any) {
             let segment = staged.work.folder.bytes(segment).await?;
-            let (candidates, items) = self.candidates(&segment, &mut findings)?;
-            let prospects = match self.catalog {
-                Some((catalog, when)) => catalog.prospects(&staged.run.plan.dialect, &items, when),
-                None => vec![Prospect::Billable; items.len()],
-            };
-            for (row, prospect) in candidates.iter().zip(prospects) {
-                match prospect {
-                    Prospect::Unread(account) => drop(unread.insert(account)),
-                    prospect => {
-                        let found = decide(self.late, row, prospect).into_iter().flatten();
-                        findings.extend(found.map(|finding| (row.ordinal, finding)));
-                    }
-                }
+            match Accruals::read(&segment)? {
+                Some(accruals) => self.screen_accruals(&accruals)?,
+                None => (split_segment(&segment)?.chunks(ROWS_AT_ONCE))
+                    .try_for_each(|rows| self.screen_rows(rows))?,
             }
         }
-        Ok(findings)
+        Ok(())
     }
 
-    fn candidates<'row>(
-        &self,
-        segment: &'row [u8],
-        findings: &mut Vec<(u32, Finding)>,
-    ) -> Result<(Vec<Candidate>, Vec<Item<'row>>)> {
-        let first_open = self.first_open();
-        let mut candidates = Vec::new();
-        let mut items = Vec::new();
-        for row in split_segment(segment)? {
-            let row = StagedRow::read(row)?;
-            let Treatment::Send(wire) = row.treatment else {
-                continue;
-            };
-            if self.withheld.contains(row.ordinal) {
-                // Its key may be free by the time that an interrupted check goes on.
-                findings.push((row.ordinal, Finding::Unchecked));
-                continue;
+    fn screen_accruals(&mut self, accruals: &Accruals<'_>) -> Result<()> {
+        let subjects = accruals.series.iter().map(|series| Subject {
+            members: series.members.into(),
+            accrues: true,
+            moved_to: None,
+        });
+        let mut candidates = Candidates {
+            subjects: subjects.collect(),
+            rows: Vec::new(),
+        };
+        let mut records = accruals.records();
+        while let Some(accrual) = records.next_record()? {
+            if self.is_candidate(accrual.ordinal) {
+                candidates.rows.push(Candidate {
+                    ordinal: accrual.ordinal,
+                    subject: accrual.series.into(),
+                    start_ms: accrual.start_ms,
+                });
             }
-            let start =
-                Timestamp::from_millisecond(wire.start_ms).expect("it was a timestamp when staged");
-            let moved_to = first_open.filter(|first| start < *first && !wire.accrues());
-            candidates.push(Candidate {
-                ordinal: row.ordinal,
-                accrues: wire.accrues(),
-                moved_to,
-            });
-            items.push(Item {
-                members: wire.members,
-                quantity: Decimal::ZERO,
-                start: moved_to.unwrap_or(start),
-                end: None,
-                marker: "",
-                update: false,
+        }
+        self.screen(candidates);
+        Ok(())
+    }
+
+    fn screen_rows(&mut self, rows: &[&[u8]]) -> Result<()> {
+        let first_open = self.first_open();
+        let mut candidates = Candidates::default();
+        for row in rows {
+            let row = StagedRow::read(row)?;
+            if let Treatment::Send(wire) = row.treatment
+                && self.is_candidate(row.ordinal)
+            {
+                let moved_to = first_open.filter(|first| wire.start_ms < first.as_millisecond());
+                candidates.rows.push(Candidate {
+                    ordinal: row.ordinal,
+                    subject: candidates.subjects.len() as u32,
+                    start_ms: moved_to.map_or(wire.start_ms, Timestamp::as_millisecond),
+                });
+                candidates.subjects.push(Subject {
+                    members: wire.members.into(),
+                    accrues: false,
+                    moved_to,
+                });
+            }
+        }
+        self.screen(candidates);
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn is_candidate(&mut self, ordinal: u32) -> bool {
+        let is_withheld = self.withheld.contains(ordinal);
+        if is_withheld {
+            // Its key may be free by the time that an interrupted check goes on.
+            self.unchecked.insert(ordinal);
+        }
+        !is_withheld
+    }
+
+    /// The answer for a subject's earliest row holds for its later ones too, up to the next change.
+    fn screen(&mut self, Candidates { subjects, mut rows }: Candidates<'_>) {
+        while !rows.is_empty() {
+            let mut earliest_ms = vec![i64::MAX; subjects.len()];
+            for row in &rows {
+                let earliest_ms = &mut earliest_ms[row.subject as usize];
+                *earliest_ms = row.start_ms.min(*earliest_ms);
+            }
+            let rulings = self.rulings(&subjects, &earliest_ms);
+            rows.retain(|&row| {
+                let ruling = rulings[row.subject as usize].as_ref();
+                let ruling = ruling.expect("a subject with rows has one");
+                if row.start_ms >= ruling.until_ms {
+                    return true;
+                }
+                if let Some(subject) = ruling.waits_as {
+                    self.waiting.rows.push(Candidate { subject, ..row });
+                }
+                if let Some(finding) = &ruling.finding {
+                    self.found.push((row.ordinal, finding.clone()));
+                }
+                if ruling.is_unchecked {
+                    self.unchecked.insert(row.ordinal);
+                }
+                false
             });
         }
-        Ok((candidates, items))
+    }
+
+    /// One for each subject that has an earliest start.
+    fn rulings(&mut self, subjects: &[Subject<'_>], earliest_ms: &[i64]) -> Vec<Option<Ruling>> {
+        let all = || subjects.iter().zip(earliest_ms.iter().copied());
+        let asked = all().filter(|(_, start_ms)| *start_ms != i64::MAX);
+        let items = Vec::from_iter(asked.map(|(subject, start_ms)| Item {
+            members: &subject.members,
+            quantity: Decimal::ZERO,
+            start: Timestamp::from_millisecond(start_ms).expect("it was a timestamp when staged"),
+            end: None,
+            marker: "",
+            update: false,
+        }));
+        let outlooks = match self.catalog {
+            Some((catalog, when)) => catalog.outlooks(&self.staged.run.plan.dialect, &items, when),
+            None => vec![(Prospect::Billable, Timestamp::MAX); items.len()],
+        };
+        let mut outlooks = outlooks.into_iter();
+        let ruling = |(subject, start_ms): (&Subject<'_>, i64)| {
+            (start_ms != i64::MAX).then_some(())?;
+            let (prospect, until) = outlooks.next()?;
+            let mut ruling = Ruling {
+                until_ms: until.as_millisecond().max(start_ms + 1),
+                waits_as: None,
+                finding: None,
+                is_unchecked: false,
+            };
+            if let Prospect::Unread(account) = prospect {
+                self.unread.insert(account);
+                ruling.waits_as = Some(self.waiting.subjects.len() as u32);
+                self.waiting.subjects.push(Subject {
+                    members: subject.members.to_vec().into(),
+                    ..*subject
+                });
+            } else {
+                (ruling.finding, ruling.is_unchecked) = decide(self.late, subject, prospect);
+            }
+            Some(ruling)
+        };
+        all().map(ruling).collect()
     }
 
     /// Where `not_before` moves rows to: a whole second, as a vendor may drop a fraction.
@@ -117,41 +278,32 @@ impl Screening<'_> {
 impl StagedRun {
     /// As [`Self::with_verdicts`], and with what `late` moves, as far as that needs no vendor.
     pub async fn with_moves(self, mut verdicts: Verdicts, plan: &Plan) -> Result<Self> {
-        let screening = Screening {
-            staged: &self,
-            withheld: verdicts.withheld(),
-            late: plan.late,
-            not_before: plan.not_before,
-            catalog: None,
-        };
+        let mut screening = Screening::new(&self, verdicts.withheld(), plan, None);
         if screening.is_needed() {
-            for window in 0..self.manifest.windows.len() as u32 {
-                for (ordinal, finding) in screening.window(window, &mut BTreeSet::new()).await? {
-                    verdicts.findings.add(ordinal, finding);
-                }
-            }
+            screening.advance(&mut verdicts.findings).await?;
         }
         Ok(self.with_verdicts(verdicts))
     }
 }
 
-fn decide(late: Late, row: &Candidate, prospect: Prospect) -> [Option<Finding>; 2] {
+/// With whether it goes unchecked.
+fn decide(late: Late, row: &Subject<'_>, prospect: Prospect) -> (Option<Finding>, bool) {
     let moved = |start: Option<Timestamp>| {
         start.map(|start| Finding::Moved {
             start_ms: start.as_millisecond(),
         })
     };
-    let rejected = |reason| [Some(Finding::Rejected(reason)), None];
+    let rejected = |reason| (Some(Finding::Rejected(reason)), false);
     match prospect {
-        Prospect::Billable => [moved(row.moved_to), None],
-        Prospect::Unknown | Prospect::Unread(_) => [moved(row.moved_to), Some(Finding::Unchecked)],
+        Prospect::Billable => (moved(row.moved_to), false),
+        Prospect::Unknown | Prospect::Unread(_) => (moved(row.moved_to), true),
         Prospect::Unbillable(reason) => rejected(reason),
-        Prospect::Late { .. } if row.accrues => [None, None],
+        Prospect::Late { .. } if row.accrues => (None, false),
         Prospect::Late { reason, open_from } => match (late, open_from) {
-            (Late::Send, Some(_)) => [None, None],
+            (Late::Send, Some(_)) => (None, false),
             // No later invoice is due, on which even such a tenant could bill it.
-            (Late::Send, None) => [None, Some(Finding::Unchecked)],
-            (Late::Move, Some(_)) => [moved(open_from), None],
+            (Late::Send, None) => (None, true),
+            (Late::Move, Some(_)) => (moved(open_from), false),
             (Late::Reject, Some(_)) => rejected(format!(
                 "late: {reason}. With `late: move` it is dated on the first open day; if the tenant bills late usage, set `late: send`"
             )),

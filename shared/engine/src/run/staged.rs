@@ -6,8 +6,9 @@ use bytes::Bytes;
 use meterpost_core::{KeyKind, key_parts};
 
 use super::files::unbilled_files;
-use crate::identity::source_stem;
+use crate::identity::{key_of_values, source_stem};
 use crate::keys::TableStore;
+use crate::stored::accruals::Accruals;
 use crate::stored::manifest::{Manifest, Reasons, Verdicts};
 use crate::stored::row::{StagedRow, Treatment, WireForm};
 use crate::stored::run::{Plan, Resolution, Run, ShownRows, Source};
@@ -198,7 +199,30 @@ impl StagedRun {
 
     /// All its rows, for [`split_segment`](crate::stored::row::split_segment).
     pub async fn segment(&self, segment: &Blob) -> Result<Bytes> {
-        self.work.folder.bytes(segment).await
+        self.segment_with(segment, |_| true).await
+    }
+
+    /// Without the rows that simply accrue, as they need neither a log line nor a response.
+    pub async fn segment_to_settle(&self, segment: &Blob) -> Result<Bytes> {
+        let needs_all = self.run.refusal.is_some() || self.run.plan.responds();
+        self.segment_with(segment, |ordinal| {
+            needs_all || self.withheld.contains(ordinal)
+        })
+        .await
+    }
+
+    async fn segment_with(
+        &self,
+        segment: &Blob,
+        is_wanted_accrual: impl Fn(u32) -> bool,
+    ) -> Result<Bytes> {
+        let folder = &self.work.folder;
+        let segment = folder.bytes(segment).await?;
+        let Some(accruals) = Accruals::read(&segment)? else {
+            return Ok(segment);
+        };
+        let expanded = accruals.expand(folder, self.run.plan.has_parts(), is_wanted_accrual);
+        Ok(expanded.await?.into())
     }
 
     pub fn sends_nothing(&self, window: u32) -> bool {
@@ -238,22 +262,35 @@ impl StagedRun {
 
     pub fn key(&self, row: &StagedRow<'_>) -> Key {
         match (row.key, self.manifest.occurrences.get(row.ordinal)) {
-            (None, _) => self.stem.numbered(row.ordinal),
+            (None, _) if row.key_values.is_empty() => self.stem.numbered(row.ordinal),
+            (None, _) => {
+                let plan = &self.run.plan;
+                let part = row.part.map(|part| part.key_bytes(plan));
+                key_of_values(&plan.first_name, row.key_values).of_part(&part.unwrap_or_default())
+            }
             (Some(key), 0) => key,
             (Some(key), occurrence) => key.numbered(occurrence),
         }
     }
 
-    /// The key as people know it: its fields' values, or else its marker.
-    pub fn write_key_text(&self, row: &StagedRow<'_>, out: &mut String) {
-        match row.key_values {
-            [] => self.markers.write(self.key(row), out),
+    /// The key as people know it, in UTF-8: its fields' values, or else its marker.
+    #[inline(always)]
+    pub fn key_text<'a>(
+        &self,
+        values: &'a [u8],
+        key: impl FnOnce() -> Key,
+        scratch: &'a mut String,
+    ) -> &'a [u8] {
+        scratch.clear();
+        match values {
+            [] => self.markers.write(key(), scratch),
             // One short part, as most keys are.
             [length, part @ ..] if usize::from(*length) == part.len() && *length < 0x80 => {
-                out.push_str(&String::from_utf8_lossy(part))
+                return part;
             }
-            values => out.push_str(&key_parts(values).join(",")),
+            values => *scratch = key_parts(values).join(","),
         }
+        scratch.as_bytes()
     }
 
     /// The row's wire form, or the outcome that it has without being sent, and why.

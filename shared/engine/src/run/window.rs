@@ -98,11 +98,8 @@ impl<'a> Window<'a> {
         match &self.only_segment {
             Some(segment) => Ok(segment.clone()),
             None => {
-                self.staged
-                    .work
-                    .folder
-                    .bytes(&self.staged.manifest.windows[self.number as usize].segments[index])
-                    .await
+                let plan = &self.staged.manifest.windows[self.number as usize];
+                self.staged.segment_to_settle(&plan.segments[index]).await
             }
         }
     }

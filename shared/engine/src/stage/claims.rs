@@ -7,12 +7,13 @@ use meterpost_core::{Decimal, KeyKind, Mapped, OtherSpellings};
 
 use super::beginnings::Beginnings;
 use super::digest::Digest;
-use crate::identity::{mended_key, source_stem};
+use crate::identity::{key_of_values, mended_key, source_stem};
 use crate::keys::{
-    Claim, ClaimSorter, Fingerprint, KeyEntry, KeyTable, Kind, TableStore, TableWriter, Version,
+    Claim, ClaimSorter, Fingerprint, KeyEntry, KeyTable, Kind, StoredClaim, TableStore,
+    TableWriter, Version,
 };
 use crate::stored::manifest::Occurrences;
-use crate::stored::row::{StagedRow, Treatment};
+
 use crate::stored::run::{Plan, Run};
 use crate::vendor::Shape;
 use crate::{Key, Result};
@@ -34,8 +35,13 @@ pub struct Claims {
 }
 
 pub struct Claimant<'a> {
-    pub row: &'a StagedRow<'a>,
+    pub ordinal: u32,
     pub mapped: &'a Mapped,
+    pub standing: Standing<'a>,
+    /// After `multiply` and `divide`, before rounding.
+    pub quantity: Option<Decimal>,
+    /// What [`Mapped::write_identity`] gives, if that is known already.
+    pub billed_to: Option<&'a [u8]>,
     /// From [`Claims::row_key`].
     pub row_key: Option<Key>,
     /// The key that a replayed record keeps.
@@ -44,6 +50,17 @@ pub struct Claimant<'a> {
     pub replaces: Option<Key>,
     /// A person has changed its row for a replay.
     pub is_fixed: bool,
+}
+
+#[derive(Clone, Copy)]
+pub enum Standing<'a> {
+    Filtered,
+    Rejected,
+    /// As in [`WireForm`](crate::stored::row::WireForm).
+    Sendable {
+        members: &'a [u8],
+        marker: &'a str,
+    },
 }
 
 impl Claims {
@@ -81,34 +98,36 @@ impl Claims {
         let first_name = plan.first_name.as_bytes();
         match &plan.key {
             KeyKind::Source => (!plan.keeps_rows()).then(|| self.stem.numbered(row)),
-            KeyKind::Fields(_) => Some(key_of_values(plan, values?)),
+            KeyKind::Fields(_) => Some(key_of_values(&plan.first_name, values?)),
             KeyKind::Content => Some(Key::of("content", &[first_name, &content?.0]).numbered(0)),
         }
     }
 
     /// The record's key. `None`: it follows from the file and the ordinal, as under `key: source`.
-    #[inline]
+    #[inline(always)]
     pub fn claim(&mut self, plan: &Plan, claimant: &Claimant<'_>) -> io::Result<Option<Key>> {
-        let Claimant { row, mapped, .. } = *claimant;
+        let Claimant {
+            ordinal, mapped, ..
+        } = *claimant;
         let own = claimant.row_key.map(|key| key.of_part(mapped.part()));
         let row_key = claimant.identity.filter(|_| !plan.keeps_rows()).or(own);
-        let of_source = || plan.keeps_rows().then(|| self.stem.numbered(row.ordinal));
+        let of_source = || plan.keeps_rows().then(|| self.stem.numbered(ordinal));
         let Some(key) = row_key.or_else(of_source).filter(|_| !self.is_query) else {
             return Ok(row_key);
         };
-        let (kind, marker) = match &row.treatment {
-            Treatment::Send(wire) => (Kind::Record, wire.marker),
-            Treatment::Rejected(_) => (Kind::Probe, ""),
-            Treatment::Filtered => return Ok(row_key),
+        let (kind, marker) = match claimant.standing {
+            Standing::Sendable { marker, .. } => (Kind::Record, marker),
+            Standing::Rejected => (Kind::Probe, ""),
+            Standing::Filtered => return Ok(row_key),
         };
         let is_keyed_by_content = plan.key == KeyKind::Content;
         let mut claim = Claim {
             entry: KeyEntry {
-                fingerprint: fingerprint(plan, row, mapped, &mut self.buffer),
+                fingerprint: fingerprint(plan, claimant, &mut self.buffer),
                 minute: mapped.start().map_or(0, KeyEntry::minute_of),
                 version: self.version(plan, mapped),
                 is_fixed: claimant.is_fixed,
-                ..KeyEntry::new(key, kind, row.ordinal)
+                ..KeyEntry::new(key, kind, ordinal)
             },
             is_unnumbered: is_keyed_by_content && claimant.identity.is_none(),
         };
@@ -169,7 +188,7 @@ impl Claims {
     ) -> io::Result<()> {
         let mut spellings = OtherSpellings::of(mapped.key().unwrap_or_default());
         while let Some(values) = spellings.write_next(&mut self.buffer) {
-            let key = key_of_values(plan, values).of_part(mapped.part());
+            let key = key_of_values(&plan.first_name, values).of_part(mapped.part());
             // A fix may have changed only the spelling.
             if key != record.entry.key {
                 let entry = KeyEntry {
@@ -224,26 +243,17 @@ impl Claims {
         let mut writer = TableWriter::new(work, "claims".into());
         let mut numbering = Numbering::default();
         let mut sorted = self.sorter.finish();
-        while let Some(claims) = sorted.next_batch()? {
-            for claim in claims {
-                if numbering.ends_before(claim) {
-                    write_kin(&mut numbering.kin, &mut writer).await?;
-                }
-                if claim.is_unnumbered || !numbering.kin.is_empty() {
-                    numbering.add(*claim);
-                } else if writer.push(claim.entry) {
-                    writer.flush().await?;
-                }
+        while let Some(mut claims) = sorted.next_batch()? {
+            while numbering.write_until_full(&mut claims, &mut writer) {
+                writer.flush().await?;
             }
         }
-        write_kin(&mut numbering.kin, &mut writer).await?;
+        numbering.end_kin();
+        while numbering.write_until_full(&mut std::iter::empty(), &mut writer) {
+            writer.flush().await?;
+        }
         Ok((writer.finish(true).await?, numbering.occurrences))
     }
-}
-
-#[inline]
-fn key_of_values(plan: &Plan, values: &[u8]) -> Key {
-    Key::of("key", &[plan.first_name.as_bytes(), values])
 }
 
 /// Another key that a record claims.
@@ -279,14 +289,43 @@ struct Numbering {
     /// The claims that share `stem`. A replay mixes kept keys with those numbered here, which can
     /// upset their order.
     kin: Vec<KeyEntry>,
+    /// Those that have been numbered and are still to be written, the next one last.
+    numbered: Vec<KeyEntry>,
     occurrences: Occurrences,
 }
 
 impl Numbering {
-    #[inline]
-    fn ends_before(&self, claim: &Claim) -> bool {
-        !self.kin.is_empty()
-            && (claim.entry.key.numbered(0) != self.stem || self.kin.len() >= KIN_MAX)
+    /// `true`: the writer's chunk is full, and there may be more.
+    fn write_until_full<'a>(
+        &mut self,
+        claims: &mut impl Iterator<Item = StoredClaim<'a>>,
+        writer: &mut TableWriter<'_>,
+    ) -> bool {
+        loop {
+            while let Some(entry) = self.numbered.pop() {
+                if writer.push(entry) {
+                    return true;
+                }
+            }
+            let Some(claim) = claims.next() else {
+                return false;
+            };
+            if self.kin.is_empty() && !claim.is_unnumbered {
+                if writer.push_stored(claim.entry) {
+                    return true;
+                }
+                continue;
+            }
+            if claim.entry.key().numbered(0) != self.stem || self.kin.len() >= KIN_MAX {
+                self.end_kin();
+            }
+            self.add(claim.decode());
+        }
+    }
+
+    fn end_kin(&mut self) {
+        self.kin.sort_by_key(|entry| entry.key.value());
+        self.numbered.extend(self.kin.drain(..).rev());
     }
 
     fn add(
@@ -311,50 +350,43 @@ impl Numbering {
     }
 }
 
-async fn write_kin(kin: &mut Vec<KeyEntry>, writer: &mut TableWriter<'_>) -> Result<()> {
-    kin.sort_by_key(|entry| entry.key.value());
-    for entry in kin.drain(..) {
-        if writer.push(entry) {
-            writer.flush().await?;
-        }
-    }
-    Ok(())
-}
-
 /// A rejected record has one too, of what could be read. Under `overwrite`, this leaves the whole
 /// record in `out`. Stored keys hold these hashes, so the bytes may not change.
-#[inline]
-fn fingerprint(
-    plan: &Plan,
-    row: &StagedRow<'_>,
-    mapped: &Mapped,
-    out: &mut Vec<u8>,
-) -> Fingerprint {
+#[inline(always)]
+fn fingerprint(plan: &Plan, claimant: &Claimant<'_>, out: &mut Vec<u8>) -> Fingerprint {
+    let Claimant {
+        mapped, quantity, ..
+    } = *claimant;
     let start = mapped.start().map_or(0, Timestamp::as_millisecond);
     let end = mapped.end().map_or(start, Timestamp::as_millisecond);
-    let quantity = row.read_quantity(plan);
+
     restart_with(quantity, out);
     out.extend_from_slice(&start.to_le_bytes());
     let after_start = out.len();
-    mapped.write_identity(out);
+    match claimant.billed_to {
+        Some(identity) => out.extend_from_slice(identity),
+        None => mapped.write_identity(out),
+    }
     let after_identity = out.len();
     out.extend_from_slice(&end.to_le_bytes());
     out.push(quantity.is_some().into());
-    out.extend_from_slice(mapped.of().unwrap_or_default());
+    if let Some(counted) = mapped.of() {
+        out.extend_from_slice(counted);
+    }
     let bill = Fingerprint::hash(out);
 
-    match (&plan.key, &row.treatment) {
+    match (&plan.key, claimant.standing) {
         (KeyKind::Source, _) => {
             return Fingerprint {
                 bill,
                 ..Fingerprint::ANY
             };
         }
-        (KeyKind::Content, _) => restart_with(row.raw_quantity, out),
-        (_, Treatment::Send(wire)) if plan.overwrite => {
+        (KeyKind::Content, _) => restart_with(mapped.raw_quantity(), out),
+        (_, Standing::Sendable { members, .. }) if plan.overwrite => {
             out.truncate(after_start);
             out.extend_from_slice(&end.to_le_bytes());
-            out.extend_from_slice(wire.members);
+            out.extend_from_slice(members);
         }
         _ => out.truncate(after_identity),
     }

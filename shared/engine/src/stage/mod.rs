@@ -1,6 +1,7 @@
 //! Staging reads a whole source into work files and then commits it as a run. Nothing is sent
 //! before that commit, and any number of stagers may work at once.
 
+mod accruals;
 mod beginnings;
 mod claims;
 mod configuration;

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::io;
 
 use super::SORT_MEMORY_BYTES;
+use super::accruals::AccrualWindows;
 use super::claims::Claims;
 use super::splitter::WindowSplitter;
 use crate::keys::TableStore;
@@ -28,7 +29,7 @@ pub struct RowWriter {
     /// Brings each lane or query together. Without it rows keep their order.
     sorter: Option<Sorter>,
     to_send: WindowSplitter,
-    accruing: WindowSplitter,
+    pub accruing: AccrualWindows,
     set_aside: WindowSplitter,
     units: HashMap<String, u16>,
     encoded: Vec<u8>,
@@ -40,7 +41,7 @@ impl RowWriter {
             work: engine.table_store(run.work.folder().expect("a new run has one")),
             sorter: (shape != Shape::Batches).then(|| Sorter::new(SORT_MEMORY_BYTES)),
             to_send: WindowSplitter::to_send(shape),
-            accruing: WindowSplitter::accruing(),
+            accruing: AccrualWindows::default(),
             set_aside: WindowSplitter::set_aside(),
             units: HashMap::new(),
             encoded: Vec::new(),
@@ -73,9 +74,6 @@ impl RowWriter {
     pub fn push(&mut self, run: &mut Run, row: &StagedRow<'_>) -> io::Result<()> {
         run.tally.read(&row.amount(&run.plan));
         match (&row.treatment, &mut self.sorter) {
-            (Treatment::Send(wire), _) if wire.accrues() => {
-                row.write(self.accruing.make_room(0, 0))
-            }
             (Treatment::Send(wire), Some(sorter)) => {
                 self.encoded.clear();
                 row.write(&mut self.encoded);
@@ -94,10 +92,10 @@ impl RowWriter {
     }
 
     pub async fn store_segments(&mut self) -> Result<()> {
-        for splitter in [&mut self.to_send, &mut self.accruing, &mut self.set_aside] {
-            splitter.store_segments(&self.work.folder).await?;
-        }
-        Ok(())
+        let folder = &self.work.folder;
+        self.to_send.store_segments(folder).await?;
+        self.accruing.store_segments(folder).await?;
+        self.set_aside.store_segments(folder).await
     }
 
     /// Writes the rest of the work files. The run is then ready to commit.

@@ -10,7 +10,7 @@ use crate::stored::work::Folder;
 use crate::vendor::Shape;
 
 /// A run this small keeps its rows in its manifest.
-const INLINE_SEGMENT_BYTES: usize = 128 << 10;
+pub const INLINE_SEGMENT_BYTES: usize = 128 << 10;
 
 pub struct WindowSplitter {
     /// Starts its files' names.
@@ -78,15 +78,6 @@ impl WindowSplitter {
             name: "aside",
             set_aside: true,
             ..Self::to_send(Shape::Batches)
-        }
-    }
-
-    /// Only their size bounds these windows.
-    pub fn accruing() -> Self {
-        Self {
-            name: "accruing",
-            entries_max: u32::MAX,
-            ..Self::set_aside()
         }
     }
 

@@ -4,22 +4,24 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
-use meterpost_core::{FieldWatch, KeyKind, Mapper, Piece, Verdict};
+use meterpost_core::{FieldWatch, KeyKind, Mapped, Mapper, Piece, Verdict};
 use meterpost_formats::{JsonRecords, Layout, Record};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::claims::{Claimant, Claims};
+use super::accruals::SeriesPlace;
+use super::claims::{Claimant, Claims, Standing};
 use super::replayed::{Replayed, Successor};
 use super::rows::RowWriter;
 use super::{Message, StageError};
 use crate::dropped::pack_without;
+use crate::ordinals::Stretches;
+use crate::receipt::Amount;
 use crate::setup::Route;
-
+use crate::stored::accruals::{Accrual, RowPlace, RowSource, Series};
 use crate::stored::manifest::Manifest;
-use crate::stored::part::Part;
+use crate::stored::part::{Part, PiecePlace};
 use crate::stored::row::{Carried, StagedRow, Treatment, WireForm};
-use crate::stored::run::Run;
-
+use crate::stored::run::{Plan, Run};
 use crate::vendor::{Prepared, Shape};
 use crate::{Engine, Key, Result};
 
@@ -30,9 +32,9 @@ const ORDINALS_MAX: u32 = 1 << 29;
 
 pub struct Stager<'a> {
     route: &'a Route,
-
     run: Run,
     manifest: Manifest,
+    sendable: Stretches,
     shape: Shape,
     mapper: Mapper<'a>,
     field_watch: FieldWatch<'a>,
@@ -77,8 +79,8 @@ impl<'a> Stager<'a> {
         let mapping = route.mapping_for(&run.plan);
         Self {
             route,
-
             manifest: Manifest::default(),
+            sendable: Stretches::default(),
             shape,
             mapper: mapping.mapper(engine.now()),
             field_watch: FieldWatch::new(mapping),
@@ -89,7 +91,6 @@ impl<'a> Stager<'a> {
             added_ordinal: RECORDS_MAX,
             prepared: Prepared::default(),
             packed: Vec::new(),
-
             run,
         }
     }
@@ -177,6 +178,7 @@ impl<'a> Stager<'a> {
         self.field_watch.note(record);
         self.mapper.begin(record);
         self.packed.clear();
+        self.rows.accruing.begin_row();
         let row = self.source_row(record, &provenance);
         let content = || {
             row.content
@@ -211,7 +213,16 @@ impl<'a> Stager<'a> {
                     let place = row.place(&self.manifest);
                     return Err(StageError::Refused(format!("{place}: {reason}")));
                 }
-                Verdict::Mapped => self.prepare(),
+                Verdict::Mapped if self.mapper.mapped().period().is_some() => match self.series() {
+                    Ok(series) => {
+                        self.push_accrual(&row, ordinal, series, successor.as_ref())?;
+                        continue;
+                    }
+                    Err(reason) => Verdict::Rejected(reason),
+                },
+                Verdict::Mapped => self
+                    .prepare()
+                    .map_or_else(Verdict::Rejected, |()| Verdict::Mapped),
                 verdict => verdict,
             };
             self.push_record(&row, ordinal, &verdict, successor.as_ref())?;
@@ -250,17 +261,110 @@ impl<'a> Stager<'a> {
     }
 
     #[inline]
-    fn prepare(&mut self) -> Verdict {
+    fn prepare(&mut self) -> Result<(), String> {
         self.prepared.members.clear();
         self.prepared.lane.clear();
         self.prepared.marker.clear();
-        (self.route.encoder)
-            .prepare(self.mapper.mapped(), &mut self.prepared)
-            .map_or_else(Verdict::Rejected, |()| Verdict::Mapped)
+        (self.route.encoder).prepare(self.mapper.mapped(), &mut self.prepared)
     }
 
-    /// Stages the mapper's current record.
+    /// Of the record that was prepared last.
     #[inline]
+    fn lane(&self) -> u64 {
+        match self.shape {
+            Shape::Lanes => xxh3_64(self.prepared.lane.as_bytes()).max(1),
+            _ => 0,
+        }
+    }
+
+    /// Of the mapper's current record, or why the vendor cannot take that.
+    #[inline(always)]
+    fn series(&mut self) -> Result<SeriesPlace, String> {
+        let hash = self.mapper.mapped().series_hash();
+        match self.rows.accruing.find(hash) {
+            Some(series) => Ok(series),
+            None => self.learn_series(hash),
+        }
+    }
+
+    #[inline(never)]
+    fn learn_series(&mut self, hash: u128) -> Result<SeriesPlace, String> {
+        self.prepare()?;
+        let mapped = self.mapper.mapped();
+        let series = Series {
+            charge: mapped.charge() as u16,
+            unit: (self.rows).unit_number(&mut self.run, mapped.unit().unwrap_or_default()),
+            lane: self.lane(),
+            members: &self.prepared.members,
+        };
+        Ok((self.rows.accruing).learn(hash, series, |out| mapped.write_identity(out)))
+    }
+
+    #[inline(always)]
+    fn pack(&mut self, record: &Record) {
+        if self.packed.is_empty() {
+            match &self.route.stream.input.drop[..] {
+                [] => record.pack(&mut self.packed),
+                dropped => pack_without(record, dropped, &mut self.packed),
+            }
+        }
+    }
+
+    /// Stages the mapper's current record, which is one of an aggregate.
+    #[inline(always)]
+    fn push_accrual(
+        &mut self,
+        source: &SourceRow<'_>,
+        ordinal: u32,
+        place: SeriesPlace,
+        successor: Option<&Successor>,
+    ) -> Result<(), StageError> {
+        self.pack(source.record);
+        let mapped = self.mapper.mapped();
+        let (series, identity) = self.rows.accruing.series(place);
+        let standing = Standing::Sendable {
+            members: series.members,
+            marker: "",
+        };
+        let claimant = Claimant {
+            billed_to: Some(identity),
+            ..source.claimant(&self.run.plan, ordinal, mapped, standing, successor)
+        };
+        let key = self.claims.claim(&self.run.plan, &claimant)?;
+        self.run.tally.read(&Amount {
+            records: 1,
+            unit: Some(series.unit),
+            read: claimant.quantity.unwrap_or_default().into(),
+        });
+        let start = mapped.start().unwrap_or(Timestamp::UNIX_EPOCH);
+        widen_span(&mut self.run, start, mapped.piece());
+        self.sendable.insert(ordinal);
+        let row_place = RowPlace {
+            line: source.record.line(),
+            layout: source.layout,
+            key_values: mapped.key().unwrap_or_default(),
+        };
+        let row_source = RowSource {
+            number: source.number,
+            content: source.content,
+            source: &self.packed,
+        };
+        let accrual = Accrual {
+            ordinal,
+            series: 0,
+            key: key.filter(|_| mapped.key().is_none() || claimant.identity.is_some()),
+            raw_quantity: mapped.raw_quantity(),
+            start_ms: start.as_millisecond(),
+            end_ms: mapped.end().map(Timestamp::as_millisecond),
+            counted: mapped.of().filter(|value| !value.is_empty()),
+            piece: piece_of(mapped, successor),
+        };
+        (self.rows.accruing).push(place, (row_place, row_source), accrual);
+        Ok(())
+    }
+
+    /// Stages the mapper's current record, which does not accrue.
+    #[inline(never)]
     fn push_record(
         &mut self,
         source: &SourceRow<'_>,
@@ -268,8 +372,14 @@ impl<'a> Stager<'a> {
         verdict: &Verdict,
         successor: Option<&Successor>,
     ) -> Result<(), StageError> {
+        let needs_source =
+            *verdict != Verdict::Filtered || self.run.plan.responds() || source.may_be_misfiltered;
+        if needs_source {
+            self.pack(source.record);
+        }
         let mapped = self.mapper.mapped();
         let start = mapped.start().unwrap_or(Timestamp::UNIX_EPOCH);
+        let mut standing = Standing::Filtered;
         let treatment = match verdict {
             Verdict::Filtered => Treatment::Filtered,
             Verdict::Rejected(reason) | Verdict::Refused(reason) => {
@@ -278,34 +388,28 @@ impl<'a> Stager<'a> {
                     self.manifest.first_rejection = Some(format!("{place}: {reason}"));
                 }
                 self.manifest.rejected.insert(ordinal);
+                standing = Standing::Rejected;
                 Treatment::Rejected(reason)
             }
             Verdict::Mapped => {
                 let Prepared {
-                    members,
-                    lane,
-                    marker,
+                    members, marker, ..
                 } = &self.prepared;
-                let group = match (mapped.period(), self.shape) {
-                    (Some(period), _) => period as u64,
-                    (None, Shape::Queries) => xxh3_64(members),
-                    _ => 0,
-                };
                 widen_span(&mut self.run, start, mapped.piece());
-                self.manifest.sendable.insert(ordinal);
+                self.sendable.insert(ordinal);
+                standing = Standing::Sendable { members, marker };
                 Treatment::Send(WireForm {
                     members,
                     marker,
-                    lane: if self.shape == Shape::Lanes {
-                        xxh3_64(lane.as_bytes()).max(1)
-                    } else {
-                        0
+                    lane: self.lane(),
+                    group: match self.shape {
+                        Shape::Queries => xxh3_64(members),
+                        _ => 0,
                     },
-                    group,
                     quantity: mapped.quantity(),
                     start_ms: start.as_millisecond(),
                     end_ms: mapped.end().map(Timestamp::as_millisecond),
-                    counted: mapped.period().map(|_| mapped.of().unwrap_or_default()),
+                    counted: None,
                 })
             }
         };
@@ -317,20 +421,12 @@ impl<'a> Stager<'a> {
                 .unit_number(&mut self.run, mapped.unit().unwrap_or_default())
         });
         let plan = &self.run.plan;
-        let needs_source = !matches!(treatment, Treatment::Filtered)
-            || plan.responds()
-            || source.may_be_misfiltered;
-        if needs_source && self.packed.is_empty() {
-            match &self.route.stream.input.drop[..] {
-                [] => source.record.pack(&mut self.packed),
-                dropped => pack_without(source.record, dropped, &mut self.packed),
-            }
-        }
-        let mut row = StagedRow {
+        let claimant = source.claimant(plan, ordinal, mapped, standing, successor);
+        let row = StagedRow {
             ordinal,
             line: source.record.line(),
             layout: source.layout,
-            key: None,
+            key: self.claims.claim(plan, &claimant)?,
             key_values: mapped.key().unwrap_or_default(),
             content: source.content,
             unit,
@@ -340,21 +436,9 @@ impl<'a> Stager<'a> {
             part: plan.has_parts().then(|| Part {
                 row: source.number,
                 charge: mapped.charge() as u16,
-                piece: successor
-                    .map_or(mapped.piece().map(Into::into), |successor| successor.piece),
+                piece: piece_of(mapped, successor),
             }),
         };
-        row.key = self.claims.claim(
-            plan,
-            &Claimant {
-                row: &row,
-                mapped,
-                row_key: source.key,
-                is_fixed: source.is_fixed,
-                identity: successor.and_then(|successor| successor.identity),
-                replaces: successor.and_then(|successor| successor.replaces),
-            },
-        )?;
         Ok(self.rows.push(&mut self.run, &row)?)
     }
 
@@ -370,6 +454,7 @@ impl<'a> Stager<'a> {
     /// Writes the rest of the work files. The run is then ready to commit.
     pub async fn finish(mut self) -> Result<Run> {
         self.run.work.source_fields = self.field_watch.finish();
+        self.manifest.sendable = self.sendable.take();
         self.rows.finish(self.run, self.manifest, self.claims).await
     }
 }
@@ -385,7 +470,34 @@ fn widen_span(run: &mut Run, start: Timestamp, piece: Option<Piece>) {
     run.widen_span(start, last);
 }
 
+#[inline(always)]
+fn piece_of(mapped: &Mapped, successor: Option<&Successor>) -> Option<PiecePlace> {
+    successor.map_or(mapped.piece().map(Into::into), |successor| successor.piece)
+}
+
 impl SourceRow<'_> {
+    #[inline(always)]
+    fn claimant<'a>(
+        &self,
+        plan: &Plan,
+        ordinal: u32,
+        mapped: &'a Mapped,
+        standing: Standing<'a>,
+        successor: Option<&Successor>,
+    ) -> Claimant<'a> {
+        let scaling = plan.scaling_of(mapped.charge());
+        Claimant {
+            ordinal,
+            mapped,
+            standing,
+            quantity: mapped.raw_quantity().and_then(|raw| scaling.read(raw)),
+            billed_to: None,
+            row_key: self.key,
+            is_fixed: self.is_fixed,
+            identity: successor.and_then(|successor| successor.identity),
+            replaces: successor.and_then(|successor| successor.replaces),
+        }
+    }
     fn place(&self, manifest: &Manifest) -> String {
         let line = self.record.line();
         match &manifest.layouts[self.layout as usize].member {

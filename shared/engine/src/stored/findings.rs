@@ -16,8 +16,6 @@ const SHARED_REASON: &str = "the vendor's catalog shows that it would not be inv
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Finding {
-    /// It goes, though the catalog cannot tell whether it will be invoiced.
-    Unchecked,
     Rejected(String),
     /// It goes with this start.
     Moved {
@@ -29,6 +27,7 @@ pub enum Finding {
 pub struct Findings {
     /// A check that is interrupted goes on after these. A finished one has none.
     pub windows_done: u32,
+    /// They go, though the catalog cannot tell whether they will be invoiced.
     pub unchecked: Numbers,
     pub rejected: Numbers,
     pub moved: Numbers,
@@ -44,10 +43,6 @@ impl Findings {
         let is_past_limit =
             self.distinct.len() >= REASONS_MAX && !self.known.contains_key(&finding);
         match &mut finding {
-            Finding::Unchecked => {
-                self.unchecked.insert(ordinal);
-                return;
-            }
             Finding::Rejected(reason) => {
                 self.rejected.insert(ordinal);
                 if is_past_limit {

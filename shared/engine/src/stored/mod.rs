@@ -2,6 +2,7 @@
 //!
 //! Documents are JSON, so a new field needs only a default. For work files, see `work_file.rs`.
 
+pub mod accruals;
 pub mod aggregate;
 pub mod correction;
 pub mod daily_totals;

@@ -21,7 +21,8 @@ pub struct StagedRow<'a> {
     pub line: u64,
     /// A place in [`Manifest::layouts`](super::manifest::Manifest).
     pub layout: u32,
-    /// Under `key: content` the count of earlier equal rows is still to be filled in.
+    /// `None` where it follows from the other fields. Under `key: content` the count of earlier equal
+    /// rows is still to be filled in.
     pub key: Option<Key>,
     /// The values of the key's fields, length-prefixed.
     pub key_values: &'a [u8],
@@ -49,8 +50,7 @@ pub struct WireForm<'a> {
     pub members: &'a [u8],
     /// Empty unless the user supplies it.
     pub marker: &'a str,
-    /// Hashes, or 0: of the service identifier, and of what makes rows one query. A row that
-    /// accrues has its period's start as its group.
+    /// Hashes, or 0: of the service identifier, and of what makes rows one query.
     pub lane: u64,
     pub group: u64,
     /// As sent. A row of an aggregate or a query has none.

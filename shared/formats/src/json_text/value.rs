@@ -183,6 +183,29 @@ pub fn members_of(object: &str) -> serde_json::Result<Vec<(Cow<'_, str>, &str)>>
     Ok(members)
 }
 
+/// Reads one object after another, in a buffer that it reuses.
+#[derive(Default)]
+pub struct MemberTexts(Vec<Member>);
+
+impl MemberTexts {
+    /// Each member's name as it is written, with a string's text, or any other value as it is written.
+    #[inline]
+    pub fn of<'a>(
+        &mut self,
+        object: &'a str,
+    ) -> serde_json::Result<impl Iterator<Item = (&'a str, Cow<'a, str>)>> {
+        scan(object, &mut self.0)?;
+        Ok(self.0.iter().map(move |Member { name, value }| {
+            let text = match value {
+                Value::Text(span) | Value::Number(span) => object[span.range()].into(),
+                Value::Nested(span) => text_of(&object[span.range()]),
+                _ => Cow::default(),
+            };
+            (&object[name.start + 1..name.end - 1], text)
+        }))
+    }
+}
+
 /// The items of a valid value. Anything but an array has none.
 pub(crate) fn items(value: &str) -> impl Iterator<Item = &str> {
     serde_json::from_str::<Vec<&RawValue>>(value)

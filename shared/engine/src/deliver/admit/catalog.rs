@@ -1,18 +1,13 @@
 //! Keeps back what the vendor would store and never invoice, and applies `late`.
 
-use std::collections::BTreeSet;
-
 use super::{Admission, Ruling};
 use crate::Result;
-use crate::run::{RunKind, Screening};
-use crate::stored::findings::Findings;
+use crate::run::{ACCOUNTS_PER_READ, RunKind, Screening};
+
 use crate::stored::manifest::Verdicts;
 use crate::tenant::connections::LiveConnection;
 use crate::tenant::limiter::SlotRequest;
 use crate::vendor::{AccountName, Catalog, Occasion, Trouble};
-
-/// Enough to fill a vendor's queries, and few enough to be read within a minute or so.
-const ACCOUNTS_PER_READ: usize = 1000;
 
 pub async fn check(admission: &mut Admission<'_>) -> Result<Ruling> {
     let (tenant, run, staged) = admission.subject();
@@ -31,21 +26,16 @@ pub async fn check(admission: &mut Admission<'_>) -> Result<Ruling> {
         .filter(|_| matches!(staged.run.kind, RunKind::Flush))
         .map(|route| route.plan(now));
     let plan = current.as_ref().unwrap_or(&run.plan);
-    let screening = Screening {
-        staged,
-        withheld: admission.verdicts.withheld(),
-        late: plan.late,
-        not_before: plan.not_before,
-        catalog: live.call.catalog().map(|catalog| (catalog, when)),
-    };
+    let catalog = live.call.catalog().map(|catalog| (catalog, when));
+    let mut screening = Screening::new(staged, admission.verdicts.withheld(), plan, catalog);
     // A plan of version 1 sums within its run, so its rows have no dates of their own.
     if !screening.is_needed() || run.plan.sums {
         return Ok(Ruling::Pass);
     }
     let mut findings = staged.verdicts.findings.clone();
     loop {
-        let unread = screen_on(&screening, &mut findings).await?;
-        let Some((catalog, when)) = screening.catalog.filter(|_| !unread.is_empty()) else {
+        let unread = screening.advance(&mut findings).await?;
+        let Some((catalog, when)) = catalog.filter(|_| !unread.is_empty()) else {
             break;
         };
         if !read(admission, &live, catalog, &unread, when).await {
@@ -61,31 +51,11 @@ pub async fn check(admission: &mut Admission<'_>) -> Result<Ruling> {
     findings.windows_done = 0;
     *findings.unchecked -= &*screening.withheld;
     *findings.moved -= &*screening.withheld;
-    if screening.catalog.is_none() {
+    if catalog.is_none() {
         findings.unchecked.clear();
     }
     admission.verdicts.findings = findings;
     Ok(Ruling::Pass)
-}
-
-/// Finishes windows until one has an account that is unread. It then looks further ahead for such
-/// accounts, so that each read is a full one.
-async fn screen_on(screening: &Screening<'_>, findings: &mut Findings) -> Result<Vec<AccountName>> {
-    let mut unread = BTreeSet::new();
-    for window in findings.windows_done..screening.staged.manifest.windows.len() as u32 {
-        let found = screening.window(window, &mut unread).await?;
-        if unread.is_empty() {
-            findings.windows_done += 1;
-            for (ordinal, finding) in found {
-                findings.add(ordinal, finding);
-            }
-        } else if unread.len() >= ACCOUNTS_PER_READ {
-            break;
-        }
-        // Lets other runs' replies in.
-        tokio::task::yield_now().await;
-    }
-    Ok(unread.into_iter().collect())
 }
 
 /// `false`: time ran out or a read failed, and the run says when to try again.

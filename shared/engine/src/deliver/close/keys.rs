@@ -223,6 +223,7 @@ impl Closing {
     }
 
     /// What a claim leaves in the index. A record in doubt keeps its keys until it is resolved.
+    #[inline(always)]
     fn entry(&self, claim: KeyEntry) -> Option<KeyEntry> {
         let StagedRun {
             run,

@@ -63,6 +63,7 @@ impl Preview<'_> {
                 }))?;
             }
         }
+        run.tally.settle_pending(Outcome::Accrued);
         Ok(())
     }
 }
