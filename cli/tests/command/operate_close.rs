@@ -304,7 +304,7 @@ fn a_dropped_field_is_stored_nowhere() {
            e2,A-1,MEGABYTE,two,2026-03-04T10:00:00Z,hidden@example.com,gold\n\
            e3,A-1,MEGABYTE,3,2026-03-04T10:00:00Z,x,hidden@example.com,gold\n";
     let json = json!({"id": "e4", "account": "A-1", "unit": "MEGABYTE", "quantity": "four", "time": "2026-03-04T10:00:00Z",
-        "users": [{"email": "hidden@example.com", "plan": "gold"}]});
+        "users": [{"email": "hidden@example.com", "plan": "gold"}], "tags": r#"{"team": "red", "Email": "hidden@example.com"}"#});
     for (input, is_stored) in [("input: {}", true), ("input: { drop: [email] }", false)] {
         // A stopped run keeps its work files.
         let bench = Destination::Usage.bench(&[input, "on_error: stop"]);
@@ -321,6 +321,7 @@ fn a_dropped_field_is_stored_nowhere() {
         bench.write("usage.jsonl", json.to_string());
         let nested = text(&printed(&bench, "run usage usage.jsonl", 1)["run"]);
         assert_eq!(holds_it(), is_stored);
+        assert!(bench.errors_csv(&nested).contains("team"));
         for run in [&run, &nested] {
             assert!(bench.errors_csv(run).contains("gold"));
         }

@@ -1,6 +1,6 @@
 //! Keeps the fields of `input.drop` out of all that is stored of a source record.
 
-use meterpost_core::{Mapping, Mistakes, Stream};
+use meterpost_core::{Mapping, Mistakes, Stream, write_json_text};
 use meterpost_formats::{FAULT_MEMBER, ObjectWriter, Record, members_of};
 use serde_json::value::RawValue;
 
@@ -54,7 +54,9 @@ pub fn pack_without(record: &Record, dropped: &[String], out: &mut Vec<u8>) {
 const DEPTH_MAX: usize = 64;
 
 fn write_without(json: &str, dropped: &[String], depth: usize, out: &mut Vec<u8>) {
-    if !json.starts_with(['{', '[']) {
+    if let Some(inner) = json_in_text(json) {
+        write_text_without(json, &inner, dropped, depth, out);
+    } else if !json.starts_with(['{', '[']) {
         out.extend_from_slice(json.as_bytes());
     } else if let Some(members) = members_of(json).ok().filter(|_| depth > 0) {
         let mut object = ObjectWriter::new(out);
@@ -77,4 +79,22 @@ fn write_without(json: &str, dropped: &[String], depth: usize, out: &mut Vec<u8>
     } else {
         out.extend_from_slice(b"null");
     }
+}
+
+/// A cell of tags or labels, into which a path can reach.
+fn json_in_text(json: &str) -> Option<String> {
+    let is_candidate = json.starts_with('"') && json.contains('{');
+    let text: String = serde_json::from_str(is_candidate.then_some(json)?).ok()?;
+    text.trim_start().starts_with(['{', '[']).then_some(text)
+}
+
+/// Text that names no dropped field stays as it is written, even if it is no JSON after all.
+fn write_text_without(json: &str, text: &str, dropped: &[String], depth: usize, out: &mut Vec<u8>) {
+    let lower = text.to_lowercase();
+    if !dropped.iter().any(|name| lower.contains(name)) {
+        return out.extend_from_slice(json.as_bytes());
+    }
+    let mut rest = Vec::new();
+    write_without(text.trim(), dropped, depth.saturating_sub(1), &mut rest);
+    write_json_text(&String::from_utf8_lossy(&rest), out);
 }
