@@ -13,7 +13,7 @@ use meterpost_core::Sum;
 use meterpost_engine::operate::{Period, RestatedFile, Restatement, Unbilled};
 use meterpost_engine::ports::Secrets;
 use meterpost_engine::{Receipt, RunId, Scope, Setup};
-use meterpost_simulator::{Booked, Fault, Simulator, Vendor};
+use meterpost_simulator::{Account, Booked, Charge, Fault, Simulator, Vendor};
 use secrecy::SecretString;
 use serde_json::json;
 
@@ -159,6 +159,7 @@ pub struct Arguments {}
 
 pub async fn execute(_: Arguments, context: &Context) -> Result<Exit> {
     let (out, simulator) = (&context.out, Simulator::default());
+    simulator.set_accounts(["A-00000021", "A-00000022"].map(metered_account));
     let server = (simulator.serve(0).await).context("cannot start the simulator")?;
     let (scratch, mut finished) = (temporary_folder()?, true);
     for example in &EXAMPLES {
@@ -192,6 +193,12 @@ pub async fn execute(_: Arguments, context: &Context) -> Result<Exit> {
     }
     print_books(out, &simulator.books())?;
     Ok(Exit::well_if(finished && simulator.violations().is_empty()))
+}
+
+/// So that the catalog check has something to read.
+fn metered_account(number: &str) -> Account {
+    let charge = |unit| Charge::new(&format!("{number}-{unit}"), unit, date(2026, 1, 1));
+    Account::new(number, ["InputMTok", "OutputMTok", "Seat"].map(charge))
 }
 
 async fn restate(

@@ -130,21 +130,18 @@ pub fn print(context: &Context, reconciliation: Reconciliation, allows_gaps: boo
 }
 
 fn print_decisions(out: &Output, summary: &Summary) {
-    let mut table = Table::new(["decided", "on", "by", "note"]);
-    for one in summary.decisions.listed.iter().take(DECISIONS_SHOWN) {
-        let (kind, what) = decision(one);
-        let [by, note] = [&one.by, &one.note].map(|text| text.as_deref().unwrap_or("-"));
-        table.row([kind, &what, by, note]);
-    }
-    if summary.decisions.count > 0 {
+    let decisions = &summary.decisions;
+    if decisions.count > 0 {
         out.line("");
-        out.lines(table.lines());
+        out.line("Decided by people");
     }
-    if let more @ 1.. = summary
-        .decisions
-        .count
-        .saturating_sub(DECISIONS_SHOWN as u64)
-    {
+    for one in decisions.listed.iter().take(DECISIONS_SHOWN) {
+        let (kind, what) = decision(one);
+        let by = one.by.as_ref().map(|person| format!(" by {person}"));
+        out.line(format_args!("  {kind}{}: {what}", by.unwrap_or_default()));
+        out.lines(one.note.as_ref().map(|note| format!("    Why: {note}")));
+    }
+    if let more @ 1.. = decisions.count.saturating_sub(DECISIONS_SHOWN as u64) {
         out.line(format_args!("  … and {} more", number(more)));
     }
 }
@@ -159,43 +156,54 @@ fn days(from: Date, to: Date) -> String {
 
 fn print_loose_ends(context: &Context, summary: &Summary, allows_gaps: bool) {
     let loose_ends = &summary.loose_ends;
-    let mut table = Table::new(["loose end", "of", "next"]);
+    let mut lines = Vec::new();
+    let mut add = |of: &str, what: String, next: String| {
+        lines.extend([format!("  {of}: {what}"), format!("    Next: {next}")])
+    };
     for run in &loose_ends.runs {
         let id = run.receipt.run.to_string();
+        let of = format!("{} → {}", run.receipt.source, run.receipt.stream);
         for (what, subcommand) in what_is_left(run) {
-            table.row([
-                what,
-                run.receipt.source.clone(),
-                context.command(&[subcommand, &id]),
-            ]);
+            add(&of, what, context.command(&[subcommand, &id]));
         }
     }
     for (stream, unsent) in &summary.unsent_aggregates {
-        let flush = context.command(&["flush", stream, "--all"]);
-        table.row([count(*unsent, "unsent aggregate"), stream.clone(), flush]);
+        let mut flush = vec!["flush", stream];
+        // It would send the next period's usage so far too, so only where nothing else will do.
+        flush.extend(summary.streams_not_due.contains(stream).then_some("--all"));
+        add(
+            stream,
+            count(*unsent, "unsent aggregate"),
+            context.command(&flush),
+        );
     }
-    let gaps = Vec::from_iter(
-        summary
-            .gaps
-            .iter()
-            .filter(|gap| gap.is_too_long && !allows_gaps),
-    );
-    for gap in &gaps {
+    for gap in summary
+        .gaps
+        .iter()
+        .filter(|gap| gap.is_too_long && !allows_gaps)
+    {
         let what = format!("No usage on {}", days(gap.from, gap.to));
-        table.row([&*what, &gap.stream, "run its file, or add --allow-gaps"]);
+        add(
+            &gap.stream,
+            what,
+            "run its file, or add --allow-gaps".into(),
+        );
     }
-    if loose_ends.count > 0 || !summary.unsent_aggregates.is_empty() || !gaps.is_empty() {
-        context.out.line("");
-        context.out.lines(table.lines());
-    }
-    let silences = loose_ends.silences.iter();
-    context
-        .out
-        .lines(silences.map(|silent| silence(silent) + "."));
+    lines.extend(
+        loose_ends
+            .silences
+            .iter()
+            .map(|silent| format!("  {}.", silence(silent))),
+    );
     if let more @ 1.. = loose_ends.count - loose_ends.runs.len() as u64 {
-        context
-            .out
-            .line(format_args!("  … and {}", count(more, "more run")));
+        lines.push(format!("  … and {}", count(more, "more run")));
+    }
+    if !lines.is_empty() {
+        context.out.lines(
+            [String::new(), "Loose ends".into()]
+                .into_iter()
+                .chain(lines),
+        );
     }
 }
 
@@ -241,17 +249,16 @@ fn print_totals(out: &Output, summary: &Summary) {
         ("adjusted", |total| total.adjusted),
     ];
     let charges = &summary.charges;
+    let is_used = |(_, term): &Term| charges.iter().any(|row| !term(&row.total).is_zero());
+    let memo: Term = ("for a memo", |total| total.memo);
     let mut terms: Vec<Term> = vec![("source", |total| total.source)];
-    terms.extend(
-        steps
-            .into_iter()
-            .filter(|(_, term)| charges.iter().any(|row| !term(&row.total).is_zero())),
-    );
+    terms.extend(steps.into_iter().filter(is_used));
     terms.extend::<[Term; 3]>([
         ("delivered", |total| total.delivered),
         ("at the vendor", |total| total.vendor),
         ("difference", |total| total.difference),
     ]);
+    terms.extend(Some(memo).filter(is_used));
     let has_charges = charges.iter().any(|row| row.charge.is_some());
     let names = has_charges.then_some("charge").into_iter().chain(["unit"]);
     let header = names

@@ -35,7 +35,7 @@ pub struct Arguments {
     /// You are sure that the vendor does not have them
     #[arg(long)]
     not_billed: bool,
-    /// Close its errors, or a refused file, as not to be billed
+    /// Close its errors or a refused file as not to be billed, or a correction's memo as credited
     #[arg(long, conflicts_with_all = ["billed", "not_billed"], requires = "note")]
     write_off: bool,
     /// Only the record with this key or marker, and any that share its sum. Can be repeated

@@ -90,8 +90,26 @@ async fn one_run(context: &Context, home: &Home, id: RunId) -> Result<Exit> {
         }));
     };
     print::receipts(context, &standings.runs);
+    if !context.out.is_json() {
+        context.out.lines(origins(receipt));
+    }
     let is_on_its_way = !receipt.is_finished() && obstacle.is_none();
     Ok(Exit::well_if(receipt.is_clean() || is_on_its_way))
+}
+
+/// What an auditor asks of a run.
+fn origins(receipt: &Receipt) -> impl Iterator<Item = String> {
+    let facts = [
+        ("by", receipt.by.clone()),
+        (
+            "file hash",
+            receipt.source_hash.map(|hash| hash.to_string()),
+        ),
+        ("config", receipt.configuration.map(|hash| hash.to_string())),
+    ];
+    facts
+        .into_iter()
+        .filter_map(|(name, value)| Some(format!("  {name:<10} {}", value?)))
 }
 
 fn stack_concerns(context: &Context, inspection: &Inspection) -> Vec<Concern> {

@@ -9,7 +9,7 @@ use meterpost_engine::{Outcome, RunId};
 use super::statement;
 use crate::context::Context;
 use crate::exit::Exit;
-use crate::print::{Output, count, outcome_word, time, write_off};
+use crate::print::{Output, count, outcome_word, release, time, write_off};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -176,6 +176,8 @@ fn print_step(out: &Output, step: &Step) -> Result<()> {
     }
     fact("by", step.by.clone());
     fact("config", step.configuration.map(|hash| hash.to_string()));
+    fact("file hash", step.source_hash.map(|hash| hash.to_string()));
+    out.lines((step.released.as_ref()).map(|decision| format!("    {}", release(decision))));
     fact("reason", step.reason.clone());
     let corrections = Vec::from_iter(step.withdrawn_by.iter().map(ToString::to_string));
     fact(

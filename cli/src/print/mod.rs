@@ -20,7 +20,7 @@ pub use self::correction::correction_plan;
 pub use self::dead_letters::{dead_letters, redrive};
 pub use self::decision::decision;
 pub use self::receipt::{
-    next_steps, outcome_word, receipts, some_runs, status_word, totals, write_off,
+    next_steps, outcome_word, receipts, release, some_runs, status_word, totals, write_off,
 };
 pub use self::table::Table;
 pub use self::text::{count, harmless, harmless_json, number, time};

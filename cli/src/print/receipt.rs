@@ -1,7 +1,7 @@
 //! Receipts for people, each with the command to type next.
 
 use meterpost_engine::operate::{Obstacle, Standing};
-use meterpost_engine::{Outcome, Receipt, RunId, Status, WriteOff};
+use meterpost_engine::{Outcome, Quantities, Receipt, Release, RunId, Status, WriteOff};
 
 use super::{Table, count, number, time};
 use crate::context::Context;
@@ -29,6 +29,7 @@ pub fn receipts(context: &Context, runs: &[Standing]) {
         ));
         out.lines(receipt.reason.iter().map(|reason| format!("  {reason}")));
         out.lines(totals(receipt, "delivered"));
+        out.lines((receipt.released.iter()).map(|decision| format!("  {}", release(decision))));
         out.lines((receipt.write_offs.iter()).map(|decision| format!("  {}", write_off(decision))));
         let steps = next_steps(context, receipt, run.obstacle);
         out.lines(steps.iter().map(|step| format!("  Next: {step}")));
@@ -37,7 +38,7 @@ pub fn receipts(context: &Context, runs: &[Standing]) {
 
 pub fn write_off(decision: &WriteOff) -> String {
     let what = match decision.records {
-        0 => "The file".into(),
+        0 => "It was".into(),
         records => count(records, "record"),
     };
     let by = decision.by.as_ref().map(|person| format!(" by {person}"));
@@ -46,6 +47,17 @@ pub fn write_off(decision: &WriteOff) -> String {
         by.unwrap_or_default(),
         time(decision.at),
         decision.note
+    )
+}
+
+pub fn release(decision: &Release) -> String {
+    let by = decision.by.as_ref().map(|person| format!(" by {person}"));
+    let note = decision.note.as_ref().map(|note| format!(": {note}"));
+    format!(
+        "Held, and let go{} at {}{}",
+        by.unwrap_or_default(),
+        time(decision.at),
+        note.unwrap_or_default()
     )
 }
 
@@ -103,7 +115,9 @@ pub fn totals(receipt: &Receipt, delivered: &str) -> Vec<String> {
     let counts = [records.read].into_iter();
     let counts = counts.chain(terms.iter().map(|term| *records.term(*term)));
     table.labelled_row("records", counts.map(number));
-    for (unit, mut sums) in receipt.quantity.clone() {
+    // The records of a count have no quantity.
+    let units = receipt.quantity.clone().into_iter();
+    for (unit, mut sums) in units.filter(|(_, sums)| *sums != Quantities::default()) {
         let (read, rounding) = (sums.read, is_rounded.then_some(sums.rounding));
         let outcomes = terms.iter().map(|term| *sums.term(*term));
         table.labelled_row(&unit, [read].into_iter().chain(outcomes).chain(rounding));

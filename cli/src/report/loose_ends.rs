@@ -81,6 +81,7 @@ pub fn what_is_left(
         receipt,
         errors_left,
         undone_duplicates,
+        uncredited,
     }: &LooseEnd,
 ) -> Vec<(String, &'static str)> {
     let records = &receipt.records;
@@ -111,6 +112,13 @@ pub fn what_is_left(
     if *undone_duplicates > 0 {
         let duplicates = count(*undone_duplicates, "duplicate");
         let what = format!("{duplicates} of undone usage: send it again, or `resolve --write-off`");
+        left.push((what, "status"));
+    }
+    if *uncredited > 0 {
+        let differences = count(*uncredited, "difference");
+        let what = format!(
+            "{differences} not made at the vendor: use `--offset-on`, or a credit memo and `resolve --write-off`"
+        );
         left.push((what, "status"));
     }
     left

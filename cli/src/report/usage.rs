@@ -11,7 +11,7 @@ use super::values::{grouped, signed, size};
 use crate::print::{count, harmless};
 
 pub fn usage(stream: &StreamFigures) -> Markup {
-    // The latest whole month is the one that is being closed. Earlier ones are folded away.
+    // The latest whole month is the one that is being closed. The others are folded away.
     let closing = stream.months.iter().position(|month| !month.is_partial);
     html! {
         @if stream.records.updated > 0 {
@@ -27,13 +27,13 @@ pub fn usage(stream: &StreamFigures) -> Markup {
             }
         }
         @for (place, month) in stream.months.iter().enumerate() {
-            details.month open[place <= closing.unwrap_or(1)] {
+            details.month open[closing.is_none_or(|closing| closing == place)] {
                 summary {
                     h3 { (month.first_day.strftime("%B %Y")) } " "
-                    small { "in " (stream.timezone) @if month.is_partial { ", may be incomplete" } }
-                }
-                @if !month.days_without_usage.is_empty() {
-                    p.gaps { "Days without usage: " (stretches(&month.days_without_usage)) }
+                    small { "in " (stream.timezone) @if month.is_partial { ", may be incomplete" } } " "
+                    @if !month.days_without_usage.is_empty() {
+                        span.gaps { "Days without usage: " (stretches(&month.days_without_usage)) }
+                    }
                 }
                 @if month.charges.is_empty() { p.note { "Nothing has been delivered for this month." } }
                 @for charge in &month.charges { (figure(month, charge)) }

@@ -131,9 +131,9 @@ fn a_close_is_clean_and_then_names_exactly_three_edits(destination: Destination)
     assert_eq!(
         bench.read("totals.csv").lines().skip(1).collect::<Vec<_>>(),
         [
-            "A-0,MEGABYTE,40,2460,40,2460,0,2460,,2460,0,0,0,0,0,0,0",
-            "A-1,MEGABYTE,40,2380,40,3373,993,3373,,2380,0,0,0,0,0,0,0",
-            "A-2,MEGABYTE,40,2420,40,2412.5,-7.5,2412.5,,2420,0,0,0,0,0,0,0"
+            "A-0,MEGABYTE,40,2460,40,2460,0,2460,,2460,0,0,0,0,0,0,0,0",
+            "A-1,MEGABYTE,40,2380,40,3373,993,3373,,2380,0,0,0,0,0,0,0,0",
+            "A-2,MEGABYTE,40,2420,40,2412.5,-7.5,2412.5,,2420,0,0,0,0,0,0,0,0"
         ]
     );
     assert_eq!(

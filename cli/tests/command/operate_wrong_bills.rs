@@ -85,6 +85,30 @@ fn a_held_file_was_forgotten_or_cancelled() {
 }
 
 #[test]
+fn a_release_shows_in_the_receipt_and_the_trace() {
+    let bench = Destination::Usage.bench(&["max_growth: 5x"]);
+    let held = bench.run_file(on_days(1..=7, 1) + &on_days([8], 50)[HEADER.len()..], 1);
+    let mut resume = bench.command(&format!("resume {held} --note launch"));
+    assert!(
+        resume
+            .env("METERPOST_USER", "sales")
+            .output()
+            .unwrap()
+            .status
+            .success()
+    );
+    let hash = text(&printed(&bench, &format!("status {held}"), 0)["source_hash"]);
+    for words in [format!("status {held}"), "trace d8".into()] {
+        bench
+            .run(&words)
+            .exits(0)
+            .says("let go by sales")
+            .says("launch")
+            .says(&hash);
+    }
+}
+
+#[test]
 fn a_stream_left_the_configuration_with_usage_unbilled() {
     let now = jiff::Timestamp::now();
     let today = format!("reconcile --from {0} --to {0}", now.strftime("%F"));
@@ -130,6 +154,35 @@ fn the_month_went_to_another_tenant() {
     let production = Bench::new();
     change(&bench, &bench.url, &production.url);
     assert_not_clean(&bench, "Sent to another tenant");
+}
+
+#[test]
+fn a_correction_met_an_invoice_and_nobody_has_credited_it() {
+    for settings in [&[][..], &[DAILY]] {
+        let bench = Destination::Usage.bench(settings);
+        accrue(&bench, on_days([4], 100), 0);
+        bench.simulator.mark_billed(None).unwrap();
+        bench.write("right.csv", on_days([4], 80));
+        bench
+            .run(&format!("restate usage right.csv {MARCH} --note v2 --yes"))
+            .exits(1);
+        assert_not_clean(&bench, "1 difference not made at the vendor");
+        bench
+            .run("reconcile --from 2026-03-05 --to 2026-03-31")
+            .exits(0);
+        let left = printed(&bench, "report", 0)["loose_ends"]["runs"][0].take();
+        assert_eq!(left["uncredited"], 1);
+        bench
+            .run(&format!(
+                "resolve {} --write-off --note CM-17",
+                text(&left["run"])
+            ))
+            .exits(0);
+        assert_eq!(
+            terms(&bench.reconcile("", 0), &["vendor", "memo"]),
+            json!(["100", "-20"])
+        );
+    }
 }
 
 #[test]

@@ -35,7 +35,11 @@ impl<T: Serialize + DeserializeOwned + Send> Differences<T> {
         let key =
             (record.identity).or_else(|| Markers::new(&run.plan.first_name).read(&record.key));
         let id = (record.offset_aggregate(run)).or(key.map(AggregateId::of_key));
-        let id = id.unwrap_or_default();
+        self.push_for(run, id.unwrap_or_default(), value)
+    }
+
+    /// `run` is any of the aggregate's stream.
+    pub fn push_for(&mut self, run: &Run, id: AggregateId, value: &T) -> Result<()> {
         let stream = StreamAggregates::id_of(run.tenant.unwrap_or_default(), &run.plan);
         let spool = self.spools.entry((run.plan.vendor.clone(), stream));
         spool.or_default().push(id.0, value)

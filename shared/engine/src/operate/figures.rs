@@ -143,6 +143,11 @@ impl Engine {
                 }
                 loose_ends.note_correction(self, run).await?;
                 let mut left = loose_ends.left_of(run);
+                let mut count = |_, _| {
+                    left.uncredited += 1;
+                    Ok(())
+                };
+                self.open_memo(run, &mut count).await?;
                 // No move, write-off or correction shows in the totals of a replay.
                 if run.plan.is_flush
                     || !run.write_offs.is_empty()

@@ -26,6 +26,9 @@ pub struct LooseEnds {
     /// Each stands for a stream and a file's content.
     #[serde(skip)]
     files: BTreeSet<Key>,
+    /// Each stands for a stream and what a correction was asked to cover.
+    #[serde(skip)]
+    corrections: BTreeSet<Key>,
 }
 
 /// A run that is unfinished or refused, or has records in doubt or errors left.
@@ -37,6 +40,8 @@ pub struct LooseEnd {
     pub errors_left: u64,
     /// It counted them as duplicates of records that an undo has taken back, and nothing has billed since.
     pub undone_duplicates: u64,
+    /// Of a correction: what it could not make right at the vendor, and nobody has credited.
+    pub uncredited: u64,
 }
 
 /// Replays may cover the same records, so each term is only a lower bound.
@@ -54,6 +59,7 @@ pub(super) struct Left {
     /// At most so many.
     pub errors: u64,
     undone_duplicates: u64,
+    pub uncredited: u64,
     /// It is unfinished or refused, or has records in doubt.
     needs_person: bool,
 }
@@ -92,24 +98,38 @@ impl LooseEnds {
         Left {
             errors: errors_left,
             undone_duplicates: self.repeats.remove(&run.id).unwrap_or(0),
+            uncredited: self.still_kept(run),
             needs_person: is_refused || run.phase != Phase::Closed || has_doubts,
         }
     }
 
     pub(super) fn list(&mut self, run: &Run, left: Left, now: Timestamp) {
-        let [errors_left, undone_duplicates] = match run.is_written_off() {
-            true => [0, 0],
-            false => [left.errors, left.undone_duplicates],
+        let [errors_left, undone_duplicates, uncredited] = match run.is_written_off() {
+            true => [0; 3],
+            false => [left.errors, left.undone_duplicates, left.uncredited],
         };
-        if left.needs_person || errors_left + undone_duplicates > 0 {
+        if left.needs_person || errors_left + undone_duplicates + uncredited > 0 {
             self.count += 1;
             if self.runs.len() < LISTED_MAX {
                 self.runs.push(LooseEnd {
                     receipt: run.receipt(now),
                     errors_left,
                     undone_duplicates,
+                    uncredited,
                 });
             }
+        }
+    }
+
+    /// The withdrawals that the vendor refused. A repeat of the command has them in its memo.
+    fn still_kept(&mut self, run: &Run) -> u64 {
+        let Some(correction) = run.correction.as_ref().filter(|_| run.refusal.is_none()) else {
+            return 0;
+        };
+        let asked = [&run.plan.first_name, &run.source.name].map(String::as_bytes);
+        match self.corrections.insert(Key::of("correction", &asked)) {
+            true => correction.report.kept,
+            false => 0,
         }
     }
 

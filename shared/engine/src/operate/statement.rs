@@ -307,7 +307,7 @@ impl Itemiser<'_> {
                 Take::Sum => "rounding of its records' sum".into(),
                 take => format!("{} of {} record(s)", take.name(), accrual.aggregate.records),
             };
-            let unbilled = "it waits for a flush, is an error of one, or was dated on other days";
+            let unbilled = "it waits for a flush, is an error of one, was dated on other days, or is for a credit memo";
             for (quantity, note) in [
                 (value - flushes.listed, how),
                 (flushes.delivered - value, unbilled.into()),

@@ -16,7 +16,8 @@ use crate::{Engine, Error, Receipt, Result, RunId};
 const WRITE_OFFS_BYTES_MAX: usize = 100_000;
 
 impl Engine {
-    /// Without `keys` it covers all errors that are left, duplicates that were undone, or a refused file.
+    /// Without `keys` it covers all errors that are left, duplicates that were undone, a refused file,
+    /// or what a correction left for a credit memo.
     /// Errors stand under the run that first read them, whose receipt is returned.
     pub async fn write_off(&self, id: RunId, keys: &[String], note: &str) -> Result<Receipt> {
         let cannot = |why: String| Err(Error::WrongCall(why));
@@ -56,8 +57,10 @@ impl Engine {
                 quoted(key)
             ));
         }
+        let has_memo = (run.correction.as_ref())
+            .is_some_and(|one| one.report.memo_lines + one.report.kept > 0);
         let is_open = match run.logs_every_row() {
-            true => !run.is_written_off() && self.has_unbilled_repeats(&run).await?,
+            true => !run.is_written_off() && (has_memo || self.has_unbilled_repeats(&run).await?),
             false => run.write_offs.is_empty(),
         };
         if ordinals.is_empty() && !is_open {

@@ -144,6 +144,7 @@ impl Engine {
         let source = self.kept_source(before).await?;
         self.keep_configuration().await?;
         let mut run = self.new_run(before.id, route, before.source.clone(), before.origin);
+        run.by.clone_from(&before.by);
         run.hold = before.hold.clone().map(|hold| Hold {
             word: hold.word.or(Some(Word::Mended)),
             words: hold.words + 1,

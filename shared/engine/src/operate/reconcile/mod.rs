@@ -82,6 +82,8 @@ pub struct Summary {
     pub loose_ends: LooseEnds,
     /// By stream: the aggregates with records on these days that wait for a flush.
     pub unsent_aggregates: BTreeMap<String, u64>,
+    /// The streams in which some of those are not due yet.
+    pub streams_not_due: BTreeSet<String>,
     /// They may still add to these days.
     pub unfinished_runs: Vec<RunId>,
     /// They delivered records that their Success logs no longer hold.
@@ -325,6 +327,7 @@ impl Engine {
             charges,
             loose_ends: runs.loose_ends,
             unsent_aggregates: aggregates.unsent,
+            streams_not_due: aggregates.early,
             unfinished_runs: logged.unfinished_runs,
             runs_elsewhere: runs.elsewhere,
             gaps,

@@ -19,6 +19,7 @@ use crate::operate::history::History;
 use crate::operate::loose_ends::{Left, LooseEnds};
 use crate::setup::Route;
 use crate::stored::aggregate::AggregateId;
+use crate::stored::correction::{MemoLine, Subject};
 use crate::stored::open::Open;
 use crate::stored::run::{Origin, Plan, Run};
 use crate::vendor::{Encode, FUTURE_MAX, Shape, Usage};
@@ -36,6 +37,8 @@ pub struct SourceSide<'a> {
 pub struct Aggregates {
     /// By stream: those with records on these days that wait for a flush.
     pub unsent: BTreeMap<String, u64>,
+    /// The streams in which some of those are not due yet.
+    pub early: BTreeSet<String>,
     /// These days, and the periods of the aggregates that count on them.
     pub reach: Range<Timestamp>,
 }
@@ -50,10 +53,10 @@ pub struct Runs {
     pub elsewhere: Vec<RunId>,
 }
 
-/// Errors, while the runs go by.
+/// Errors and memo lines, while the runs go by.
 struct Errors<'a> {
     totals: &'a mut Totals,
-    of_flushes: Differences<(BillLine, Total)>,
+    of_aggregates: Differences<(BillLine, Total)>,
     /// By their file's hash, the runs whose replays have gone by.
     replayed: BTreeMap<Key, BTreeSet<RunId>>,
 }
@@ -73,8 +76,10 @@ impl SourceSide<'_> {
         with_usage: &mut DaysWithUsage,
     ) -> Result<Aggregates> {
         let days = &self.days;
+        let now = self.engine.now();
         let mut found = Aggregates {
             unsent: BTreeMap::new(),
+            early: BTreeSet::new(),
             reach: days.clone(),
         };
         let open = Open::read_head(self.engine.ledger(), self.routes[0].vendor()).await?;
@@ -92,6 +97,9 @@ impl SourceSide<'_> {
                 let overlaps = accrual.start() < days.end && days.start < group.period.end;
                 if overlaps && !waiting.is_zero() {
                     *found.unsent.entry(stream.clone()).or_default() += 1;
+                    if accrual.aggregate.due.on_command > now {
+                        found.early.insert(stream.clone());
+                    }
                 }
                 if route.is_none() || !accrual.counts_on(days) {
                     return Ok(());
@@ -141,7 +149,7 @@ impl SourceSide<'_> {
         }
         let mut errors = Errors {
             totals,
-            of_flushes: Differences::default(),
+            of_aggregates: Differences::default(),
             replayed: BTreeMap::new(),
         };
         let mut history = History::since(engine, self.days.start - FUTURE_MAX);
@@ -167,7 +175,7 @@ impl SourceSide<'_> {
             line.charge = accrual.and_then(Accrual::charge).map(String::from);
             errors.totals.add(line, &total)
         };
-        errors.of_flushes.join(engine, &mut add).await?;
+        errors.of_aggregates.join(engine, &mut add).await?;
         Ok(runs)
     }
 
@@ -215,6 +223,14 @@ impl SourceSide<'_> {
         if run.logs_every_row() && all.errors > 0 {
             left.errors = self.add_errors(route, run, may_be_within, errors).await?;
         }
+        let mut add = |_, line: MemoLine| match self.days.contains(&line.start) {
+            true => {
+                left.uncredited += 1;
+                errors.add_memo(run, line)
+            }
+            false => Ok(()),
+        };
+        self.engine.open_memo(run, &mut add).await?;
         runs.loose_ends.list(run, left, self.engine.now());
         if may_be_within {
             runs.decisions.add(run);
@@ -281,6 +297,22 @@ impl SourceSide<'_> {
 }
 
 impl Errors<'_> {
+    fn add_memo(&mut self, correction: &Run, memo: MemoLine) -> Result<()> {
+        let total = Total {
+            memo: memo.difference(),
+            ..Total::default()
+        };
+        let line = BillLine {
+            account: memo.account,
+            charge: None,
+            unit: memo.unit,
+        };
+        match memo.subject {
+            Subject::Aggregate(id) => self.of_aggregates.push_for(correction, id, &(line, total)),
+            Subject::Run(_) | Subject::New => self.totals.add(line, &total),
+        }
+    }
+
     fn add(
         &mut self,
         run: &Run,
@@ -294,7 +326,7 @@ impl Errors<'_> {
             false => (total.unsettled, total.unsettled_records) = (lost.quantity, 1),
         }
         match run.plan.is_flush {
-            true => self.of_flushes.push(run, error, &(lost.line, total)),
+            true => self.of_aggregates.push(run, error, &(lost.line, total)),
             false => self.totals.add(lost.line, &total),
         }
     }

@@ -36,6 +36,8 @@ pub struct Total {
     pub vendor: Sum,
     /// `vendor` less `delivered`.
     pub difference: Sum,
+    /// What corrections could not make right at the vendor. With `vendor`, it makes the truth.
+    pub memo: Sum,
     /// The part of `vendor` that is on no invoice yet. `None`: of some records the vendor does not say.
     pub unbilled: Option<Sum>,
 }
@@ -81,6 +83,7 @@ impl Default for Total {
             vendor_records: 0,
             vendor: Sum::ZERO,
             difference: Sum::ZERO,
+            memo: Sum::ZERO,
             unbilled: Some(Sum::ZERO),
         }
     }
@@ -107,6 +110,7 @@ impl Total {
         self.delivered += other.delivered;
         self.vendor_records += other.vendor_records;
         self.vendor += other.vendor;
+        self.memo += other.memo;
         self.unbilled = (self.unbilled.zip(other.unbilled)).map(|(one, other)| one + other);
         self.difference = self.vendor - self.delivered;
         let unsent = self.waiting + self.unsettled + self.written_off;
@@ -257,7 +261,7 @@ fn pile_up(totals: BTreeMap<BillLine, Total>, spool: &mut SortedSpool<AccountTot
 
 /// Writes the totals as one CSV, and leaves them to be read once more.
 pub fn write_totals(all: &mut [Reconciliation], out: impl Write, delimiter: u8) -> Result<()> {
-    const HEADER: [&str; 17] = [
+    const HEADER: [&str; 18] = [
         "account",
         "unit",
         "delivered_records",
@@ -273,6 +277,7 @@ pub fn write_totals(all: &mut [Reconciliation], out: impl Write, delimiter: u8) 
         "written_off_quantity",
         "other_days_quantity",
         "adjusted_quantity",
+        "memo_quantity",
         "unsettled_records",
         "written_off_records",
     ];
@@ -310,6 +315,7 @@ impl AccountTotal {
             total.written_off,
             total.other_days,
             total.adjusted,
+            total.memo,
         ] {
             sheet.number(quantity)?;
         }

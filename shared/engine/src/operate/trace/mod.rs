@@ -27,7 +27,7 @@ use crate::stored::damaged_work_file;
 use crate::stored::journal::EventKind;
 use crate::stored::run::{Origin, Phase, Run};
 use crate::vendor::Shape;
-use crate::{Engine, Key, Outcome, Result, RunId, WriteOff};
+use crate::{Engine, Key, Outcome, Release, Result, RunId, WriteOff};
 
 /// A marker or a vendor id can stand for an aggregate of any number of records.
 const RECORDS_MAX: usize = 20;
@@ -88,6 +88,8 @@ pub struct Step {
     /// Whose command made the run, and under which configuration.
     pub by: Option<String>,
     pub configuration: Option<Key>,
+    pub source_hash: Option<Key>,
+    pub released: Option<Release>,
     pub written_off: Option<WriteOff>,
     /// If it has been taken back: the corrections that have changed its run.
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -161,6 +163,7 @@ fn ends_well(steps: &[Step]) -> bool {
 
 impl Step {
     fn pending(run: &Run, is_query: bool) -> Self {
+        let receipt = run.receipt(run.id.time());
         Self {
             run: run.id,
             stream: run.stream.clone(),
@@ -173,6 +176,8 @@ impl Step {
             },
             by: run.by.clone(),
             configuration: run.plan.configuration,
+            source_hash: receipt.source_hash,
+            released: receipt.released,
             written_off: None,
             withdrawn_by: Vec::new(),
             offsets: Vec::new(),
