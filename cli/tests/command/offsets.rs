@@ -17,6 +17,7 @@ for_each_destination!(
     the_difference_is_sent_once_and_later_corrections_know_it,
     killed_commands_send_each_offset_once,
     an_undo_takes_earlier_offsets_into_account,
+    new_usage_of_an_invoiced_day_is_listed_or_offset_and_never_sent_as_well,
 );
 
 const OFFSET: &str = "--offset-on 2026-03-20";
@@ -185,17 +186,21 @@ fn a_day_that_is_not_open_changes_nothing() {
     assert_eq!(bench.state_files("work").len(), 0);
 }
 
-#[test]
-fn new_usage_of_an_invoiced_day_is_listed_or_offset_and_never_sent_as_well() {
+fn new_usage_of_an_invoiced_day_is_listed_or_offset_and_never_sent_as_well(
+    destination: Destination,
+) {
     for setting in ["key: [id]", DAILY] {
-        let bench = bench(Destination::Usage, &[setting, "late: move"]);
+        let bench = bench(destination, &[setting]);
+        if destination != Destination::Gotransverse {
+            bench.streams(&destination.stream("usage", &[setting, "late: move"]));
+        }
         subscribe(&bench);
         bench.first_run(&file(&[(1, 100)]));
         invoice_until(&bench, "2026-03-06");
-        bench.write("new.csv", file(&[(1, 100), (2, 5)]));
+        bench.write("new.csv", file(&[(1, 100), (7, 5)]));
         for _ in 0..2 {
             bench.correct(&format!("{WEEK} --memo memo.csv"), 1);
-            assert_eq!(bench.memo(), [("A-2".into(), sum("5"))], "{setting}");
+            assert_eq!(bench.memo(), [("A-1".into(), sum("5"))], "{setting}");
             assert_eq!(bench.billed(), ["100"], "{setting}");
         }
         for _ in 0..2 {

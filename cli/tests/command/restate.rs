@@ -232,17 +232,7 @@ fn nothing_invoiced_changes_and_the_memo_holds_the_difference(destination: Desti
         let invoiced = invoice_until(&bench, "2026-03-06");
 
         bench.correct(&format!("{WEEK} --memo memo.csv"), 1);
-        // Gotransverse has no catalog, so new records go there whatever their period.
-        let known = if destination == Destination::Gotransverse {
-            invoiced.len()
-        } else {
-            usize::MAX
-        };
-        assert_eq!(
-            Vec::from_iter(before(&bench, "2026-03-06").into_iter().take(known)),
-            invoiced,
-            "{setting}"
-        );
+        assert_eq!(before(&bench, "2026-03-06"), invoiced, "{setting}");
         let mut totals = bench.totals();
         for (account, difference) in bench.memo() {
             *totals.get_mut(&account).unwrap() += difference;

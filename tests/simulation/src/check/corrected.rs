@@ -34,8 +34,12 @@ pub fn check_corrected(
         (account.into(), unit.into(), second)
     };
     let sends_offsets = scenario.correction.is_some_and(Correction::offsets);
-    let is_invoiced = |wanted: &Line| {
-        (invoiced.iter()).any(|booked| line(&booked.account, &booked.unit, booked.start) == *wanted)
+    // New usage before an invoiced record is of an invoiced period too.
+    let is_invoiced = |(account, unit, second): &Line| {
+        invoiced.iter().any(|booked| {
+            (&booked.account, &booked.unit) == (account, unit)
+                && booked.start.as_second() >= *second
+        })
     };
     let mut groups = BTreeMap::<Line, Vec<&Row>>::new();
     for row in rows {

@@ -94,7 +94,7 @@ struct Gathered {
     /// One that is not looked up is taken to be open.
     sent: Vec<(Record, Presence)>,
     errors: Vec<Place>,
-    /// The catalog shows its period as invoiced.
+    /// Its period is invoiced, though nothing was sent for it.
     is_late: bool,
 }
 
@@ -156,6 +156,12 @@ impl Gathered {
     fn differs(&self) -> bool {
         self.leaving.records + self.coming.records > 0
             || self.accounted() != Some(self.total(|_, _| true))
+    }
+
+    /// No flush has accounted for its value, so an earlier correction has.
+    fn was_late(&self) -> bool {
+        let flushed = self.stored.as_ref().map(|stored| &stored.flushed);
+        flushed.is_some_and(|flushed| flushed.differences == 0 && !flushed.accounted.is_zero())
     }
 
     fn has_open(&self) -> bool {
@@ -277,7 +283,7 @@ impl Planner<'_> {
         Ok(())
     }
 
-    /// Where nothing was sent, only the catalog can show that a difference would never be invoiced.
+    /// Where nothing was sent, no look-up shows that a difference would never be invoiced.
     async fn find_late(&self, batch: &mut [Gathered]) -> Result<()> {
         if self.is_undo() || self.scope.aggregates.is_none() {
             return Ok(());
@@ -303,7 +309,12 @@ impl Planner<'_> {
         }
         let prospects = self.prospects(&items).await?;
         for (place, prospect) in places.into_iter().zip(prospects) {
-            batch[place].is_late = matches!(prospect, Prospect::Late { .. });
+            let gathered = &mut batch[place];
+            gathered.is_late = match prospect {
+                Prospect::Late { .. } => true,
+                Prospect::Unknown => self.closed.has_aggregate(gathered.id) || gathered.was_late(),
+                _ => false,
+            };
         }
         Ok(())
     }

@@ -3,6 +3,7 @@
 
 mod accounts;
 mod aggregates;
+mod closed;
 mod keys;
 mod memo;
 mod offsets;

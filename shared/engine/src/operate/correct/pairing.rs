@@ -176,6 +176,7 @@ impl<'a, 'plan> Pairing<'a, 'plan> {
                 .then(|| source_stem(&run.plan.first_name, run.source.hash));
             engine
                 .live_records(scope, run, &mut |record| {
+                    planner.note_billed(&record)?;
                     if let Form::Single(Single {
                         aggregate: Some(id),
                         ..

@@ -9,6 +9,7 @@ use serde::Serialize;
 
 use super::accounts::{Accounts, Effect};
 use super::aggregates::Member;
+use super::closed::ClosedPeriods;
 use super::keys::KeyChange;
 use super::memo::{Gap, hash_of};
 use super::plan::{CorrectionPlan, PlanSummary};
@@ -75,6 +76,7 @@ pub struct Planner<'a> {
     /// The invoiced records that offsets correct.
     pub barred: BTreeMap<RunId, RoaringBitmap>,
     pub repeats: Repeats,
+    pub closed: ClosedPeriods,
     /// Single records.
     pub cases: SortedSpool<Case>,
     pub kept_singles: usize,
@@ -129,6 +131,7 @@ impl<'a> Planner<'a> {
             keys: SortedSpool::default(),
             barred: BTreeMap::new(),
             repeats: Repeats::default(),
+            closed: ClosedPeriods::default(),
             cases: SortedSpool::default(),
             kept_singles: 0,
             members: SortedSpool::default(),
@@ -217,6 +220,8 @@ impl<'a> Planner<'a> {
         self.file(new.place).choice.added.insert(new.place.ordinal);
         if replaces {
             self.file(new.place).replacing.insert(new.place.ordinal);
+        } else {
+            self.note_new(&new)?;
         }
         let quantity = match &new.form {
             Form::Single(single) => single.quantity,
@@ -303,6 +308,7 @@ impl<'a> Planner<'a> {
     async fn decide_all(&mut self) -> Result<CorrectionPlan> {
         self.read_offsets().await?;
         self.decide_singles().await?;
+        self.find_closed_periods().await?;
         self.rehearse().await?;
         self.decide_aggregates().await?;
         let (lines, offsets) = self.close_gaps()?;

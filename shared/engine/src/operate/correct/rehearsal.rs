@@ -10,7 +10,7 @@ use super::keys::{Action, KeyChange};
 use super::memo::LATE;
 use super::pairing::{item_of, single_record, wire_rows};
 use super::planner::{NewFile, Planner};
-use super::records::Accruer;
+use super::records::{Accruer, Place};
 use super::refuse;
 use crate::stored::aggregate::{AggregateId, Group};
 use crate::stored::correction::Subject;
@@ -55,7 +55,7 @@ impl Planner<'_> {
         let items: Vec<Item<'_>> = rows.iter().map(|(_, wire)| item_of(wire)).collect();
         let prospects = self.prospects(&items).await?;
         for (((row, wire), item), prospect) in rows.iter().zip(items).zip(prospects) {
-            match prospect {
+            let is_late = match prospect {
                 Prospect::Unbillable(why) | Prospect::Late { reason: why, .. }
                     if file.run.offsets.is_some() =>
                 {
@@ -65,22 +65,22 @@ impl Planner<'_> {
                     let name = &file.run.source.name;
                     return refuse(format_args!("{name}, line {}: {why}", row.line));
                 }
-                // What it replaces was on no invoice either, so the stream's `late` decides again.
-                Prospect::Late { .. }
-                    if !wire.accrues() && !file.replacing.contains(row.ordinal) =>
-                {
-                    file.choice.added.remove(row.ordinal);
-                    let late = single_record(&self.scope.reader, &file.staged, row.ordinal, item)?;
-                    self.note(&late, Effect::Late(item.quantity))?;
-                    self.note_gap(&late, Subject::New, (Sum::ZERO, item.quantity.into()), LATE)?;
-                    self.change_key(KeyChange {
-                        key: file.staged.key(row),
-                        action: Action::BarNew,
-                        owner: None,
-                    })?;
-                }
-                _ => {}
+                Prospect::Late { .. } => true,
+                _ => self.closed.has_row(Place::new(file.run.id, row.ordinal)),
+            };
+            // What it replaces was on no invoice either, so the stream's `late` decides again.
+            if !is_late || wire.accrues() || file.replacing.contains(row.ordinal) {
+                continue;
             }
+            file.choice.added.remove(row.ordinal);
+            let late = single_record(&self.scope.reader, &file.staged, row.ordinal, item)?;
+            self.note(&late, Effect::Late(item.quantity))?;
+            self.note_gap(&late, Subject::New, (Sum::ZERO, item.quantity.into()), LATE)?;
+            self.change_key(KeyChange {
+                key: file.staged.key(row),
+                action: Action::BarNew,
+                owner: None,
+            })?;
         }
         Ok(())
     }
@@ -158,10 +158,10 @@ impl Planner<'_> {
         Ok(())
     }
 
-    /// Empty without a catalog.
+    /// One for each item.
     pub async fn prospects(&self, items: &[Item<'_>]) -> Result<Vec<Prospect>> {
         let Some(catalog) = self.books.call().catalog() else {
-            return Ok(Vec::new());
+            return Ok(vec![Prospect::Unknown; items.len()]);
         };
         let dialect = self.books.route.dialect();
         let when = Occasion {
