@@ -8,6 +8,7 @@ mod login;
 mod rating;
 mod record;
 mod settings;
+mod units;
 mod usage;
 mod zoql;
 

@@ -17,6 +17,8 @@ const CONDITIONS_MAX: usize = 200;
 const CHARS_MAX: usize = 10_000;
 /// For a query whose rows should be few.
 const PAGES_MAX: usize = 1000;
+/// The first that has `IsLatestVersion`.
+const CATALOG_WSDL: u16 = 124;
 
 /// The id of nothing.
 pub const NO_ID: &str = "00000000000000000000000000000000";
@@ -85,7 +87,16 @@ pub fn queries(select: &str, alternatives: impl IntoIterator<Item = Alternative>
     queries
 }
 
-impl Actions<'_> {
+impl<'a> Actions<'a> {
+    pub fn of_catalog(session: &'a Session, base: &'a str) -> Self {
+        Self {
+            session,
+            base,
+            wsdl: CATALOG_WSDL,
+            for_catalog: true,
+        }
+    }
+
     pub fn request(&self, name: &str, body: impl Into<Bytes>) -> Request {
         let url = format!("{}/v1/action/{name}", self.base);
         Request::post(url, "application/json", body)

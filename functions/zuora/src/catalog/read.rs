@@ -15,8 +15,6 @@ use crate::{
     zoql::{Actions, NO_ID, equal, queries},
 };
 
-/// The first that has `IsLatestVersion`.
-const WSDL: u16 = 124;
 const ACCOUNTS: &str = "select Id, AccountNumber, ParentId, BillCycleDay, CreatedDate from Account";
 const SUBSCRIPTIONS: &str = "select Id, Name, OriginalId, AccountId from Subscription";
 const LATEST: &str = "IsLatestVersion = true";
@@ -103,12 +101,7 @@ impl ChargeRow {
 
 impl<'a> Reader<'a> {
     pub fn new(client: &'a Client) -> Self {
-        Self(Actions {
-            session: &client.session,
-            base: &client.base,
-            wsdl: WSDL,
-            for_catalog: true,
-        })
+        Self(Actions::of_catalog(&client.session, &client.base))
     }
 
     pub async fn probe(&self) -> Result<(), Trouble> {

@@ -5,7 +5,7 @@ use meterpost_core::Decimal;
 use meterpost_engine::vendor::{Finding, Item, Listing, Page, Trouble, Usage};
 use meterpost_http::{
     Request,
-    books::{best, ceiling, could_round_to, floor, same_second, same_text},
+    books::{best, ceiling, floor, same_second, same_text},
     escape,
     json::{Text, decimal, filled, read_members},
     query,
@@ -13,7 +13,11 @@ use meterpost_http::{
 use serde::Deserialize;
 
 use super::{Data, RatingApi, encode::check_filter_text};
-use crate::fault::{read, refuses_every_read};
+use crate::{
+    fault::{read, refuses_every_read},
+    units::Units,
+    zoql::Actions,
+};
 
 const PAGE_SIZE: usize = 2000;
 /// Well within the 8 KB at which servers commonly refuse a URL.
@@ -129,9 +133,23 @@ impl RatingApi<'_> {
     pub async fn find(&self, items: &[Item<'_>]) -> Result<Vec<Finding>, Trouble> {
         let markers: Vec<_> = items.iter().map(|item| item.marker).collect();
         let stored = self.marked(&markers).await?;
-        let finding = |(item, sent): (&Item, Members)| {
+        let marked = |marker| {
+            let has_it = move |usage: &Usage| {
+                (usage.marker.as_ref()).is_some_and(|own| same_text(own, marker))
+            };
+            stored.iter().filter(move |(_, usage)| has_it(usage))
+        };
+        let may_be_rounded = items.iter().any(|item| {
+            marked(item.marker).any(|(_, usage)| Units::are_needed(item.quantity, usage))
+        });
+        let units = match may_be_rounded {
+            true => Actions::of_catalog(self.session, self.base).units().await?,
+            false => Units::default(),
+        };
+        let finding = |(place, sent): (usize, Members)| {
+            let item = &items[place];
             let is_same = |tag: &Option<String>, usage: &Usage| {
-                could_round_to(item.quantity, usage.quantity, 0)
+                units.could_show(item.quantity, usage)
                     && same_second(item.start, usage.start)
                     && same_text(&usage.unit, &sent.unit_of_measure)
                     && usage
@@ -140,19 +158,11 @@ impl RatingApi<'_> {
                         .is_some_and(|account| same_text(account, &sent.account_number))
                     && tag.as_ref().is_none_or(|tag| same_text(tag, &sent.tag))
             };
-            let marked = stored.iter().filter(|(_, usage)| {
-                usage
-                    .marker
-                    .as_ref()
-                    .is_some_and(|marker| same_text(marker, item.marker))
-            });
-            best(marked.map(|(tag, usage)| (usage, is_same(tag, usage)))).unwrap_or(Finding::Absent)
+            let compared = marked(item.marker).map(|(tag, usage)| (usage, is_same(tag, usage)));
+            best(compared).unwrap_or(Finding::Absent)
         };
-        Ok(items
-            .iter()
-            .zip(read_members(items)?)
-            .map(finding)
-            .collect())
+        let sent = read_members(items)?;
+        Ok(sent.into_iter().enumerate().map(finding).collect())
     }
 
     /// A filter must name one of a few fields. The account would do, but its case may differ.

@@ -4,16 +4,16 @@ use std::{collections::BTreeSet, ops::ControlFlow};
 
 use meterpost_engine::vendor::{Finding, Item, Trouble, Usage};
 use meterpost_http::{
-    books::{best, could_round_to, same_second, same_text},
+    books::{best, same_second, same_text},
     json::read_members,
 };
 use serde::Deserialize;
 
 use super::{UNIQUE_KEY, UsageApi, list::starting_within};
-use crate::zoql::{Alternative, Rows, equal, literal, queries};
-
-/// No quantity is sent with more.
-const PLACES_MAX: u8 = 9;
+use crate::{
+    units::Units,
+    zoql::{Alternative, Rows, equal, literal, queries},
+};
 
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
@@ -79,24 +79,29 @@ impl<'a> Sought<'a> {
         conditions.into_iter().chain(start).collect()
     }
 
-    /// Whether `usage` could be it, at a tenant that rounds its unit to `places` or more.
-    fn is_like(&self, usage: &Usage, places: u8) -> bool {
+    /// Whether `usage` could be it, at a tenant with these units.
+    fn is_like(&self, usage: &Usage, units: &Units) -> bool {
         let agree = |sent: &Option<String>, stored: &Option<String>| {
             sent.as_ref()
                 .zip(stored.as_ref())
                 .is_some_and(|(sent, stored)| same_text(sent, stored))
         };
         same_second(self.item.start, usage.start)
-            && could_round_to(self.item.quantity, usage.quantity, places)
+            && units.could_show(self.item.quantity, usage)
             && same_text(&usage.unit, &self.members.unit)
             && (agree(&self.members.account_number, &usage.account)
                 || agree(&self.members.account_id, &usage.account_id))
     }
 
+    /// Whatever the tenant's units are.
+    fn may_be_like(&self, usage: &Usage) -> bool {
+        self.is_like(usage, &Units::default())
+    }
+
     fn is_candidate(&self, usage: &Usage) -> bool {
         match &usage.marker {
             Some(marker) => same_text(marker, self.item.marker),
-            None => self.is_like(usage, 0),
+            None => self.may_be_like(usage),
         }
     }
 
@@ -107,7 +112,7 @@ impl<'a> Sought<'a> {
                 !self.candidates.iter().any(|known| {
                     known.marker == usage.marker
                         && known.quantity == usage.quantity
-                        && self.is_like(known, 0) == self.is_like(usage, 0)
+                        && self.may_be_like(known) == self.may_be_like(usage)
                 })
             };
             if self.is_candidate(usage) && is_new() {
@@ -117,17 +122,17 @@ impl<'a> Sought<'a> {
     }
 
     fn is_found(&self) -> bool {
-        (self.candidates.iter()).any(|usage| usage.marker.is_some() && self.is_like(usage, 0))
+        (self.candidates.iter()).any(|usage| usage.marker.is_some() && self.may_be_like(usage))
     }
 
     fn may_be_rounded(&self) -> bool {
         (self.candidates.iter())
-            .any(|usage| usage.quantity != self.item.quantity && self.is_like(usage, 0))
+            .any(|usage| Units::are_needed(self.item.quantity, usage) && self.may_be_like(usage))
     }
 
-    fn finding(&self, places: u8) -> Finding {
+    fn finding(&self, units: &Units) -> Finding {
         let (marked, unmarked): (Vec<_>, Vec<_>) = (self.candidates.iter())
-            .map(|usage| (usage, self.is_like(usage, places)))
+            .map(|usage| (usage, self.is_like(usage, units)))
             .partition(|(usage, _)| usage.marker.is_some());
         let look_alike = unmarked.iter().find(|(_, is_like)| *is_like);
         match (best(marked.into_iter()), look_alike) {
@@ -173,7 +178,12 @@ impl UsageApi<'_> {
         };
         let queries = queries(&self.select(true), alternatives);
         self.actions.read_pages(queries, keep_candidates).await?;
-        Ok(sought.into_iter().map(|one| one.candidates).collect())
+        let units = self.units_for(&sought).await?;
+        let copies = |one: &Sought<'_>| {
+            let is_copy = |usage: &&Usage| usage.marker.is_some() || one.is_like(usage, &units);
+            one.candidates.iter().filter(is_copy).cloned().collect()
+        };
+        Ok(sought.iter().map(copies).collect())
     }
 
     /// The narrow search finds most records. Only the wide one shows that a record is absent.
@@ -200,29 +210,14 @@ impl UsageApi<'_> {
                 })
                 .await?;
         }
-        let units = match sought.iter().any(Sought::may_be_rounded) {
-            true => self.unit_places().await?,
-            false => Vec::new(),
-        };
-        let finding = |one: &Sought<'_>| {
-            let unit = units
-                .iter()
-                .find(|(name, _)| same_text(name, &one.members.unit));
-            one.finding(unit.map_or(0, |(_, places)| *places))
-        };
-        Ok(sought.iter().map(finding).collect())
+        let units = self.units_for(&sought).await?;
+        Ok(sought.iter().map(|one| one.finding(&units)).collect())
     }
 
-    /// Each unit's decimal places, where the tenant tells them.
-    async fn unit_places(&self) -> Result<Vec<(String, u8)>, Trouble> {
-        let query = "select UomName, DecimalPlaces from UnitOfMeasure";
-        let units = self.actions.collect(vec![query.into()], |row| {
-            let places: u8 = row.text("DecimalPlaces")?.parse().ok()?;
-            Some((row.text("UomName")?, places.min(PLACES_MAX)))
-        });
-        match units.await {
-            Err(Trouble::Impossible(_)) => Ok(Vec::new()),
-            other => other,
+    async fn units_for(&self, sought: &[Sought<'_>]) -> Result<Units, Trouble> {
+        match sought.iter().any(Sought::may_be_rounded) {
+            true => self.actions.units().await,
+            false => Ok(Units::default()),
         }
     }
 }

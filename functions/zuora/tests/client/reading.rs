@@ -57,12 +57,17 @@ async fn a_record_is_ours_when_the_tenant_has_rounded_it_to_its_unit() {
 
 #[tokio::test(start_paused = true)]
 async fn a_quantity_with_fewer_places_than_its_unit_was_changed_and_not_rounded() {
-    let rig = Api::Usage.rig(Options::default());
-    let rows = rig.rows(1);
-    rig.send(&rows).await;
-    let id = &rig.simulator.books()[0].id;
-    rig.simulator.change_quantity(id, "2").unwrap();
-    assert_eq!(rig.findings(&rows).await, "other");
+    for api in [Api::Usage, Api::Rating] {
+        // The unit has one place, so the last is not rounded either.
+        for (sent, changed) in [("1.5", "2"), ("6.96", "6"), ("1.375", "1.37")] {
+            let rig = api.rig(Options::default());
+            let rows = [rig.row(1, json!({"quantity": sent}))];
+            rig.send(&rows).await;
+            let id = &rig.simulator.books()[0].id;
+            rig.simulator.change_quantity(id, changed).unwrap();
+            assert_eq!(rig.findings(&rows).await, "other", "{sent}");
+        }
+    }
 }
 
 #[tokio::test(start_paused = true)]

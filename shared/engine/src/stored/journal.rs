@@ -74,7 +74,8 @@ pub enum IfAbsent {
     /// With each entry's reason.
     Reject(BTreeMap<u32, String>),
     Fail(String),
-    /// The entries were billed under these ids. Once all show, each one's copies are counted.
+    /// The entries were billed under these ids. Once all show, each one's copies are counted. An
+    /// empty id: the books show only an unmarked record that could be the entry.
     Recount {
         ids: BTreeMap<u32, String>,
         since: Timestamp,
@@ -192,6 +193,11 @@ impl EntryResult {
             reason: reason.into(),
             ..Self::default()
         }
+    }
+
+    pub fn add_reason(&mut self, more: &str) {
+        self.reason += if self.reason.is_empty() { "" } else { "; " };
+        self.reason += more;
     }
 
     pub fn delivered(vendor_id: String) -> Self {

@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use meterpost_simulation::{Biller, Event, Flaw, Keys, Row, Scenario, Stream, Upload, play};
-use meterpost_simulator::Alternatives;
+use meterpost_simulator::alternatives::ShownQuantity;
+use meterpost_simulator::{Alternatives, Fault};
 
 use crate::holds;
 
@@ -151,4 +152,34 @@ fn damaged_files_hold_runs_up_and_change_no_bill() {
         assert!(counts.get("files damaged") > 0, "seed {seed}");
         assert_eq!(counts.get("entries in the vendors' books"), 69);
     }
+}
+
+/// Active Rating shows 5.96 as 6. The ledger is lost, and the record comes again with this quantity.
+fn rounded_record_comes_again(hundredths: i64) -> String {
+    let row = |hundredths| Row {
+        hundredths,
+        ..Row::numbered(0, 0)
+    };
+    let mut scenario = Scenario::calm(1, Stream::plain(Biller::ActiveRating, Keys::Fields), 0);
+    scenario.alternatives.zuora.shown_quantity = ShownQuantity::RoundedUp;
+    scenario.uploads = vec![
+        Upload::file("first", 0, vec![row(596)], Duration::ZERO),
+        Upload::file("second", 0, vec![row(hundredths)], 500 * SECOND),
+    ];
+    scenario.events = vec![(100 * SECOND, Event::LoseLedger)];
+    scenario.first_writes = vec![Fault::LostReply; 2];
+    let history = play(&scenario, true);
+    assert!(history.breaches.is_empty(), "{:?}", history.breaches);
+    history.dump
+}
+
+#[test]
+fn a_rounded_record_is_not_taken_for_a_copy_that_differs_by_more_than_its_unit_allows() {
+    assert!(rounded_record_comes_again(696).contains("with other content"));
+}
+
+#[test]
+fn the_log_says_where_a_record_was_known_only_by_its_rounded_quantity() {
+    let note = "the books show its quantity as 6, which is taken for 5.96, rounded";
+    assert!(rounded_record_comes_again(596).contains(note));
 }

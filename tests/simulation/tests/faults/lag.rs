@@ -46,6 +46,18 @@ fn what_was_billed_twice_is_reported() {
 }
 
 #[test]
+fn a_double_is_reported_although_the_tenant_drops_markers() {
+    for second_reply in [None, Some(Fault::LostReply)] {
+        let mut scenario = scenario(Biller::Usage);
+        only_request_is_lost(&mut scenario);
+        scenario.custom_marker = false;
+        scenario.drops_markers = true;
+        scenario.first_writes.extend(second_reply);
+        assert_eq!(holds(&scenario).counts.get("doubles reported"), 50);
+    }
+}
+
+#[test]
 fn a_refused_repeat_that_does_not_show_is_in_doubt() {
     for biller in [Biller::ActiveRating, Biller::Gotransverse] {
         let mut scenario = scenario(biller);

@@ -55,11 +55,13 @@ impl Sender<'_> {
         };
         let (read, unread) = batch.split(findings.len());
         let mut next = read.map_or(Vec::new(), |read| {
-            self.record(
-                event(&read),
-                self.policy
-                    .after_read_back(read, findings, asked, visibility),
-            )
+            let event = event(&read);
+            let notes = self.rounding_notes(&read, &findings);
+            let mut decided = (self.policy).after_read_back(read, findings, asked, visibility);
+            for (place, note) in notes {
+                decided.results[place].add_reason(&note);
+            }
+            self.record(event, decided)
         });
         match (unread, trouble) {
             (Some(unread), Some(Trouble::Impossible(reason))) => {
@@ -79,6 +81,22 @@ impl Sender<'_> {
             (unread, _) => next.extend(unread),
         }
         next
+    }
+
+    /// Books that round cannot tell a record from one that differs by less, so the log says so.
+    fn rounding_notes(&self, batch: &Batch, findings: &[Finding]) -> Vec<(usize, String)> {
+        let note = |(place, finding): (usize, &Finding)| {
+            let sent = self.window.item(batch.entries[place]).quantity;
+            let Finding::Found { usage, same: true } = finding else {
+                return None;
+            };
+            let shown = Some(usage.quantity).filter(|shown| *shown != sent)?;
+            let note = format!(
+                "the books show its quantity as {shown}, which is taken for {sent}, rounded"
+            );
+            Some((place, note))
+        };
+        findings.iter().enumerate().filter_map(note).collect()
     }
 
     /// Adds a finding for each entry in turn, until time runs out or the connection is paused.

@@ -112,7 +112,12 @@ impl Policy<'_> {
                 Finding::Unclear(reason)
                     if batch.doubt.is_some() && is_settled && Safeguard::LookAlikes.is_on() =>
                 {
-                    EntryResult::because(Outcome::InDoubt, reason)
+                    if self.may_be_there_twice(&batch) && !was_refused {
+                        resent.insert(entry, String::new());
+                        EntryResult::default()
+                    } else {
+                        EntryResult::because(Outcome::InDoubt, reason)
+                    }
                 }
                 _ => {
                     let result = self.if_absent(&batch, if_absent, entry, absence);
@@ -233,6 +238,7 @@ impl Policy<'_> {
         let copies_of = |index: usize| copies.iter().flat_map(move |copies| &copies[index]);
         let shows = |index: usize, id: &String| {
             copies.is_none()
+                || id.is_empty()
                 || copies_of(index).any(|usage| usage.id.as_ref().is_none_or(|own| own == id))
         };
         let all_show = (ids.values().enumerate()).all(|(index, id)| shows(index, id));
@@ -246,33 +252,23 @@ impl Policy<'_> {
             };
             return Decided::alike(EntryResult::default(), count, vec![next]);
         }
-        let mut decided = Decided::default();
-        for (index, id) in ids.values().enumerate() {
-            let marked = copies_of(index).filter(|usage| usage.marker.is_some());
-            let all: BTreeSet<_> = marked
-                .filter_map(|usage| usage.id.as_deref())
-                .chain([&**id])
-                .collect();
-            let reason = if all.len() > 1 {
-                format!(
-                    "it is billed {} times, as {}, since an earlier attempt showed only after `settle`. Delete all but \
-                     one at the vendor, then run `meterpost resolve`",
-                    all.len(),
-                    Vec::from_iter(all).join(" and ")
-                )
-            } else if !shows(index, id) {
-                format!(
-                    "it was accepted as {id}, which the books do not show, so an earlier attempt may be billed too"
-                )
-            } else {
-                decided.results.push(EntryResult::delivered(id.clone()));
-                continue;
-            };
-            decided.results.push(EntryResult {
-                vendor_id: id.clone(),
-                ..EntryResult::because(Outcome::InDoubt, reason)
-            });
-        }
+        let result = |(index, id): (usize, &String)| {
+            // Equal rows of one batch look like each other.
+            let is_anothers = |other: &str| other != id && ids.values().any(|known| known == other);
+            let copies = copies_of(index).filter_map(|usage| Some((usage.id.as_deref()?, usage)));
+            let copies = copies.filter(|(other, _)| !is_anothers(other));
+            match doubt_after_recount(id, copies, shows(index, id)) {
+                None => EntryResult::delivered(id.clone()),
+                Some(reason) => EntryResult {
+                    vendor_id: id.clone(),
+                    ..EntryResult::because(Outcome::InDoubt, reason)
+                },
+            }
+        };
+        let decided = Decided {
+            results: ids.values().enumerate().map(result).collect(),
+            ..Decided::default()
+        };
         decided.keeping_doubts(&batch, asked)
     }
 
@@ -293,6 +289,44 @@ impl Policy<'_> {
         );
         Decided::alike(result, count, vec![batch.then(Step::InDoubt, now)])
     }
+}
+
+/// Why a record that was sent again as `id` is not known to be billed once, given its copies by id.
+///
+/// An unmarked look-alike counts, as there was none when the earlier attempt was found absent.
+fn doubt_after_recount<'a>(
+    id: &'a str,
+    copies: impl Iterator<Item = (&'a str, &'a Usage)>,
+    shows: bool,
+) -> Option<String> {
+    let mut all = BTreeSet::from_iter(Some(id).filter(|id| !id.is_empty()));
+    let mut has_unmarked = false;
+    for (other, usage) in copies {
+        has_unmarked |= all.insert(other) && usage.marker.is_none();
+    }
+    let count = all.len();
+    let list = Vec::from_iter(all).join(" and ");
+    let cause = "since an earlier attempt showed only after `settle`";
+    Some(match count {
+        2.. if has_unmarked => format!(
+            "it seems to be billed {count} times, as {list}, {cause}. Without markers they can only be told by \
+             account, unit, quantity and time. Delete at the vendor those that no other record accounts for, then \
+             run `meterpost resolve`"
+        ),
+        2.. => format!(
+            "it is billed {count} times, as {list}, {cause}. Delete all but one at the vendor, then run \
+             `meterpost resolve`"
+        ),
+        0 => "it was sent more than once, and the books no longer show a record that could be it"
+            .into(),
+        _ if id.is_empty() => format!(
+            "it was sent more than once, and the books show one record that could be it, {list}"
+        ),
+        _ if !shows => format!(
+            "it was accepted as {id}, which the books do not show, so an earlier attempt may be billed too"
+        ),
+        _ => return None,
+    })
 }
 
 impl Decided {

@@ -222,6 +222,7 @@ fn after_a_read_back() {
         (policy(), singly(0), Absent, no_witness, "pending; [0] later check, else send singly"),
         (refusing_repeats(), singly(0), Absent, no_witness, "pending; [0] send"),
         (policy(), Batch { doubted: resent, ..send(0) }, found(true), no_witness, "pending; [0] later recount"),
+        (policy(), Batch { doubted: resent, ..send(SETTLE) }, unclear(), no_witness, "pending; [0] later recount"),
         (policy(), Batch { doubted: Doubted::Billed, ..fail(SETTLE) }, Absent, no_witness, "in_doubt; [0] in doubt"),
         (policy(), refused(Doubted::Never, "REPEAT"), found(true), no_witness, "duplicate"),
         (policy(), refused(Doubted::Never, "REPEAT"), found(false), no_witness, "rejected"),
@@ -249,7 +250,9 @@ fn after_a_recount() {
     #[rustfmt::skip]
     let cases = [
         (0, vec![stored("2")], "delivered"),
-        (0, vec![unmarked("1"), unmarked("2")], "delivered"),
+        (0, vec![unmarked("2")], "delivered"),
+        (0, vec![unmarked("1"), unmarked("2")], "in_doubt; [0] in doubt"),
+        (0, vec![unmarked("1"), stored("2")], "in_doubt; [0] in doubt"),
         (0, vec![stored("1"), stored("2")], "in_doubt; [0] in doubt"),
         (0, vec![stored("1")], "pending; [0] later recount"),
         (0, vec![], "pending; [0] later recount"),
@@ -264,6 +267,24 @@ fn after_a_recount() {
         let decided = policy().after_recount(Batch { step, ..fresh(1) }, Some(vec![copies]), at(0));
         assert_eq!(summary(&decided), expected, "{case}");
     }
+}
+
+#[test]
+fn equal_rows_without_markers_are_no_copies_of_each_other() {
+    let unmarked = ["1", "2"].map(|id| Usage {
+        marker: None,
+        ..stored(id)
+    });
+    let recount = |ids: [&str; 2]| {
+        let step = Step::Check(IfAbsent::Recount {
+            ids: (0..).zip(ids.map(String::from)).collect(),
+            since: at(0),
+        });
+        let copies = vec![unmarked.to_vec(); 2];
+        summary(&policy().after_recount(Batch { step, ..fresh(2) }, Some(copies), at(0)))
+    };
+    assert_eq!(recount(["1", "2"]), "delivered delivered");
+    assert_eq!(recount(["", ""]), "in_doubt in_doubt; [0, 1] in doubt");
 }
 
 #[test]
