@@ -57,6 +57,7 @@ Resources:
             - {Name: reply, Type: string}
             - {Name: latency_ms, Type: bigint}
             - {Name: idempotency_key, Type: string}
+            - {Name: shared, Type: string}
             - Name: records
               Type: array<struct<line:bigint,member:string,key:string,charge:string,piece:string,item:int,marker:string,vendor_id:string,quantity:string,outcome:string,reason:string,record:string>>
             - Name: pending
@@ -176,8 +177,8 @@ Resources:
       WorkGroup: !Ref WorkGroup
       QueryString: |
         WITH requests AS (
-          -- A request with mixed results has a line in both folders.
-          SELECT DISTINCT run, "time", status, latency_ms, request
+          -- A request with mixed results has a line in both folders, and a shared one in each of its runs.
+          SELECT DISTINCT coalesce(shared, run || request) AS sent, "time", status, latency_ms
           FROM logs
           WHERE stream = ? AND day >= ? AND kind = 'request' AND folder <> 'Skipped'
         )

@@ -139,6 +139,21 @@ pub fn schedule(state: &TenantState, conditions: &Conditions<'_>) -> Schedule {
     scheduler.schedule
 }
 
+/// Whether a small run has yet to start its requests, and could share them.
+pub fn expects_small_runs(state: &TenantState) -> bool {
+    let is_starting = |open: &&OpenRun| {
+        !open.run.work.unopened.is_empty()
+            || open
+                .activity
+                .passes
+                .values()
+                .any(|is_starting| *is_starting)
+    };
+    let is_free = |open: &&OpenRun| !open.run.is_held() && open.activity.waits_for.is_none();
+    let mut coming = (state.admitted().filter(is_starting)).chain(state.queued().filter(is_free));
+    coming.any(|open| open.run.is_small() && !state.is_stopped(&open.run))
+}
+
 struct Scheduler<'a> {
     state: &'a TenantState,
     conditions: &'a Conditions<'a>,

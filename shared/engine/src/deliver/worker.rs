@@ -14,7 +14,7 @@ use super::admit::{admit_all, search_before_sending};
 use super::close::{close_all, finish, sweep};
 use super::correct::withdraw;
 use super::flush::flush;
-use super::schedule::{ADMITTED_MAX, Conditions, KeyTask, Task, schedule};
+use super::schedule::{ADMITTED_MAX, Conditions, KeyTask, Task, expects_small_runs, schedule};
 use super::send::{give_up_pass, run_pass};
 use super::{Delivery, DeliveryTerms};
 use crate::stored::aggregate::FlushOrder;
@@ -22,6 +22,7 @@ use crate::stored::open::Open;
 use crate::stored::run::{Phase, Run, WindowState, shortened};
 use crate::tenant::LeasedTenant;
 use crate::tenant::connections::Connections;
+use crate::tenant::gathering::Gathering;
 use crate::tenant::lease::{CLOCK_SKEW_MAX, LeasedState};
 use crate::tenant::limiter::RequestLimiter;
 use crate::tenant::state::StoreFailure;
@@ -81,6 +82,7 @@ pub async fn work_for_tenant(
             connections.concurrency(id),
             quiet_until,
         ),
+        gathering: Gathering::default(),
         last_start,
         wake: Notify::new(),
         publishing: Semaphore::new(2),
@@ -129,6 +131,7 @@ impl<'a> TenantWorker<'a> {
                 self.start_due(now)
             };
             self.delivery.next_due = next_due;
+            self.end_needless_waits(is_ending);
             if self.tasks.is_empty()
                 && (is_ending || next_due.is_none_or(|due| due > now + self.terms.linger))
             {
@@ -234,6 +237,17 @@ impl<'a> TenantWorker<'a> {
         let look = self.next_look.unwrap_or(now + LOOK_EVERY);
         let probe = tenant.connections.next_probe().map(|probe| probe.max(look));
         schedule.next_due.into_iter().chain(probe).min()
+    }
+
+    /// Small runs wait for others only while some are on their way, and a task is there to bring them.
+    fn end_needless_waits(&self, is_ending: bool) {
+        let tenant = self.tenant;
+        let waiting = tenant.gathering.waiting_runs();
+        if waiting > 0
+            && (is_ending || self.tasks.len() <= waiting || !expects_small_runs(&tenant.state()))
+        {
+            tenant.gathering.end_waits();
+        }
     }
 
     fn start_routines(&mut self, now: Timestamp) {

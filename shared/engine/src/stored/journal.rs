@@ -11,6 +11,9 @@ use serde::{Deserialize, Serialize};
 use crate::Outcome;
 use crate::ports::Clock;
 
+/// How the idempotency key of a request begins that several runs share.
+pub const SHARED_KEY_START: &str = "mp-shared-";
+
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Journal {
     /// The window's first pass, which also accounts for the rows that are not sent.
@@ -147,6 +150,11 @@ pub struct Event {
 }
 
 impl Event {
+    /// Its request held other runs' records too. Its entries and its reply are this run's part.
+    pub fn is_shared(&self) -> bool {
+        self.idempotency_key.starts_with(SHARED_KEY_START)
+    }
+
     pub fn of(kind: EventKind, batch: &Batch, time: Timestamp) -> Self {
         Self {
             kind,

@@ -7,6 +7,7 @@ use jiff::Timestamp;
 use tokio::sync::{Notify, Semaphore};
 
 use super::connections::{Connections, LiveConnection};
+use super::gathering::Gathering;
 use super::lease::LeasedState;
 use super::limiter::RequestLimiter;
 use super::state::TenantState;
@@ -26,6 +27,7 @@ pub struct LeasedTenant<'a> {
     pub open: &'a Open,
     pub lease: LeasedState<'a>,
     pub limiter: RequestLimiter<'a>,
+    pub gathering: Gathering,
     /// Nothing new starts from then on.
     pub last_start: Option<Timestamp>,
     /// Asks the worker to schedule again.

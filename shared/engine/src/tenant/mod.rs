@@ -3,6 +3,7 @@
 pub mod billed_rows;
 mod breaker;
 pub mod connections;
+pub mod gathering;
 mod known_until;
 pub mod lease;
 mod leased;

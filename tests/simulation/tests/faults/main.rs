@@ -11,6 +11,7 @@ mod restores;
 mod retries;
 #[cfg(feature = "safeguard-switches")]
 mod safeguards;
+mod sharing;
 
 use meterpost_simulation::{History, Scenario, play};
 

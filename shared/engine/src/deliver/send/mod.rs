@@ -5,6 +5,7 @@ mod publish;
 mod read_back;
 mod requests;
 mod rules;
+mod shared;
 mod witness;
 
 pub use pass::{PassKind, SMALL_WINDOW_BYTES, give_up_pass, run_pass};

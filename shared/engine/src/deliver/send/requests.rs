@@ -3,8 +3,8 @@
 use std::sync::Mutex;
 use std::time::Duration;
 
+use bytes::Bytes;
 use futures::{StreamExt, stream};
-
 use meterpost_core::OnError;
 
 use super::rules::{Decided, Policy, chosen};
@@ -15,8 +15,9 @@ use crate::stored::journal::{Batch, Event, EventKind};
 use crate::stored::run::Sending;
 use crate::tenant::LeasedTenant;
 use crate::tenant::connections::LiveConnection;
-use crate::tenant::limiter::SlotRequest;
-use crate::vendor::{Answer, Attempt};
+use crate::tenant::gathering::Exchange;
+use crate::tenant::limiter::{Permit, SlotRequest};
+use crate::vendor::{Answer, Attempt, Parcel};
 
 /// Past this many bytes of replies a pass starts no more requests, which bounds its journal.
 const REPLY_BYTES_MAX: usize = 8 << 20;
@@ -95,17 +96,21 @@ impl<'a> Sender<'a> {
 
     async fn send_lane(
         &self,
-        batches: Vec<Batch>,
+        mut batches: Vec<Batch>,
         sending: &Sending,
         key_stem: &str,
     ) -> Vec<Batch> {
+        if matches!(&batches[..], [only] if self.may_share(only) && self.may_start(only)) {
+            return self
+                .send_in_company(batches.remove(0), sending, key_stem)
+                .await;
+        }
         let lane = self.window.lane(&batches[0]);
         let later = self.window.staged.manifest.windows[self.window.number as usize].lane_continues
             as usize;
         let (mut batches, mut left, mut permit) =
             (batches.into_iter().peekable(), Vec::new(), None);
-        while let Some(batch) = batches.peek().filter(|batch| self.may_start(batch)) {
-            let is_fresh = batch.is_fresh();
+        while batches.peek().is_some_and(|batch| self.may_start(batch)) {
             // The longest lane first, as it decides when the run ends. Else the window nearest its end.
             let priority = match lane {
                 0 => -(lock(&self.progress).unstarted as i64),
@@ -123,25 +128,13 @@ impl<'a> Sender<'a> {
                     permit.take(),
                 )
                 .await;
-            let Some(mut batch) =
-                batches.next_if(|batch| permit.is_some() && self.may_start(batch))
+            let Some(batch) = batches.next_if(|batch| permit.is_some() && self.may_start(batch))
             else {
                 break;
             };
             self.count_started(1);
-            batch.address(sending, key_stem, self.policy.rules);
-            let (first, mut next) = (batch.entries[0], self.attempt(batch).await);
-            if !next.is_empty() {
-                self.reserve_slot(first, lane, &next);
-                permit = None;
-                let count = next.iter().map(|batch| batch.entries.len()).sum::<usize>();
-                next = self.read_back(next).await;
-                self.reserve_slot(first, lane, &next);
-                if is_fresh && next.iter().map(|batch| batch.entries.len()).sum::<usize>() < count {
-                    // Only the reply was lost.
-                    self.tenant.state().reset_breaker();
-                }
-            }
+            let mut next;
+            (next, permit) = self.send_alone(batch, sending, key_stem, permit).await;
             let blocked = next.iter().any(Batch::blocks_lane);
             left.append(&mut next);
             if blocked {
@@ -153,7 +146,7 @@ impl<'a> Sender<'a> {
         left
     }
 
-    fn may_start(&self, batch: &Batch) -> bool {
+    pub(super) fn may_start(&self, batch: &Batch) -> bool {
         let state = self.tenant.state();
         state
             .stop(&self.window.staged.run.plan.first_name)
@@ -163,7 +156,7 @@ impl<'a> Sender<'a> {
             && lock(&self.progress).reply_bytes < REPLY_BYTES_MAX
     }
 
-    fn count_started(&self, batches: usize) {
+    pub(super) fn count_started(&self, batches: usize) {
         let mut progress = lock(&self.progress);
         progress.unstarted -= batches;
         if progress.unstarted == 0 {
@@ -187,36 +180,90 @@ impl<'a> Sender<'a> {
         self.tenant.wake.notify_one();
     }
 
-    async fn attempt(&self, batch: Batch) -> Vec<Batch> {
-        let (run, items) = (&self.window.staged.run, self.window.items(&batch.entries));
+    /// Returns what is left of the batch, and the permit unless it was given up.
+    pub(super) async fn send_alone<'p>(
+        &self,
+        mut batch: Batch,
+        sending: &Sending,
+        key_stem: &str,
+        permit: Option<Permit<'p>>,
+    ) -> (Vec<Batch>, Option<Permit<'p>>) {
+        batch.address(sending, key_stem, self.policy.rules);
+        let items = self.window.items(&batch.entries);
         let request = self.window.request(&items, &batch.marker_field);
-        let idempotency_key = batch
-            .unanswered_key
-            .as_ref()
-            .expect("it is addressed")
-            .0
-            .clone();
+        let (key, _) = batch.unanswered_key.clone().expect("it is addressed");
         let parcel = self.parcel(&batch, &items);
-        let time = self.tenant.engine.now();
+        let exchange = self.exchange(parcel, request.clone(), key).await;
+        self.settle(batch, exchange, Some(request), permit).await
+    }
+
+    pub(super) async fn exchange(
+        &self,
+        parcel: Parcel<'_>,
+        request: Bytes,
+        idempotency_key: String,
+    ) -> Exchange {
+        let engine = self.tenant.engine;
+        let time = engine.now();
+        let attempt = self.live.call.send(parcel, request, &idempotency_key).await;
+        let took = engine.now().duration_since(time).unsigned_abs();
+        let stream = &self.window.staged.run.stream;
+        (engine.ports.observer).requested(stream, parcel.items.len(), attempt.status, took);
+        self.keep_witness(parcel, &attempt.answer);
+        Exchange {
+            attempt,
+            idempotency_key,
+            time,
+            took,
+            is_last: true,
+        }
+    }
+
+    /// Takes the answer, and reads back at once what that leaves open. Returns as [`Self::send_alone`].
+    pub(super) async fn settle<'p>(
+        &self,
+        batch: Batch,
+        exchange: Exchange,
+        request: Option<Bytes>,
+        permit: Option<Permit<'p>>,
+    ) -> (Vec<Batch>, Option<Permit<'p>>) {
+        let first = batch.entries[0];
+        let lane = self.window.lane(&batch);
+        let is_fresh = batch.is_fresh();
+        let open = self.take_answer(batch, exchange, request).await;
+        if open.is_empty() {
+            return (open, permit);
+        }
+        self.reserve_slot(first, lane, &open);
+        drop(permit);
+        let count = |batches: &[Batch]| {
+            batches
+                .iter()
+                .map(|batch| batch.entries.len())
+                .sum::<usize>()
+        };
+        let count_before = count(&open);
+        let left = self.read_back(open).await;
+        self.reserve_slot(first, lane, &left);
+        if is_fresh && count(&left) < count_before {
+            // Only the reply was lost.
+            self.tenant.state().reset_breaker();
+        }
+        (left, None)
+    }
+
+    async fn take_answer(
+        &self,
+        batch: Batch,
+        exchange: Exchange,
+        request: Option<Bytes>,
+    ) -> Vec<Batch> {
         let Attempt {
             status,
             mut reply,
             mut answer,
             wait,
-        } = self
-            .live
-            .call
-            .send(parcel, request.clone(), &idempotency_key)
-            .await;
-        let took = self.tenant.engine.now().duration_since(time).unsigned_abs();
-        self.tenant
-            .engine
-            .ports
-            .observer
-            .requested(&run.stream, items.len(), status, took);
-
-        self.keep_witness(parcel, &answer);
-
+        } = exchange.attempt;
         let enrichment = if let Answer::Enriched(members) = &mut answer {
             std::mem::take(members)
         } else {
@@ -236,32 +283,32 @@ impl<'a> Sender<'a> {
             Some(wait) if blocked.is_none() || wait <= QUIET_MAX => self.tenant.keep_quiet(wait),
             _ => {}
         }
-        let (failures, event) = (
-            batch.failures.count,
-            Event::of(EventKind::Request, &batch, time),
-        );
-        let mut decided = self
-            .policy
-            .after_attempt(batch, answer, status.is_some(), wait);
+        let event = Event {
+            idempotency_key: exchange.idempotency_key,
+            status,
+            reply,
+            latency_ms: exchange.took.as_millis() as u32,
+            enrichment,
+            request,
+            ..Event::of(EventKind::Request, &batch, exchange.time)
+        };
+        let failures = batch.failures.count;
+        let replied = status.is_some();
+        let mut decided = match event.is_shared() {
+            true => {
+                (self.policy).after_shared_attempt(batch, answer, replied, wait, exchange.is_last)
+            }
+            false => self.policy.after_attempt(batch, answer, replied, wait),
+        };
         match blocked {
             Some(reason) => self.after_block(&mut decided.next[0], reason, wait).await,
-            None => self.tell_breaker(failures, &decided),
+            None if exchange.is_last => self.tell_breaker(failures, &decided),
+            None => {}
         }
-        let latency_ms = took.as_millis() as u32;
-        self.record(
-            Event {
-                idempotency_key,
-                status,
-                reply,
-                latency_ms,
-                enrichment,
-                request: Some(request),
-                ..event
-            },
-            decided,
-        )
+        self.record(event, decided)
     }
 
+    /// Once for each request.
     fn tell_breaker(&self, failures_before: u32, decided: &Decided) {
         let all_failed = decided
             .results

@@ -56,6 +56,11 @@ impl Batch {
         self.step == Step::Send && self.failures.count == 0
     }
 
+    /// No vendor has seen it, and nothing says that it must go alone.
+    pub fn is_untried(&self) -> bool {
+        self.is_fresh() && self.due == Timestamp::default() && self.unanswered_key.is_none()
+    }
+
     /// Later batches of its lane wait for it.
     pub fn blocks_lane(&self) -> bool {
         matches!(
@@ -249,11 +254,7 @@ impl Policy<'_> {
                     .map(|half| batch.part(half.to_vec()).then(Step::Send, now));
                 return Decided::alike(EntryResult::pending(&reason), count, halves.collect());
             }
-            Answer::Suspect(reason) => {
-                batch.begin_doubt(now, batch.running);
-                let next = batch.then(Step::Check(IfAbsent::SendSingly), now);
-                return Decided::alike(EntryResult::pending(&reason), count, vec![next]);
-            }
+            Answer::Suspect(reason) => return self.after_suspicion(batch, &reason),
             Answer::Blocked(reason) => {
                 // However long the pause lasts, it takes nothing from the 68 minutes.
                 batch.failures.first = None;
@@ -261,6 +262,39 @@ impl Policy<'_> {
             }
         };
         self.after_rows(&batch, rows, running, wait)
+    }
+
+    /// A refusal of the whole may be another run's doing, so it settles nothing. One slot stands for
+    /// the whole request, and is free once its last records show.
+    pub fn after_shared_attempt(
+        &self,
+        mut batch: Batch,
+        answer: Answer,
+        replied: bool,
+        wait: Option<Duration>,
+        is_last: bool,
+    ) -> Decided {
+        let mut decided = match answer {
+            Answer::Refused(reason) => {
+                let count = batch.entries.len();
+                batch.due = self.clock.now();
+                Decided::alike(EntryResult::pending(&reason), count, vec![batch])
+            }
+            Answer::Suspect(reason) => self.after_suspicion(batch, &reason),
+            answer => self.after_attempt(batch, answer, replied, wait),
+        };
+        for batch in &mut decided.next {
+            batch.running &= is_last;
+        }
+        decided
+    }
+
+    fn after_suspicion(&self, mut batch: Batch, reason: &str) -> Decided {
+        let now = self.clock.now();
+        let count = batch.entries.len();
+        batch.begin_doubt(now, batch.running);
+        let next = batch.then(Step::Check(IfAbsent::SendSingly), now);
+        Decided::alike(EntryResult::pending(reason), count, vec![next])
     }
 
     fn after_rows(

@@ -165,6 +165,33 @@ fn after_an_attempt() {
 }
 
 #[test]
+fn after_a_shared_attempt() {
+    let why = || String::from("why");
+    for (answer, expected) in [
+        (Answer::Refused(why()), "pending; [0] send"),
+        (
+            Answer::Suspect(why()),
+            "pending; [0] check, else send singly",
+        ),
+        (Answer::Deferred(why()), "pending; [0] later send"),
+        (Answer::Running(why()), "pending; [0] check, else send"),
+        (Answer::Rows(Vec::new()), "pending; [0] check, else send"),
+    ] {
+        for is_last in [false, true] {
+            let decided =
+                policy().after_shared_attempt(fresh(1), answer.clone(), true, None, is_last);
+            assert_eq!(summary(&decided), expected);
+            let next = &decided.next[0];
+            assert!(fresh(1).is_untried() && !next.is_untried());
+            assert_eq!(
+                next.running,
+                is_last && matches!(answer, Answer::Running(_))
+            );
+        }
+    }
+}
+
+#[test]
 fn an_idempotency_key_is_used_again_only_if_no_reply_came() {
     for replied in [false, true] {
         let batch = Batch {
