@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use meterpost_core::{
-    Config, Connection, FieldSpec, KeyKind, Mapping, Mistakes, Periods, Responses, Role, Scaling,
-    Stream, suggestion,
+    Config, Connection, FieldSpec, KeyKind, Mapping, Mistakes, Periods, Responses, Role, Stream,
+    suggestion,
 };
 
 use crate::configuration::hash_files;
@@ -275,8 +275,6 @@ impl Route {
             address: destination.address().into(),
             dialect: contract.dialect,
             first_name: first_name(stream).into(),
-            configuration: None,
-            siblings: Vec::new(),
             key: stream.key.clone(),
             retry: stream.retry,
             on_error: stream.on_error,
@@ -284,22 +282,18 @@ impl Route {
             key_definitions: mapping.key_definitions().to_vec(),
             split: stream.split.as_ref().map(|split| split.periods.clone()),
             charges: mapping.charges().to_vec(),
-            scaling: Scaling::default(),
-            sums: false,
-            is_flush: false,
             overwrite: stream.overwrite,
             versioned: settings.get("version").is_some(),
             users_markers,
             max_rejected: stream.max_rejected,
-            not_before: None,
             late: stream.late,
             remember: stream.remember,
             max_growth: stream.max_growth.clone(),
-            tables: BTreeMap::new(),
             logs: stream.logs.clone(),
             then: stream.then.as_ref().and_then(target),
             responses_stream,
             responses_queue,
+            ..Plan::default()
         };
         Some(Self {
             stream: stream.clone(),

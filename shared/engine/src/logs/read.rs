@@ -199,6 +199,16 @@ pub fn fetch<'a>(names: Vec<PartName<'a>>) -> BoxStream<'a, Result<Part<'a>>> {
     stream::iter(fetches).buffered(PARTS_AT_ONCE).boxed()
 }
 
+pub async fn ordinals_in(mut parts: BoxStream<'_, Result<Part<'_>>>) -> Result<RoaringBitmap> {
+    let mut ordinals = RoaringBitmap::new();
+    while let Some(part) = parts.try_next().await? {
+        for line in part.lines() {
+            ordinals.extend(line?.records.iter().map(|record| record.ordinal));
+        }
+    }
+    Ok(ordinals)
+}
+
 impl<'a> PartName<'a> {
     async fn fetch(self) -> Result<Part<'a>> {
         Ok(Part {
@@ -264,12 +274,7 @@ impl Engine {
         for log in Log::ALL.into_iter().filter(|_| run.reopenings > 0) {
             let mut names = self.log_parts(&[run], log).await?;
             names.retain(|name| name.is_resolution);
-            let mut parts = fetch(names);
-            while let Some(part) = parts.try_next().await? {
-                for line in part.lines() {
-                    resolved.extend(line?.records.iter().map(|record| record.ordinal));
-                }
-            }
+            resolved |= ordinals_in(fetch(names)).await?;
         }
         Ok(resolved)
     }

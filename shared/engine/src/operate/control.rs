@@ -36,20 +36,15 @@ impl Engine {
         }
         let (document_id, stored) = self.find_run(id).await?.ok_or_else(|| no_run(id))?;
         let mut run = stored.data.clone();
+        let cannot = |why: &str| Err(Error::WrongCall(format!("run {id} {why}")));
         if run.phase != Phase::Closed {
-            return Err(Error::WrongCall(format!(
-                "run {id} is not finished; resolve it once it is"
-            )));
+            return cannot("is not finished; resolve it once it is");
         }
         if run.tally.records.in_doubt == 0 {
-            return Err(Error::WrongCall(format!(
-                "run {id} has no records in doubt"
-            )));
+            return cannot("has no records in doubt");
         }
         if let Some(advice) = run.way_on() {
-            return Err(Error::WrongCall(format!(
-                "run {id} cannot be resolved: {advice}"
-            )));
+            return cannot(&format!("cannot be resolved: {advice}"));
         }
         run.work.unopened = Numbers(self.windows_in_doubt(&run).await?.into_iter().collect());
         (run.phase, run.resolution, run.reopenings) =
@@ -63,9 +58,7 @@ impl Engine {
             Run::open_document(&run.plan.vendor, id).put(Expect::Absent, self.random(), &run),
         ];
         if !self.ledger().commit(&changes).await? {
-            return Err(Error::WrongCall(format!(
-                "run {id} is being resolved already"
-            )));
+            return cannot("is being resolved already");
         }
         Ok(run.receipt(self.now()))
     }

@@ -160,19 +160,14 @@ impl Errors {
     pub fn write_csv(&mut self, out: impl Write, delimiter: u8) -> Result<()> {
         let unwritable = |cause| Error::store("write the CSV", cause);
         let mut sheet = Sheet::new(out, delimiter).map_err(unwritable)?;
-        let mut write_row = |cells: &mut dyn Iterator<Item = &str>| {
-            for cell in cells {
-                sheet.text(cell).map_err(unwritable)?;
-            }
-            sheet.end_row().map_err(unwritable)
-        };
+        let mut write_row = |cells: Vec<&str>| sheet.header(&cells).map_err(unwritable);
         let shown = OWN_COLUMNS.map(|name| match name {
             CHARGE_COLUMN => self.has_charges,
             PIECE_COLUMN => self.has_pieces,
             _ => true,
         });
         let names = self.columns.iter().map(String::as_str);
-        write_row(&mut names.chain(shown_cells(OWN_COLUMNS, shown)))?;
+        write_row(names.chain(shown_cells(OWN_COLUMNS, shown)).collect())?;
         for unbilled in &mut self.records {
             let unbilled = unbilled?;
             let members = Members::parse(&unbilled.record)?;
@@ -192,12 +187,8 @@ impl Errors {
                 &place,
                 &id,
             ];
-            write_row(
-                &mut cells
-                    .iter()
-                    .map(String::as_str)
-                    .chain(shown_cells(own, shown)),
-            )?;
+            let cells = cells.iter().map(String::as_str);
+            write_row(cells.chain(shown_cells(own, shown)).collect())?;
         }
         sheet.finish().map_err(unwritable)
     }

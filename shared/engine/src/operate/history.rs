@@ -8,14 +8,11 @@ use jiff::tz::TimeZone;
 use jiff::{Timestamp, ToSpan};
 use meterpost_core::{Charge, Every};
 
-use crate::ports::Scan;
 use crate::stored::open::Open;
 use crate::stored::run::{HISTORY, Plan, Run};
 use crate::stored::tenant::Tenant;
-use crate::stored::{DocumentId, read_document};
+use crate::stored::{DocumentId, PAGE_DOCUMENTS, newest, read_all};
 use crate::{Engine, Error, Key, Result, Route, RunId};
-
-const PAGE_RUNS: usize = 500;
 
 pub struct History<'a> {
     engine: &'a Engine,
@@ -56,26 +53,13 @@ impl<'a> History<'a> {
         if self.is_done {
             return Ok(None);
         }
-        let scan = Scan {
-            after: self.after.as_deref(),
-            descending: true,
-            limit: PAGE_RUNS,
-        };
-        let page = self.engine.ledger().scan(HISTORY, scan).await?;
-        self.is_done = page.len() < PAGE_RUNS;
-        self.after = page.last().map(|last| last.id.clone());
-        let mut runs = Vec::with_capacity(page.len());
-        for document in &page {
-            let run: Run = read_document(document)?.data;
-            if run.id.time() < self.since {
-                self.is_done = true;
-                self.has_earlier = true;
-                break;
-            }
-            if !open.contains(&run.id) {
-                runs.push(run);
-            }
-        }
+        let ledger = self.engine.ledger();
+        let mut runs: Vec<Run> =
+            newest(ledger, HISTORY, self.after.as_deref(), PAGE_DOCUMENTS).await?;
+        self.after = runs.last().map(|last| last.id.to_string());
+        self.has_earlier = runs.last().is_some_and(|last| last.id.time() < self.since);
+        self.is_done = self.has_earlier || runs.len() < PAGE_DOCUMENTS;
+        runs.retain(|run| run.id.time() >= self.since && !open.contains(&run.id));
         Ok(Some(runs))
     }
 }
@@ -107,10 +91,7 @@ impl Run {
 
 /// Says that `replay` replays the errors of `parent`.
 pub fn replay_document(parent: RunId, replay: RunId) -> DocumentId {
-    DocumentId {
-        partition: replays_partition(parent),
-        id: replay.to_string(),
-    }
+    DocumentId::new(replays_partition(parent), replay)
 }
 
 fn replays_partition(parent: RunId) -> String {
@@ -138,28 +119,12 @@ impl Engine {
 
     /// A run that a person has named.
     pub(super) async fn named_run(&self, id: RunId) -> Result<Run> {
-        let (_, run) = self.find_run(id).await?.ok_or_else(|| no_run(id))?;
-        Ok(run.data)
+        self.stored_run(id).await?.ok_or_else(|| no_run(id))
     }
 
     /// The runs that replay this one's errors, oldest first.
     pub(super) async fn replays_of(&self, parent: RunId) -> Result<Vec<RunId>> {
-        let (partition, mut replays) = (replays_partition(parent), Vec::<RunId>::new());
-        loop {
-            let after = replays.last().map(RunId::to_string);
-            let scan = Scan {
-                after: after.as_deref(),
-                descending: false,
-                limit: PAGE_RUNS,
-            };
-            let page = self.ledger().scan(&partition, scan).await?;
-            for document in &page {
-                replays.push(read_document(document)?.data);
-            }
-            if page.len() < PAGE_RUNS {
-                return Ok(replays);
-            }
-        }
+        read_all(self.ledger(), &replays_partition(parent), None).await
     }
 }
 

@@ -5,6 +5,7 @@ use roaring::RoaringBitmap;
 
 use crate::aggregates::{EvidenceReader, Older};
 use crate::logs::Log;
+use crate::logs::read::ordinals_in;
 use crate::spool::SortedSpool;
 use crate::stored::aggregate::AggregateId;
 use crate::stored::run::{Origin, Phase, Run};
@@ -111,13 +112,6 @@ impl Engine {
     }
 
     async fn logged_ordinals(&self, runs: &[Run], log: Log) -> Result<RoaringBitmap> {
-        let (runs, mut ordinals) = (Vec::from_iter(runs), RoaringBitmap::new());
-        let mut parts = self.read_log(&runs, log).await?;
-        while let Some(part) = parts.try_next().await? {
-            for line in part.lines() {
-                ordinals.extend(line?.records.iter().map(|record| record.ordinal));
-            }
-        }
-        Ok(ordinals)
+        ordinals_in(self.read_log(&Vec::from_iter(runs), log).await?).await
     }
 }

@@ -15,6 +15,7 @@ use super::run::{Run, Span};
 use super::work::Blob;
 use super::{DocumentId, open};
 use crate::receipt::is_default;
+use crate::vendor::Item;
 use crate::{Key, RunId};
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -66,11 +67,44 @@ pub struct Witness {
     pub accepted: Timestamp,
     pub dialect: String,
     pub marker_field: String,
-    pub marker: String,
-    pub members: String,
-    pub quantity: Decimal,
-    pub start: Timestamp,
-    pub end: Option<Timestamp>,
+    #[serde(flatten)]
+    pub item: OwnedItem,
+}
+
+/// An [`Item`] that outlasts its window.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct OwnedItem {
+    marker: String,
+    members: String,
+    quantity: Decimal,
+    start: Timestamp,
+    end: Option<Timestamp>,
+    #[serde(skip)]
+    update: bool,
+}
+
+impl OwnedItem {
+    pub fn of(item: Item<'_>) -> Self {
+        Self {
+            members: String::from_utf8_lossy(item.members).into(),
+            quantity: item.quantity,
+            start: item.start,
+            end: item.end,
+            marker: item.marker.into(),
+            update: item.update,
+        }
+    }
+
+    pub fn item(&self) -> Item<'_> {
+        Item {
+            members: self.members.as_bytes(),
+            quantity: self.quantity,
+            start: self.start,
+            end: self.end,
+            marker: &self.marker,
+            update: self.update,
+        }
+    }
 }
 
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]

@@ -5,13 +5,13 @@ use std::sync::Mutex;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use meterpost_core::Decimal;
 use tokio::sync::oneshot;
 
 use crate::RunId;
 use crate::lock::lock;
 use crate::stored::run::Run;
-use crate::vendor::{Attempt, Item};
+use crate::stored::tenant::OwnedItem;
+use crate::vendor::Attempt;
 
 const SMALL_RUN_RECORDS: u64 = 50;
 
@@ -49,40 +49,6 @@ pub struct Exchange {
     pub took: Duration,
     /// The request ended with this batch's records.
     pub is_last: bool,
-}
-
-/// An [`Item`] that another run's pass can send.
-pub struct OwnedItem {
-    members: Vec<u8>,
-    quantity: Decimal,
-    start: Timestamp,
-    end: Option<Timestamp>,
-    marker: String,
-    update: bool,
-}
-
-impl OwnedItem {
-    pub fn of(item: Item<'_>) -> Self {
-        Self {
-            members: item.members.into(),
-            quantity: item.quantity,
-            start: item.start,
-            end: item.end,
-            marker: item.marker.into(),
-            update: item.update,
-        }
-    }
-
-    pub fn item(&self) -> Item<'_> {
-        Item {
-            members: &self.members,
-            quantity: self.quantity,
-            start: self.start,
-            end: self.end,
-            marker: &self.marker,
-            update: self.update,
-        }
-    }
 }
 
 /// The duty of a group's first member: to wait for `gathered`, close the group and send it.

@@ -363,11 +363,7 @@ impl Round<'_> {
         let took = tenant.engine.now().duration_since(time).unsigned_abs();
         (tenant.engine.ports.observer).requested(&run.stream, ids.len(), attempt.status, took);
         attempt.wait.inspect(|wait| tenant.keep_quiet(*wait));
-        let may_be_running = match attempt.answer {
-            Answer::Unknown(_) => attempt.status.is_none(),
-            _ => matches!(attempt.answer, Answer::Running(_)),
-        };
-        if may_be_running {
+        if attempt.may_be_running() {
             let until = tenant.engine.now() + self.live.endpoint.connection.settle;
             tenant.limiter.reserve(
                 run.id,

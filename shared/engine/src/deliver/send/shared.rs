@@ -12,7 +12,8 @@ use tokio::sync::oneshot;
 use super::requests::Sender;
 use crate::stored::journal::{Batch, SHARED_KEY_START};
 use crate::stored::run::{ReservedSlot, Sending};
-use crate::tenant::gathering::{Exchange, Member, OwnedItem, Way};
+use crate::stored::tenant::OwnedItem;
+use crate::tenant::gathering::{Exchange, Member, Way};
 use crate::tenant::limiter::SlotRequest;
 use crate::vendor::{Answer, Attempt, Item, Parcel, Replies, Shape};
 
@@ -102,7 +103,7 @@ impl Sender<'_> {
         let whole = (self.exchange(parcel, window.request(&items, marker_field), key)).await;
 
         let last = members.last().expect("a group has members");
-        if may_be_running(&whole.attempt) {
+        if whole.attempt.may_be_running() {
             // Its last member keeps the slot from here on, and has not heard yet.
             let until = tenant.engine.now() + self.policy.settle;
             let slots = vec![ReservedSlot { lane, until }];
@@ -133,10 +134,12 @@ impl Sender<'_> {
     }
 }
 
-fn may_be_running(attempt: &Attempt) -> bool {
-    match attempt.answer {
-        Answer::Unknown(_) => attempt.status.is_none(),
-        _ => matches!(attempt.answer, Answer::Running(_)),
+impl Attempt {
+    pub(crate) fn may_be_running(&self) -> bool {
+        match self.answer {
+            Answer::Unknown(_) => self.status.is_none(),
+            _ => matches!(self.answer, Answer::Running(_)),
+        }
     }
 }
 

@@ -6,10 +6,10 @@ use super::requests::Sender;
 use super::rules::Visibility;
 use crate::stored::journal::Failures;
 use crate::stored::run::WindowState;
-use crate::stored::tenant::{Witness, Witnesses};
+use crate::stored::tenant::{OwnedItem, Witness, Witnesses};
 use crate::tenant::limiter::SlotRequest;
 use crate::tenant::state::TenantState;
-use crate::vendor::{Answer, Finding, Item, Parcel, RowResult, Trouble};
+use crate::vendor::{Answer, Finding, Parcel, RowResult, Trouble};
 
 /// A witness stands in the tenant's document.
 const MEMBERS_BYTES_MAX: usize = 16 << 10;
@@ -28,11 +28,7 @@ impl Sender<'_> {
             accepted: self.tenant.engine.now(),
             dialect: parcel.dialect.into(),
             marker_field: parcel.marker_field.into(),
-            marker: item.marker.into(),
-            members: String::from_utf8_lossy(item.members).into(),
-            quantity: item.quantity,
-            start: item.start,
-            end: item.end,
+            item: OwnedItem::of(*item),
         });
     }
 
@@ -84,18 +80,10 @@ impl Sender<'_> {
         let Some(_permit) = self.tenant.limiter.enter(SlotRequest::READ, None).await else {
             return Ok(false);
         };
-        let item = Item {
-            members: witness.members.as_bytes(),
-            quantity: witness.quantity,
-            start: witness.start,
-            end: witness.end,
-            marker: &witness.marker,
-            update: false,
-        };
         let parcel = Parcel {
             dialect: &witness.dialect,
             marker_field: &witness.marker_field,
-            items: &[item],
+            items: &[witness.item.item()],
         };
         Ok(self.books()?.find(parcel).await? != [Finding::Absent])
     }

@@ -9,7 +9,6 @@ use meterpost_core::{KeyKind, key_bytes, key_parts};
 use super::{Hits, RECORDS_MAX, Sought};
 use crate::aggregates::Accrued;
 use crate::identity::source_stem;
-use crate::keys::Kind;
 use crate::logs::Log;
 use crate::logs::read::Logged;
 use crate::operate::history::History;
@@ -156,9 +155,7 @@ impl Engine {
             keys.sort();
             for (id, tenant) in &open.tenants {
                 let entries = self.key_store(*id).find(&tenant.data.tables, &keys).await?;
-                let billed = entries.into_iter().flatten().filter(|entry| {
-                    !matches!(entry.kind, Kind::Freed | Kind::Withdrawn | Kind::Removed)
-                });
+                let billed = (entries.into_iter().flatten()).filter(|entry| !entry.kind.is_free());
                 for entry in billed {
                     match entry.run {
                         // A correction holds the markers that it has spent, and bills none.
