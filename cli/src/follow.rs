@@ -35,6 +35,20 @@ pub async fn and_print(context: &Context, home: &Home, runs: &[RunId]) -> Result
     Ok(exit)
 }
 
+/// Does what is due now in a state folder, unless another command is doing that. Gives the runs that
+/// it has ended with errors. Whatever holds a run up is met again when that run is followed.
+pub async fn deliver_due(
+    context: &Context,
+    home: &Home,
+    state: &StateFolder,
+) -> Result<Vec<RunId>> {
+    let Some(_lock) = state.try_lock()? else {
+        return Ok(Vec::new());
+    };
+    let delivery = Follower::new(context, home).deliver_once(true).await?;
+    Ok(delivery.with_errors)
+}
+
 pub fn print(context: &Context, ended: &[Standing]) -> Exit {
     print::receipts(context, ended);
     Exit::well_if(ended.iter().all(|run| run.receipt.is_clean()))

@@ -16,6 +16,7 @@ pub struct InputFile {
     pub name: String,
     /// The same from any working folder.
     pub place: String,
+    pub bytes: u64,
 }
 
 impl InputFile {
@@ -42,6 +43,7 @@ impl InputFile {
                 .to_string_lossy()
                 .into(),
             place: place.to_string_lossy().into(),
+            bytes: metadata.len(),
         };
         input.open().map(|_| input)
     }

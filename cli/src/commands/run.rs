@@ -4,9 +4,11 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context as _, Result, ensure};
+use futures::future::join_all;
 use jiff::Timestamp;
 use meterpost_aws::Stack;
-use meterpost_engine::{Error, RunId, Setup, Unfinished};
+use meterpost_engine::{Error, Route, RunId, Setup, Unfinished};
+use meterpost_local::StateFolder;
 
 use crate::context::Context;
 use crate::exit::Exit;
@@ -14,6 +16,11 @@ use crate::follow::{self, POLL_STACK};
 use crate::home::{Home, Place};
 use crate::input::InputFile;
 
+/// Each open run takes memory, so these are delivered before more files are read.
+const FILES_OPEN_MAX: usize = 1000;
+/// Small files are read side by side, so that they share their syncs of the disk.
+const SMALL_FILE_BYTES: u64 = 16 << 10;
+const SMALL_FILES_AT_ONCE: usize = 100;
 const SLOW_PICKUP: Duration = Duration::from_secs(60);
 const INSPECT_EVERY: Duration = Duration::from_secs(30);
 
@@ -43,10 +50,42 @@ pub async fn execute(arguments: Arguments, context: &Context) -> Result<Exit> {
     let home = Home::open_to_send(setup, stream).await?;
     let _attending = home.attend()?;
     let runs = match &home.place {
-        Place::Folder(_) => stage(context, &home, stream, &files).await?,
+        Place::Folder(state) => stage_in_turns(context, &home, state, stream, &files).await?,
         Place::Stack(stack) => upload(context, &home, stack, stream, &files).await?,
     };
     follow::and_print(context, &home, &runs).await
+}
+
+/// Gives the files' runs, and then any others that have ended with errors meanwhile.
+async fn stage_in_turns(
+    context: &Context,
+    home: &Home,
+    state: &StateFolder,
+    stream: &str,
+    files: &[InputFile],
+) -> Result<Vec<RunId>> {
+    let mut runs = Vec::new();
+    let mut with_errors = Vec::new();
+    for files in files.chunks(FILES_OPEN_MAX) {
+        if !runs.is_empty() {
+            with_errors.extend(follow::deliver_due(context, home, state).await?);
+        }
+        runs.extend(stage(context, home, stream, files).await?);
+    }
+    runs.extend(with_errors);
+    Ok(runs)
+}
+
+/// Files in their order, each with those that can be read beside it.
+fn side_by_side<'a>(
+    files: &'a [InputFile],
+    route: &Route,
+) -> impl Iterator<Item = &'a [InputFile]> {
+    // Corrections must be committed in order, and a run has no id before its tables are fetched.
+    let is_ordered = route.stream.overwrite || !route.stream.tables_in_s3().is_empty();
+    let alike = files
+        .chunk_by(move |one, next| !is_ordered && one.bytes.max(next.bytes) <= SMALL_FILE_BYTES);
+    alike.flat_map(|files| files.chunks(SMALL_FILES_AT_ONCE))
 }
 
 /// A file that an earlier command left unfinished goes on as the same run.
@@ -58,33 +97,48 @@ pub async fn stage(
 ) -> Result<Vec<RunId>> {
     let (mut unfinished, mut runs) = (home.engine.unfinished(stream).await?, Vec::<RunId>::new());
     let (began, configured) = (Timestamp::now(), last_change(home.engine.setup()));
-    for file in files {
-        // Runs go in the order of their ids, which count milliseconds, and corrections need order.
-        let this_millisecond = Timestamp::now().as_millisecond();
-        if runs.last().map(|run| run.time().as_millisecond()) == Some(this_millisecond) {
-            tokio::time::sleep(Duration::from_millis(1)).await;
-        }
-        let mut run = stage_one(home, stream, file, &unfinished).await?;
-        let is_earlier = run.time().as_millisecond() < began.as_millisecond();
-        if is_earlier && Some(run.time()) < configured {
-            home.progress.hide();
-            if withdraw(home, run).await? {
-                context.out.note(format_args!(
-                    "Run {run} had sent nothing of {}, and is cancelled, as the configuration has changed.",
-                    file.name
-                ));
+    for files in side_by_side(files, home.engine.setup().route(stream)?) {
+        let reads = files
+            .iter()
+            .map(|file| stage_one(home, stream, file, &unfinished));
+        let staged = join_all(reads).await;
+        for (file, run) in files.iter().zip(staged) {
+            let mut run = run?;
+            let is_earlier = run.time().as_millisecond() < began.as_millisecond();
+            if is_earlier
+                && Some(run.time()) < configured
+                && cancel_outdated(context, home, file, run).await?
+            {
                 unfinished = home.engine.unfinished(stream).await?;
                 run = stage_one(home, stream, file, &unfinished).await?;
-            } else {
-                context.out.note(format_args!(
-                    "{} goes on as run {run}, under the configuration that it began with.",
-                    file.name
-                ));
             }
+            runs.push(run);
         }
-        runs.push(run);
     }
     Ok(runs)
+}
+
+/// For a run from before the configuration changed. `false`: it goes on.
+async fn cancel_outdated(
+    context: &Context,
+    home: &Home,
+    file: &InputFile,
+    run: RunId,
+) -> Result<bool> {
+    home.progress.hide();
+    let is_cancelled = withdraw(home, run).await?;
+    if is_cancelled {
+        context.out.note(format_args!(
+            "Run {run} had sent nothing of {}, and is cancelled, as the configuration has changed.",
+            file.name
+        ));
+    } else {
+        context.out.note(format_args!(
+            "{} goes on as run {run}, under the configuration that it began with.",
+            file.name
+        ));
+    }
+    Ok(is_cancelled)
 }
 
 async fn stage_one(
@@ -141,17 +195,17 @@ async fn upload(
         files.len()
     };
     let mut runs = Vec::new();
+    let mut next_upload = Instant::now();
     for files in files.chunks(together) {
-        // Without `version`, S3's time of writing orders corrections, and it counts whole seconds.
-        if !runs.is_empty() {
-            tokio::time::sleep(Duration::from_secs(1)).await;
-        }
+        tokio::time::sleep_until(next_upload.into()).await;
         let mut uploads = Vec::new();
         for file in files {
             home.progress.busy(&format!("Uploading {}", file.name));
             let upload = stack.upload(route.vendor(), stream, &file.name, &file.path);
             uploads.push(upload.await?);
         }
+        // Without `version`, S3's time of writing orders corrections, and it counts whole seconds.
+        next_upload = Instant::now() + Duration::from_secs(1);
         for (file, upload) in files.iter().zip(&uploads) {
             runs.push(await_staging(context, home, stack, file, upload).await?);
         }

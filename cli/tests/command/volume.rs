@@ -60,6 +60,41 @@ fn gotransverse_gets_ten_requests_at_once_and_each_srid_in_order() {
     );
 }
 
+/// Each file has one record, and a last file repeats the first one's.
+fn run_small_files(destination: Destination, count: u32) -> Bench {
+    let bench = destination.bench(&[]);
+    let names = Vec::from_iter((1..=count + 1).map(|number| format!("{number}.csv")));
+    for (number, name) in (1..=count).zip(&names) {
+        let row = format!("e{number},A-00000001,MEGABYTE,{number},2026-03-04T10:00:00Z\n");
+        bench.write(name, [HEADER, &row].concat());
+    }
+    bench.write(&names[count as usize], bench.read("1.csv") + "\n");
+    let words = format!("run usage --json {}", names.join(" "));
+    let receipts = bench.run(&words).exits(0).receipts();
+    assert!(receipts.iter().map(|receipt| &receipt["source"]).eq(&names));
+    assert!(receipts.is_sorted_by_key(|receipt| receipt["run"].to_string()));
+    assert_eq!(outcomes(&receipts[count as usize]), "1 duplicate");
+    assert_eq!(bench.billed(), once_each(1..=count));
+    assert_eq!(bench.simulator.violations(), []);
+    bench
+}
+
+#[test]
+fn waiting_runs_of_one_record_share_full_requests() {
+    for destination in [
+        Destination::Usage,
+        Destination::ActiveRating,
+        Destination::Gotransverse,
+    ] {
+        assert_eq!(run_small_files(destination, 300).writes(), 6);
+    }
+}
+
+#[test]
+fn more_files_than_are_open_at_once_keep_their_order() {
+    run_small_files(Destination::Usage, 1010);
+}
+
 #[test]
 fn equal_sap_queries_are_made_once() {
     let bench = Bench::new();

@@ -7,6 +7,7 @@ use std::sync::{Arc, Mutex};
 use jiff::Timestamp;
 
 use crate::keys::{KeyTable, TableCache, TableStore};
+use crate::lock::lock;
 use crate::ports::{Ledger, Ports};
 use crate::setup::CachedRoute;
 use crate::stored::run::{Plan, Run};
@@ -27,6 +28,7 @@ pub struct Engine {
     pub(crate) person: Option<String>,
     pub(crate) has_kept_configuration: AtomicBool,
     tables: Arc<TableCache>,
+    last_id: Mutex<RunId>,
     pub(crate) routes: Mutex<BTreeMap<String, CachedRoute>>,
 }
 
@@ -49,6 +51,7 @@ impl Engine {
             person: None,
             has_kept_configuration: AtomicBool::default(),
             tables: Arc::default(),
+            last_id: Mutex::default(),
             routes: Mutex::default(),
         }
     }
@@ -96,6 +99,13 @@ impl Engine {
 
     pub(crate) fn random(&self) -> u64 {
         self.ports.clock.random()
+    }
+
+    /// Runs go in the order of their ids, so a process's ids rise even within a millisecond.
+    pub(crate) fn new_id(&self) -> RunId {
+        let mut last = lock(&self.last_id);
+        *last = RunId::new(self.now(), self.random()).max(RunId(last.0 + 1));
+        *last
     }
 
     pub(crate) fn ledger(&self) -> &dyn Ledger {

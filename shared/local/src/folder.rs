@@ -4,23 +4,32 @@ use std::fs::{self, DirBuilder, File};
 use std::io::{self, ErrorKind, Read, Seek, SeekFrom};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
 use bytes::Bytes;
 use meterpost_engine::ports::Objects;
 use meterpost_engine::{Error, Result};
+use tempfile::{NamedTempFile, TempPath};
 
+use crate::grouped::Grouped;
 use crate::{blocking, uncached, unless_missing};
 
 /// Files are written here and then renamed, so that no reader sees half of one.
 const INCOMING: &str = ".incoming";
 const ABANDONED_AFTER: Duration = Duration::from_secs(3600);
+/// A larger file is worth a thread of its own.
+const GROUPED_BYTES_MAX: usize = 64 << 10;
+/// Syncing the whole file system also waits for other programs' writes, so few files are synced singly.
+#[cfg(target_os = "linux")]
+const SYNCED_TOGETHER_MIN: usize = 16;
 
-#[derive(Debug, Clone)]
+#[derive(Clone)]
 pub struct Folder {
     root: PathBuf,
     durable: bool,
+    small_writes: Arc<Grouped<(PathBuf, Bytes), ()>>,
 }
 
 impl Folder {
@@ -51,6 +60,7 @@ impl Folder {
         Self {
             root: root.into(),
             durable: true,
+            small_writes: Grouped::new(),
         }
     }
 
@@ -69,26 +79,67 @@ impl Folder {
         work: impl FnOnce(&Self, &Path) -> io::Result<T> + Send + 'static,
     ) -> Result<T> {
         let (folder, path) = (self.clone(), self.root.join(key));
-        blocking(move || {
-            work(&folder, &path)
-                .map_err(|cause| Error::store(format_args!("{action} {}", path.display()), cause))
-        })
-        .await
+        blocking(move || work(&folder, &path).map_err(|cause| failed(action, &path, &cause))).await
     }
 
     fn write(&self, path: &Path, bytes: &[u8]) -> io::Result<()> {
-        let mut file = tempfile::NamedTempFile::new_in(self.root.join(INCOMING))?;
+        self.put_in_place(self.write_incoming(bytes)?, path)
+    }
+
+    fn write_all(&self, files: Vec<(PathBuf, Bytes)>) -> Vec<Result<()>> {
+        #[cfg(target_os = "linux")]
+        if self.durable && files.len() >= SYNCED_TOGETHER_MIN {
+            return (self.write_together(&files)).unwrap_or_else(|cause| {
+                vec![Err(failed("write to", &self.root, &cause)); files.len()]
+            });
+        }
+        let write = |(path, bytes): &(PathBuf, Bytes)| {
+            (self.write(path, bytes)).map_err(|cause| failed("write", path, &cause))
+        };
+        files.iter().map(write).collect()
+    }
+
+    /// Two syncs serve all the files: one for their content, and then one for their names.
+    #[cfg(target_os = "linux")]
+    fn write_together(&self, files: &[(PathBuf, Bytes)]) -> io::Result<Vec<Result<()>>> {
+        // A sync reports the errors that came after this was opened.
+        let file_system = File::open(&self.root)?;
+        let unsynced = Self {
+            durable: false,
+            ..self.clone()
+        };
+        let incoming = Vec::from_iter(
+            files
+                .iter()
+                .map(|(_, bytes)| unsynced.write_incoming(bytes)),
+        );
+        rustix::fs::syncfs(&file_system)?;
+        let placed = files.iter().zip(incoming).map(|((path, _), file)| {
+            let placed = file.and_then(|file| unsynced.put_in_place(file, path));
+            placed.map_err(|cause| failed("write", path, &cause))
+        });
+        let placed = placed.collect();
+        rustix::fs::syncfs(&file_system)?;
+        Ok(placed)
+    }
+
+    fn write_incoming(&self, bytes: &[u8]) -> io::Result<TempPath> {
+        let file = NamedTempFile::new_in(self.root.join(INCOMING))?;
         uncached::write(file.as_file(), bytes)?;
         if self.durable {
             file.as_file().sync_data()?;
         }
+        Ok(file.into_temp_path())
+    }
+
+    fn put_in_place(&self, mut file: TempPath, path: &Path) -> io::Result<()> {
         let parent = path.parent().expect("it is under the root");
         // A delete in another process may prune the folder between its making and the rename.
         for attempts_left in (0..5).rev() {
             match file.persist(path) {
                 Ok(_) => break,
                 Err(failed) if failed.error.kind() == ErrorKind::NotFound && attempts_left > 0 => {
-                    file = failed.file
+                    file = failed.path
                 }
                 Err(failed) => return Err(failed.error),
             }
@@ -117,6 +168,10 @@ impl Folder {
     }
 }
 
+fn failed(action: &str, path: &Path, cause: &io::Error) -> Error {
+    Error::store(format_args!("{action} {}", path.display()), cause)
+}
+
 /// Adds the keys under `path`, which is the folder of keys that begin with `base`.
 fn gather(path: &Path, base: &str, start: &str, keys: &mut Vec<String>) -> io::Result<()> {
     for entry in unless_missing(fs::read_dir(path))?.into_iter().flatten() {
@@ -140,8 +195,15 @@ fn gather(path: &Path, base: &str, start: &str, keys: &mut Vec<String>) -> io::R
 #[async_trait]
 impl Objects for Folder {
     async fn put(&self, key: &str, bytes: Bytes) -> Result<()> {
-        self.with("write", key, move |folder, path| folder.write(path, &bytes))
-            .await
+        if bytes.len() > GROUPED_BYTES_MAX {
+            return (self.with("write", key, move |folder, path| folder.write(path, &bytes))).await;
+        }
+        let folder = self.clone();
+        let file = (self.root.join(key), bytes);
+        (self
+            .small_writes
+            .run(file, move |files| folder.write_all(files)))
+        .await
     }
 
     async fn get(&self, key: &str) -> Result<Option<Bytes>> {
@@ -198,5 +260,29 @@ impl Objects for Folder {
             Ok(())
         })
         .await
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn files_that_are_written_together_succeed_and_fail_alone() {
+        let root = tempfile::tempdir().unwrap();
+        let folder = Folder::open(root.path()).unwrap();
+        fs::write(root.path().join("7"), "it is no folder").unwrap();
+        let file = |number: u8| {
+            (
+                root.path().join(format!("{number}/new/file")),
+                Bytes::from(vec![number]),
+            )
+        };
+        let files = Vec::from_iter((0..40).map(file));
+        for ((path, bytes), result) in files.iter().zip(folder.write_all(files.clone())) {
+            assert_eq!(result.is_err(), bytes[0] == 7);
+            assert_eq!(fs::read(path).ok(), result.ok().map(|()| bytes.to_vec()));
+        }
+        assert_eq!(fs::read_dir(root.path().join(INCOMING)).unwrap().count(), 0);
     }
 }

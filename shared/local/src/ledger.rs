@@ -13,6 +13,7 @@ use rusqlite::{
 };
 use tempfile::TempDir;
 
+use crate::grouped::Grouped;
 use crate::{blocking, unless_missing};
 
 /// Of the table. Each document has a version of its own.
@@ -21,6 +22,7 @@ const BUSY_TIMEOUT: Duration = Duration::from_secs(60);
 
 pub struct SqliteLedger {
     connection: Arc<Mutex<Connection>>,
+    commits: Arc<Grouped<Vec<Change>, bool>>,
     _copy: Option<TempDir>,
 }
 
@@ -45,8 +47,8 @@ impl SqliteLedger {
             })?;
         }
         Ok(Self {
-            connection: Self::connect(&copy, flags)?.connection,
             _copy: Some(folder),
+            ..Self::connect(&copy, flags)?
         })
     }
 
@@ -73,6 +75,7 @@ impl SqliteLedger {
             .map_err(failed)?;
         Ok(Self {
             connection: Arc::new(Mutex::new(connection)),
+            commits: Grouped::new(),
             _copy: None,
         })
     }
@@ -164,46 +167,88 @@ impl Ledger for SqliteLedger {
     }
 
     async fn commit(&self, changes: &[Change]) -> Result<bool> {
-        let changes = changes.to_vec();
-        self.with("write the ledger", move |connection| {
-            let transaction =
-                connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
-            for Change {
-                partition,
-                id,
-                expect,
-                action,
-            } in &changes
-            {
-                let mut select = transaction
-                    .prepare_cached("SELECT revision FROM documents WHERE part = ? AND id = ?")?;
-                let stored = select
-                    .query_row([partition, id], |row| row.get::<_, i64>(0))
-                    .optional()?;
-                if ![
-                    Expect::Anything,
-                    stored.map_or(Expect::Absent, |revision| {
-                        Expect::Revision(revision.cast_unsigned())
-                    }),
-                ]
-                .contains(expect)
-                {
-                    return Ok(false);
-                }
-                match action {
-                    Action::Put { revision, body } => {
-                        let mut put = transaction.prepare_cached(
-                            "INSERT OR REPLACE INTO documents VALUES (?, ?, ?, ?)",
-                        )?;
-                        put.execute(params![partition, id, revision.cast_signed(), body])?
-                    }
-                    Action::Delete => transaction
-                        .prepare_cached("DELETE FROM documents WHERE part = ? AND id = ?")?
-                        .execute([partition, id])?,
-                };
+        let connection = self.connection.clone();
+        let work = move |commits: Vec<Vec<Change>>| {
+            let mut connection = connection.lock().unwrap_or_else(PoisonError::into_inner);
+            match commit_all(&mut connection, &commits) {
+                Ok(applied) => applied.into_iter().map(Ok).collect(),
+                Err(cause) => vec![Err(Error::store("write the ledger", cause)); commits.len()],
             }
-            transaction.commit().map(|()| true)
-        })
-        .await
+        };
+        self.commits.run(changes.to_vec(), work).await
+    }
+}
+
+/// In one transaction, each commit seeing those before it. Says which were applied.
+fn commit_all(connection: &mut Connection, commits: &[Vec<Change>]) -> rusqlite::Result<Vec<bool>> {
+    let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
+    let applied = commits.iter().map(|changes| apply(&transaction, changes));
+    let applied = applied.collect::<rusqlite::Result<_>>()?;
+    transaction.commit().map(|()| applied)
+}
+
+/// `false`: an expectation does not hold, and nothing has changed.
+fn apply(connection: &Connection, changes: &[Change]) -> rusqlite::Result<bool> {
+    let mut select =
+        connection.prepare_cached("SELECT revision FROM documents WHERE part = ? AND id = ?")?;
+    for change in changes
+        .iter()
+        .filter(|change| change.expect != Expect::Anything)
+    {
+        let revision = |row: &Row<'_>| Ok(Expect::Revision(row.get::<_, i64>(0)?.cast_unsigned()));
+        let stored = select.query_row([&change.partition, &change.id], revision);
+        if stored.optional()?.unwrap_or(Expect::Absent) != change.expect {
+            return Ok(false);
+        }
+    }
+    let mut put = connection.prepare_cached(
+        "INSERT INTO documents VALUES (?1, ?2, ?3, ?4) ON CONFLICT DO UPDATE SET revision = ?3, body = ?4",
+    )?;
+    let mut delete =
+        connection.prepare_cached("DELETE FROM documents WHERE part = ? AND id = ?")?;
+    for change in changes {
+        let Change { partition, id, .. } = change;
+        match &change.action {
+            Action::Put { revision, body } => {
+                put.execute(params![partition, id, revision.cast_signed(), body])?
+            }
+            Action::Delete => delete.execute([partition, id])?,
+        };
+    }
+    Ok(true)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn commits_that_share_a_transaction_succeed_and_fail_alone() {
+        let put = |id: &str, expect, revision| Change {
+            partition: "part".into(),
+            id: id.into(),
+            expect,
+            action: Action::Put {
+                revision,
+                body: String::new(),
+            },
+        };
+        let mut connection = Connection::open_in_memory().unwrap();
+        create(&connection).unwrap();
+        let commits = [
+            vec![put("a", Expect::Absent, 1)],
+            vec![put("b", Expect::Absent, 2), put("a", Expect::Absent, 2)],
+            vec![
+                put("b", Expect::Absent, 3),
+                put("a", Expect::Revision(1), 3),
+            ],
+            vec![put("a", Expect::Revision(1), 4)],
+        ];
+        assert_eq!(
+            commit_all(&mut connection, &commits).unwrap(),
+            [true, false, true, false]
+        );
+        let total = "SELECT sum(revision) FROM documents";
+        assert_eq!(connection.query_row(total, [], |row| row.get(0)), Ok(6));
     }
 }

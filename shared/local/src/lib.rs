@@ -1,6 +1,7 @@
 //! The ports on a folder and SQLite.
 
 mod folder;
+mod grouped;
 mod ledger;
 mod secrets;
 mod uncached;

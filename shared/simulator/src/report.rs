@@ -115,6 +115,8 @@ pub struct VendorStats {
     pub calls: BTreeMap<String, u64>,
     pub writes: u64,
     pub reads: u64,
+    /// The rows that ZOQL queries of `Usage` have matched.
+    pub usage_rows_read: u64,
     pub token_calls: u64,
     /// Faults applied, refused connections included.
     pub faults: u64,

@@ -44,6 +44,14 @@ impl Bill {
     }
 }
 
+/// Of DynamoDB, where every read is consistent and every write is a transaction.
+pub fn read_units(call: &Call) -> u64 {
+    match (call.service.as_str(), call.action.as_str()) {
+        ("dynamodb", "GetItem" | "Query") => call.reply_bytes.div_ceil(4096).max(1),
+        _ => 0,
+    }
+}
+
 /// For a million such calls.
 fn price(call: &Call) -> f64 {
     let units = |bytes: u64, unit| bytes.div_ceil(unit).max(1) as f64;
@@ -51,9 +59,7 @@ fn price(call: &Call) -> f64 {
         ("s3", "GetObject" | "HeadObject") => 0.40,
         ("s3", "DeleteObject" | "DeleteObjects") => 0.0,
         ("s3" | "secretsmanager", _) => 5.0,
-        ("dynamodb", "GetItem" | "Query") => 0.125 * units(call.reply_bytes, 4096),
-        ("dynamodb", "TransactWriteItems") => 0.625 * call.write_units as f64,
-        ("dynamodb", _) => 0.625 * units(call.request_bytes, 1024),
+        ("dynamodb", _) => 0.125 * read_units(call) as f64 + 0.625 * call.write_units as f64,
         _ => 0.40 * units(call.request_bytes, 65_536),
     }
 }

@@ -12,6 +12,8 @@ use crate::laptop::{booked, tenants};
 use crate::streams::STREAM;
 use crate::usage::Shape;
 
+/// The template's `BatchSize`.
+pub const BATCH_MESSAGES: u64 = 1000;
 const STEADY_GAP: Duration = Duration::from_millis(100);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -21,6 +23,8 @@ pub enum Arrival {
     FullMessages,
     /// Sent ten to a call, as fast as the queue takes them.
     BurstOfMessages,
+    /// As a burst, but each full batch is billed before the next is sent, so no two share a commit.
+    FullBatches,
     /// Ten a second, each in a call of its own.
     SteadyMessages,
     /// Each finds the function idle.
@@ -51,13 +55,17 @@ impl Trial {
             .await?;
 
         // A message for each record is where Lambda's batches decide the cost.
-        if matches!(arrival, Arrival::BurstOfMessages | Arrival::SteadyMessages) {
+        if matches!(
+            arrival,
+            Arrival::BurstOfMessages | Arrival::FullBatches | Arrival::SteadyMessages
+        ) {
             site.aws.gather_batches().await?;
         }
         let size = match arrival {
             Arrival::File => records,
             Arrival::SmallFiles | Arrival::BurstOfMessages => 10,
             Arrival::FullMessages => 500,
+            Arrival::FullBatches => BATCH_MESSAGES,
             Arrival::SteadyMessages | Arrival::LoneMessages => 1,
         };
         let bring = async |part: u64| {
@@ -67,9 +75,15 @@ impl Trial {
                 return stack.drop_file(&path, shape.csv(numbers)?).await.map(drop);
             }
             let records: Vec<_> = numbers.map(|number| shape.json(number)).collect();
+            let queue = stack.output(vendor, "QueueUrl");
             if arrival == Arrival::BurstOfMessages {
-                let queue = stack.output(vendor, "QueueUrl");
                 return site.aws.send_together(queue, &records).await;
+            }
+            if arrival == Arrival::FullBatches {
+                for records in records.chunks(10) {
+                    site.aws.send_together(queue, records).await?;
+                }
+                return await_billing(&stack, (part + 1) * size).await;
             }
             let body = format!("[{}]", records.join(","));
             let send = stack.send(vendor, Some(STREAM), &body);
@@ -87,6 +101,7 @@ impl Trial {
             // Lambda receives each as it comes, and deletes a batch ten at a time.
             Arrival::SteadyMessages => (1, 2 * sends + sends.div_ceil(10)),
             Arrival::LoneMessages => (1, 3 * sends),
+            Arrival::FullBatches => (1, 3 * records.div_ceil(10)),
             _ => (16, 3 * sends),
         };
         let work = async {

@@ -6,6 +6,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
+use bytes::Bytes;
 use jiff::Timestamp;
 use meterpost_simulator::{Api, Booked, NewRecord};
 use tokio::time::{Instant, sleep, sleep_until};
@@ -120,6 +121,10 @@ impl Story {
         counts.add("histories", 1);
         let lags = self.world.scenario.alternatives.backlog_ms > 0;
         counts.add("vendors that lag beyond `settle`", lags.into());
+        let is_shared =
+            |bytes: &&Bytes| str::from_utf8(bytes).is_ok_and(|log| log.contains(r#""shared":"#));
+        let shared = state.stores.objects.values().filter(is_shared).count();
+        counts.add("logs of shared requests", shared as u64);
         counts.add("crash points", state.crash_points);
         counts.add(
             "vendor faults",

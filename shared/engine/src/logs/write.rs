@@ -99,6 +99,9 @@ impl<'a> Lines<'a> {
             if window.staged.rules.key_memory.is_some() {
                 line.text("idempotency_key", &event.idempotency_key);
             }
+            if event.is_shared() {
+                line.text("shared", &event.idempotency_key);
+            }
         }
         let mut write_record =
             |settled, record: &mut ObjectWriter<'_>| self.write_record(event, settled, record);

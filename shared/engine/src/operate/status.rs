@@ -112,6 +112,10 @@ impl Engine {
             let mut handovers = heads.iter().flat_map(|(_, head)| &head.handovers);
             let run = match heads.iter().find_map(|(_, head)| head.runs.get(&id)) {
                 Some(run) => Some(run.data.clone()),
+                None if heads.iter().all(|(_, head)| head.is_whole()) => {
+                    let closed = Run::history_document(id).get(self.ledger()).await?;
+                    closed.map(|closed| closed.data)
+                }
                 None => self.stored_run(id).await?,
             };
             if let Some(run) = run {

@@ -126,7 +126,7 @@ impl Engine {
         let route = self.setup.route(stream)?;
         let (hash, file) = match hash_content(route, &route.plan(self.now()), arrival.name, file) {
             Ok(hashed) => hashed,
-            Err(halt) => return self.give_up(route, arrival, halt).await,
+            Err(halt) => return self.give_up(self.new_id(), route, arrival, halt).await,
         };
         let source = Source {
             hash,
@@ -137,7 +137,9 @@ impl Engine {
         }
         let current = self.current_route(route).await;
         let route = current.as_deref().unwrap_or(route);
-        let run = self.new_run(self.new_id(), route, source, Origin::Upload);
+        // Refused or not, it keeps its place among the files that are read beside it.
+        let id = self.new_id();
+        let run = self.new_run(id, route, source, Origin::Upload);
         let folder = run.work.folder.clone();
         let staged = match &current {
             Ok(_) => self.read_file(route, run, file).await,
@@ -148,21 +150,29 @@ impl Engine {
             Err(halt) => {
                 // Best effort: the daily sweep finds what this leaves.
                 let _ = self.clear(folder.as_ref()).await;
-                self.give_up(route, arrival, halt).await
+                self.give_up(id, route, arrival, halt).await
             }
         }
     }
 
     async fn give_up(
         &self,
+        id: RunId,
         route: &Route,
         arrival: Arrival<'_>,
         halt: StageError,
     ) -> Result<Receipt> {
         match halt {
             StageError::Refused(reason) => {
-                self.refuse_file(route.vendor(), Some(&route.stream.name), arrival, &reason)
-                    .await
+                let plan = route.plan(self.now());
+                let run = Run::new(
+                    id,
+                    &route.stream.name,
+                    arrival.source(),
+                    Origin::Upload,
+                    plan,
+                );
+                self.commit_refused(run, arrival, &reason).await
             }
             StageError::Failed(error) => Err(error),
         }
@@ -224,10 +234,19 @@ impl Engine {
             Origin::Upload,
             plan,
         );
+        self.commit_refused(run, arrival, reason).await
+    }
+
+    async fn commit_refused(
+        &self,
+        run: Run,
+        arrival: Arrival<'_>,
+        reason: &str,
+    ) -> Result<Receipt> {
         let run = Run {
             phase: Phase::Closed,
             refusal: Some(reason.into()),
-            finished: Some(now),
+            finished: Some(self.now()),
             ..run
         };
         self.commit_upload(run, arrival).await
@@ -356,10 +375,6 @@ impl Engine {
         let claim = open::document(vendor, open::HANDOVER, handover.run)
             .delete(Expect::Revision(*revision));
         self.commit_run(&stager.finish().await?, vec![claim]).await
-    }
-
-    pub(crate) fn new_id(&self) -> RunId {
-        RunId::new(self.now(), self.random())
     }
 
     pub(crate) fn new_run(&self, id: RunId, route: &Route, source: Source, origin: Origin) -> Run {

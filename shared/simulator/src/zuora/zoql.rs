@@ -66,7 +66,9 @@ pub(crate) fn query(world: &mut World, call: &Call) -> Answer {
         .filter(|filter| filter.iter().flatten().count() <= 200)
         .ok_or_else(|| malformed("The conditions are malformed or too many"))?;
     let rows = if object.eq_ignore_ascii_case("Usage") {
-        Rows::Usage(usage(world, call, &fields, &filter)?)
+        let numbers = usage(world, call, &fields, &filter)?;
+        world.stats.zuora.usage_rows_read += numbers.len() as u64;
+        Rows::Usage(numbers)
     } else {
         Rows::Other(objects::select(world, call, &object, &fields, &filter)?)
     };

@@ -1,3 +1,4 @@
+mod capacity;
 mod cold_start;
 mod corrections;
 mod cost;
@@ -7,6 +8,7 @@ mod interfaces;
 mod limits;
 mod memory;
 mod meters;
+mod small_runs;
 mod statements;
 mod wide;
 
@@ -32,6 +34,10 @@ pub enum Section {
     ColdStart,
     /// AWS calls and their cost, on the emulator
     Cost,
+    /// A lost reply, runs of one record, and many small files
+    SmallRuns,
+    /// The ledger's units for a steady flow of messages, on the emulator
+    Capacity,
     /// Each format, beside its crate alone
     Formats,
     /// Other mappings, vendors, inputs and commands
@@ -52,6 +58,8 @@ impl Section {
         Self::Corrections,
         Self::ColdStart,
         Self::Cost,
+        Self::SmallRuns,
+        Self::Capacity,
     ];
 
     pub async fn measure(self, rows: u64, report: &mut Report) -> Result<()> {
@@ -64,6 +72,8 @@ impl Section {
             Self::Corrections => corrections::measure(rows, report).await,
             Self::ColdStart => cold_start::measure(report).await,
             Self::Cost => cost::measure(rows, report).await,
+            Self::SmallRuns => small_runs::measure(rows / 100, report).await,
+            Self::Capacity => capacity::measure(report).await,
             Self::Formats => formats::measure(rows / 5, report).await,
             Self::Wide => wide::measure(rows / 5, report).await,
             Self::FullLedger => wide::measure_full_ledger(rows, report).await,

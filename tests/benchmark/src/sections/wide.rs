@@ -1,7 +1,6 @@
 //! Other mappings, vendors, inputs and commands, through the command line.
 
 use std::fmt::Write;
-use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use meterpost_simulator::Options;
@@ -35,7 +34,6 @@ fn add(report: &mut Report, what: &str, records: u64, used: Used) {
 pub async fn measure(rows: u64, report: &mut Report) -> Result<()> {
     mappings(rows, report).await?;
     inputs_and_vendors(rows, report).await?;
-    small_files(rows / 20, report).await?;
     commands(rows, report).await
 }
 
@@ -160,26 +158,6 @@ async fn inputs_and_vendors(rows: u64, report: &mut Report) -> Result<()> {
             laptop.run(&[input.path()], rows, outcome).await?,
         );
     }
-    Ok(())
-}
-
-async fn small_files(files: u64, report: &mut Report) -> Result<()> {
-    let laptop = Laptop::new(&streams::zuora("[id]")).await?;
-    let names: Vec<_> = (0..files).map(|file| format!("{file}.csv")).collect();
-    for (file, name) in (0..).zip(&names) {
-        std::fs::write(
-            laptop.folder.path().join(name),
-            Shape::Plain.csv(file * 10..file * 10 + 10)?,
-        )?;
-    }
-    let paths: Vec<_> = names.iter().map(Path::new).collect();
-    let used = laptop.run(&paths, files * 10, "delivered").await?;
-    add(
-        report,
-        &format!("{} files of 10 rows", count(files)),
-        files * 10,
-        used,
-    );
     Ok(())
 }
 

@@ -13,6 +13,7 @@ fn three_hundred_seeds_lose_and_double_nothing() {
         "notifications late",
         "notifications repeated",
         "vendor faults",
+        "logs of shared requests",
         "outages of over a day",
         "secrets rotated",
         "configurations changed",

@@ -112,6 +112,7 @@ fn each_runs_log_holds_its_own_part_of_the_request_and_of_the_reply() {
             .map(|line| serde_json::from_str(line).unwrap())
             .collect();
         assert_eq!(lines.len(), 12);
+        assert!(history.counts.get("logs of shared requests") >= 11);
         let ids = lines.iter().map(|line| &line["records"][0]["vendor_id"]);
         let ids: Vec<_> = ids.map(|id| id.as_str().unwrap()).collect();
         for (line, own) in lines.iter().zip(&ids) {
