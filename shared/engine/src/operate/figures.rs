@@ -355,7 +355,8 @@ impl Gathering {
                         quantity: usage.quantity.into(),
                         is_monthly: false,
                     };
-                    match part.run.plan.is_flush {
+                    match part.run.plan.is_flush || records[0].offset_aggregate(part.run).is_some()
+                    {
                         true => self.differences.push(part.run, &records[0], &billed)?,
                         false => self.months.add(billed),
                     }

@@ -320,6 +320,7 @@ impl Engine {
                 && runs.loose_ends.count == 0
                 && runs.loose_ends.silences.is_empty()
                 && aggregates.unsent.is_empty()
+                && !(period.lists_unbilled && counts.billing_unknown > 0)
                 && (period.allows_gaps || !gaps.iter().any(|gap| gap.is_too_long)),
             counts,
             extras,
