@@ -129,7 +129,7 @@ impl Home {
 }
 
 /// As the user's own environment says, which proves nothing.
-fn person() -> Option<String> {
+pub fn person() -> Option<String> {
     let set = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
     ["METERPOST_USER", "USER", "USERNAME"]
         .into_iter()

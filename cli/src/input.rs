@@ -119,6 +119,7 @@ impl InputFile {
             name: &self.name,
             place: &self.place,
             upload: None,
+            by: None,
             written: opened.written().and_then(|time| time.try_into().ok()),
         }
     }

@@ -13,7 +13,7 @@ use meterpost_local::StateFolder;
 use crate::context::Context;
 use crate::exit::Exit;
 use crate::follow::{self, POLL_STACK};
-use crate::home::{Home, Place};
+use crate::home::{Home, Place, person};
 use crate::input::InputFile;
 
 /// Each open run takes memory, so these are delivered before more files are read.
@@ -188,6 +188,7 @@ async fn upload(
     files: &[InputFile],
 ) -> Result<Vec<RunId>> {
     let route = home.engine.setup().route(stream)?;
+    let by = person();
     // A stack stages files side by side, but corrections must keep the order that they were given in.
     let together = if route.stream.overwrite {
         1
@@ -201,7 +202,13 @@ async fn upload(
         let mut uploads = Vec::new();
         for file in files {
             home.progress.busy(&format!("Uploading {}", file.name));
-            let upload = stack.upload(route.vendor(), stream, &file.name, &file.path);
+            let upload = stack.upload(
+                route.vendor(),
+                stream,
+                &file.name,
+                &file.path,
+                by.as_deref(),
+            );
             uploads.push(upload.await?);
         }
         // Without `version`, S3's time of writing orders corrections, and it counts whole seconds.

@@ -41,6 +41,7 @@ pub const STREAMS: &str = "  egress:
         aggregate: { every: 1mo, cycle_day: 1, take: distinct, of: user, wait: 2h }
 ";
 
+const PERSON: &str = "Büro, billing";
 const MARCH: &str = "--from 2026-03-01 --to 2026-03-31";
 const ACCOUNTS: [&str; 3] = ["A-1", "A-2", "A-3"];
 /// The vendor refuses it.
@@ -155,7 +156,7 @@ impl Operator<'_> {
         let mut command = (self.command)();
         let ended = command
             .args(words.split(' '))
-            .env("METERPOST_USER", "billing")
+            .env("METERPOST_USER", PERSON)
             .output()
             .unwrap();
         let [printed, remarks] =
@@ -198,6 +199,10 @@ impl Operator<'_> {
         self.save(name, rows);
         let receipts =
             ["egress", "llm"].map(|stream| self.json(&format!("run {stream} {name}"), exit));
+        assert!(
+            receipts.iter().all(|receipt| receipt["by"] == PERSON),
+            "{receipts:?}"
+        );
         receipts.map(|receipt| receipt["run"].as_str().unwrap().into())
     }
 
@@ -349,7 +354,7 @@ impl Operator<'_> {
         let of_kind = |kind| {
             decisions
                 .iter()
-                .filter(|one| one["kind"] == kind && one["by"] == "billing")
+                .filter(|one| one["kind"] == kind && one["by"] == PERSON)
                 .count()
         };
         assert_eq!(

@@ -109,6 +109,7 @@ impl Stack {
         stream: &str,
         file_name: &str,
         path: &Path,
+        by: Option<&str>,
     ) -> Result<String> {
         let refused = |reason: &dyn std::fmt::Display| {
             Error::WrongCall(format!("cannot upload {}: {reason}", path.display()))
@@ -145,6 +146,7 @@ impl Stack {
             key: &key,
             path,
             metadata,
+            by,
         };
         let version = upload.send().await?.filter(|version| version != "null");
         version.map(|version| inbox::version_id(&self.bucket, &key, &version)).ok_or_else(|| {

@@ -1,5 +1,6 @@
 //! Copies a local file to S3, a few parts at a time.
 
+use std::collections::HashMap;
 use std::fs::Metadata;
 use std::io::SeekFrom;
 use std::ops::Range;
@@ -11,6 +12,7 @@ use aws_sdk_s3::types::{ChecksumAlgorithm, CompletedMultipartUpload, CompletedPa
 use futures::{StreamExt, TryStreamExt};
 use meterpost_engine::{Error, Result};
 use meterpost_formats::ensure_unchanged;
+use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use tokio::io::{AsyncReadExt, AsyncSeekExt};
 
 use crate::account::timeouts;
@@ -18,6 +20,8 @@ use crate::failure::failed;
 
 /// S3's 10,000 parts then hold more than any file that is read.
 const PART_BYTES: u64 = 8 << 20;
+const UPLOADER: &str = "meterpost-by";
+const UPLOADER_BYTES_MAX: usize = 256;
 const PARTS_AT_ONCE: usize = 4;
 /// Allows for a slow uplink.
 const PART_TIMEOUT: Duration = Duration::from_secs(600);
@@ -29,6 +33,16 @@ pub(crate) struct Upload<'a> {
     pub path: &'a Path,
     /// The file's, from before any of it was read.
     pub metadata: Metadata,
+    pub by: Option<&'a str>,
+}
+
+/// From an object's metadata.
+pub(crate) fn uploader(metadata: &HashMap<String, String>) -> Option<String> {
+    Some(
+        percent_decode_str(metadata.get(UPLOADER)?)
+            .decode_utf8_lossy()
+            .into(),
+    )
 }
 
 impl Upload<'_> {
@@ -39,6 +53,7 @@ impl Upload<'_> {
             return self.send_in_parts(size).await;
         }
         let request = self.s3.put_object().bucket(self.bucket).key(self.key);
+        let request = request.set_metadata(self.object_metadata());
         let request = request.body(self.read(0..size).await?).customize();
         let sent = request.config_override(patient()).send().await;
         Ok(sent
@@ -55,6 +70,7 @@ impl Upload<'_> {
             .key(self.key);
         let sent = request
             .checksum_algorithm(ChecksumAlgorithm::Crc32)
+            .set_metadata(self.object_metadata())
             .send()
             .await;
         let id = sent
@@ -114,6 +130,16 @@ impl Upload<'_> {
         read.await
             .map_err(|cause| Error::store(self.action(), cause))?;
         Ok(bytes.into())
+    }
+
+    /// It travels as a header, which takes only some ASCII.
+    fn object_metadata(&self) -> Option<HashMap<String, String>> {
+        let by = self.by?;
+        let by = utf8_percent_encode(
+            &by[..by.floor_char_boundary(UPLOADER_BYTES_MAX)],
+            NON_ALPHANUMERIC,
+        );
+        Some([(UPLOADER.into(), by.to_string())].into())
     }
 
     fn action(&self) -> String {

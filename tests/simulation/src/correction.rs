@@ -381,6 +381,7 @@ impl Corrector<'_> {
             place: &file.place,
             upload: None,
             written: None,
+            by: None,
         };
         let file = RestatedFile {
             arrival,

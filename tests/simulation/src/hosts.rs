@@ -125,6 +125,7 @@ async fn stage(
         place: &upload.place,
         upload: Some(&*upload.name).filter(|_| scenario.home == Home::Stack),
         written,
+        by: None,
     };
     let unfinished = match arrival.upload {
         Some(version) if engine.staged_before(version).await?.is_some() => return Ok(()),

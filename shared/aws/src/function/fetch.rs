@@ -13,12 +13,13 @@ use super::message::{Announced, Pin};
 use crate::Aws;
 use crate::failure::{chain, failed};
 use crate::stack::{FILE_BYTES_MAX, too_large};
+use crate::upload::uploader;
 
 const IN_MEMORY_BYTES_MAX: u64 = 4 << 20;
 
 pub enum Fetched {
-    /// With when it was written.
-    Whole(Box<dyn Source>, Option<Timestamp>),
+    /// With when it was written, and whose command uploaded it.
+    Whole(Box<dyn Source>, Option<Timestamp>, Option<String>),
     /// Deleted, or replaced in a bucket without versioning.
     Gone,
     Unreadable(String),
@@ -84,11 +85,12 @@ pub async fn fetch(aws: &Aws, file: &Announced, key: &str) -> Result<Fetched> {
     }
     let written =
         (reply.last_modified).and_then(|time| Timestamp::from_nanosecond(time.as_nanos()).ok());
+    let by = reply.metadata.as_ref().and_then(uploader);
     // The SDK fails a body that stalls, is cut short or does not match its checksum.
     let broken = |error| Error::store(&action, chain(&error));
     if size <= IN_MEMORY_BYTES_MAX {
         let bytes = reply.body.collect().await.map_err(broken)?.into_bytes();
-        return Ok(Fetched::Whole(Box::new(Cursor::new(bytes)), written));
+        return Ok(Fetched::Whole(Box::new(Cursor::new(bytes)), written, by));
     }
     // It has no name, so a killed process leaves nothing on the disk that the next one inherits.
     let mut copy = tempfile::tempfile()?;
@@ -96,5 +98,5 @@ pub async fn fetch(aws: &Aws, file: &Announced, key: &str) -> Result<Fetched> {
         copy.write_all(&bytes)?;
     }
     copy.rewind()?;
-    Ok(Fetched::Whole(Box::new(copy), written))
+    Ok(Fetched::Whole(Box::new(copy), written, by))
 }

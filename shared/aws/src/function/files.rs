@@ -119,6 +119,7 @@ impl Function {
             place: &place,
             upload: Some(&upload),
             written: None,
+            by: None,
         };
         let stream = routes.first().map(|routed| routed.stream);
         let refused = self
@@ -136,8 +137,8 @@ impl Function {
         allowance: Allowance,
     ) -> Result<Result<Receipt, String>> {
         for routed in routes {
-            let (source, written) = match fetch(&self.stack.aws, file, routed.key).await? {
-                Fetched::Whole(source, written) => (source, written),
+            let (source, written, by) = match fetch(&self.stack.aws, file, routed.key).await? {
+                Fetched::Whole(source, written, by) => (source, written, by),
                 Fetched::Unreadable(reason) => return Ok(Err(reason)),
                 Fetched::Gone => continue,
             };
@@ -146,6 +147,7 @@ impl Function {
                 place: &place(file, routed.key),
                 upload: Some(upload),
                 written,
+                by: by.as_deref(),
             };
             let source = Box::new(Timed {
                 source,

@@ -54,6 +54,8 @@ pub struct Arrival<'a> {
     pub upload: Option<&'a str>,
     /// When it was last changed. Under `overwrite` without `version`, this orders corrections.
     pub written: Option<Timestamp>,
+    /// Whose command uploaded it, by that command's own word.
+    pub by: Option<&'a str>,
 }
 
 #[derive(Debug, Clone)]
@@ -139,7 +141,8 @@ impl Engine {
         let route = current.as_deref().unwrap_or(route);
         // Refused or not, it keeps its place among the files that are read beside it.
         let id = self.new_id();
-        let run = self.new_run(id, route, source, Origin::Upload);
+        let mut run = self.new_run(id, route, source, Origin::Upload);
+        run.by = self.sender(arrival);
         let folder = run.work.folder.clone();
         let staged = match &current {
             Ok(_) => self.read_file(route, run, file).await,
@@ -237,6 +240,10 @@ impl Engine {
         self.commit_refused(run, arrival, reason).await
     }
 
+    fn sender(&self, arrival: Arrival<'_>) -> Option<String> {
+        arrival.by.map(String::from).or(self.person.clone())
+    }
+
     async fn commit_refused(
         &self,
         run: Run,
@@ -246,6 +253,7 @@ impl Engine {
         let run = Run {
             phase: Phase::Closed,
             refusal: Some(reason.into()),
+            by: self.sender(arrival),
             finished: Some(self.now()),
             ..run
         };
