@@ -29,6 +29,11 @@ impl<'a> Record<'a> {
         filled(serde_json::from_str(value).ok()?)
     }
 
+    /// Usage that a prepaid balance covers is processed before it is invoiced.
+    pub fn may_be_invoiced(&self) -> bool {
+        (self.text("RbeStatus")).is_none_or(|status| status.starts_with("Processed"))
+    }
+
     pub fn usage(&self, marker_field: &str) -> Result<Usage, String> {
         let unreadable = |field| {
             format!(
@@ -51,10 +56,7 @@ impl<'a> Record<'a> {
                 .and_then(|text| text.parse().ok())
                 .ok_or_else(|| unreadable("StartDateTime"))?,
             created: self.text("CreatedDate").and_then(|text| text.parse().ok()),
-            // Usage that a prepaid balance covers is processed before it is invoiced.
-            billed: (self.text("RbeStatus"))
-                .filter(|status| !status.starts_with("Processed"))
-                .map(|_| false),
+            billed: (!self.may_be_invoiced()).then_some(false),
         })
     }
 }

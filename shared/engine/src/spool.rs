@@ -9,11 +9,13 @@ use crate::sorter::{Sorted, Sorter};
 use crate::stored::append;
 use crate::{Error, Result};
 
-const MEMORY_BYTES: usize = 12 << 20;
+/// A correction's plan fills seven at once.
+const MEMORY_BYTES: usize = 8 << 20;
 
 pub struct SortedSpool<T> {
     sorter: Sorter,
     pushed: u32,
+    encoded: Vec<u8>,
     values: PhantomData<T>,
 }
 
@@ -22,6 +24,7 @@ impl<T> Default for SortedSpool<T> {
         Self {
             sorter: Sorter::new(MEMORY_BYTES),
             pushed: 0,
+            encoded: Vec::new(),
             values: PhantomData,
         }
     }
@@ -31,9 +34,9 @@ impl<T: Serialize + DeserializeOwned> SortedSpool<T> {
     /// Values with equal keys keep their order.
     pub fn push(&mut self, key: u128, value: &T) -> Result<()> {
         self.pushed = self.pushed.saturating_add(1);
-        let mut bytes = Vec::new();
-        append(value, &mut bytes);
-        Ok(self.sorter.push((key, self.pushed), &bytes)?)
+        self.encoded.clear();
+        append(value, &mut self.encoded);
+        Ok(self.sorter.push((key, self.pushed), &self.encoded)?)
     }
 
     pub fn sorted(self) -> Result<InOrder<T>> {

@@ -1,5 +1,8 @@
 //! Deleting Usage, fifty records a call, and looking them up by id before and after.
 
+use std::collections::HashMap;
+
+use meterpost_core::Decimal;
 use meterpost_engine::vendor::{Answer, Attempt, Delivered, Presence, RowResult, Trouble};
 use meterpost_http::books::{could_round_to, same_text};
 use serde::Deserialize;
@@ -39,6 +42,12 @@ impl Row {
     }
 }
 
+struct Stored {
+    marker: Option<String>,
+    quantity: Decimal,
+    may_be_invoiced: bool,
+}
+
 impl UsageApi<'_> {
     /// By id, which finds a record whatever has become of its other fields.
     pub async fn inspect(
@@ -47,16 +56,23 @@ impl UsageApi<'_> {
         with_billing: bool,
     ) -> Result<Vec<Presence>, Trouble> {
         let ids = records.iter().filter_map(|record| record.id);
-        let queries = queries(&self.select(true), ids.map(|id| vec![equal("Id", id)]));
-        let stored = self
-            .actions
-            .collect(queries, |row| row.usage(self.marker_field).ok());
-        let stored = stored.await?;
+        let marker_field = self.marker_field;
+        let select = format!("select Id, Quantity, RbeStatus, {marker_field} from Usage");
+        let queries = queries(&select, ids.map(|id| vec![equal("Id", id)]));
+        let stored = self.actions.collect(queries, |row| {
+            let stored = Stored {
+                marker: row.text(marker_field),
+                quantity: row.text("Quantity")?.parse().ok()?,
+                may_be_invoiced: row.may_be_invoiced(),
+            };
+            Some((row.text("Id")?, stored))
+        });
+        let stored = HashMap::<String, Stored>::from_iter(stored.await?);
 
-        let processed = stored
-            .iter()
-            .filter(|usage| with_billing && usage.billed.is_none());
-        let processed: Vec<&str> = processed.filter_map(|usage| usage.id.as_deref()).collect();
+        let processed = records.iter().filter_map(|record| record.id).filter(|id| {
+            with_billing && stored.get(*id).is_some_and(|usage| usage.may_be_invoiced)
+        });
+        let processed: Vec<&str> = processed.collect();
         let invoiced = match self.invoiced(&processed).await {
             Err(Trouble::Impossible(_)) => processed.iter().map(|id| id.to_string()).collect(),
             other => other?,
@@ -66,7 +82,7 @@ impl UsageApi<'_> {
             let Some(id) = record.id else {
                 return Presence::Foreign("its id at Zuora is not known".into());
             };
-            match stored.iter().find(|usage| usage.id.as_deref() == Some(id)) {
+            match stored.get(id) {
                 None => Presence::Absent,
                 Some(usage)
                     if !usage

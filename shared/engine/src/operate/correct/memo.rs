@@ -41,7 +41,7 @@ impl Gap {
 }
 
 pub fn hash_of(what: &impl Serialize) -> u128 {
-    let mut bytes = Vec::new();
+    let mut bytes = Vec::with_capacity(128);
     append(what, &mut bytes);
     xxh3_128(&bytes)
 }

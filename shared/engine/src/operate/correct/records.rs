@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use futures::TryStreamExt;
+use futures::StreamExt;
 use jiff::Timestamp;
 use meterpost_core::{Decimal, Exact, Rounding, Sum, Take};
 use serde::{Deserialize, Serialize};
@@ -14,7 +14,7 @@ use super::refuse;
 use super::scope::{Scope, check_run};
 use crate::aggregates::EvidenceReader;
 use crate::logs::Log;
-use crate::logs::read::Part;
+use crate::logs::read::{Part, fetch};
 use crate::operate::accruals::moved_to;
 use crate::stored::aggregate::{AggregateId, Group};
 use crate::stored::correction::{MemoLine, OffsetName, Subject};
@@ -258,8 +258,9 @@ impl Engine {
             if count == 0 {
                 continue;
             }
-            let mut parts = self.read_log(&[run], log).await?;
-            while let Some(part) = parts.try_next().await? {
+            // Reading ahead would take much of a plan's memory, and a part takes long to parse.
+            for name in self.log_parts(&[run], log).await? {
+                let part = fetch(vec![name]).next().await.expect("it has one")?;
                 read_part(&part, &*encoder, &scope.reader, &mut |record| {
                     // A copy of a log file must not count twice.
                     match log == Log::Skipped || delivered.insert(record.place.ordinal) {
