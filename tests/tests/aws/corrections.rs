@@ -151,9 +151,7 @@ async fn a_week_is_restated_through_kills_and_again_once_half_is_invoiced() -> R
                 tokio::time::sleep(Duration::from_millis(2)).await;
             }
             assert!(site.aws.kill_functions().await? > 0);
-            expire_leases(&deployed, &lease_holders(&deployed).await?).await?;
-            deployed.stack.wake("zuora").await?;
-            Ok(())
+            expire_leases(&deployed, &["zuora"], &lease_holders(&deployed).await?).await
         };
         let words = restate(stream, 1);
         let (planned, ()) = tokio::try_join!(meterpost(&deployed, &words, 0), killing)?;

@@ -102,7 +102,7 @@ async fn killed_functions_lose_and_double_nothing() -> Result<()> {
             // These last leases run out by themselves.
             break;
         }
-        expire_leases(&deployed, &holders).await?;
+        expire_leases(&deployed, &VENDORS, &holders).await?;
     }
 
     // Many kills leave a long backlog, so only a lack of progress is a failure.
@@ -153,8 +153,12 @@ pub async fn lease_holders(deployed: &Deployment<'_>) -> Result<Vec<u64>> {
 }
 
 /// Spares the wait for the deadlines of holders that are known to be dead.
-pub async fn expire_leases(deployed: &Deployment<'_>, dead: &[u64]) -> Result<()> {
-    for vendor in VENDORS {
+pub async fn expire_leases(
+    deployed: &Deployment<'_>,
+    vendors: &[&str],
+    dead: &[u64],
+) -> Result<()> {
+    for vendor in vendors {
         for document in deployed.open_documents(vendor).await? {
             let mut body: Value = serde_json::from_str(&document.body)?;
             if body["data"]["lease"]["holder"]

@@ -122,7 +122,8 @@ fn add_member(name: &str, value: &str, members: &mut Vec<u8>) {
 fn text_of(value: &str) -> Cow<'_, str> {
     match (value.strip_prefix('"')).and_then(|rest| rest.strip_suffix('"')) {
         Some(plain) if !plain.contains('\\') => plain.into(),
-        _ => serde_json::from_str::<String>(value).map_or(value.into(), Cow::Owned),
+        Some(_) => serde_json::from_str::<String>(value).map_or(value.into(), Cow::Owned),
+        None => value.into(),
     }
 }
 
