@@ -1,6 +1,5 @@
 //! Does the jobs that wait at one time together, so that they share their syncs of the disk.
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use meterpost_engine::{Error, Result};
@@ -8,7 +7,7 @@ use tokio::sync::oneshot;
 
 type Waiting<Job, Done> = Vec<(Job, oneshot::Sender<Result<Done>>)>;
 
-/// `None` while no thread is at work.
+/// `None` while no task is working them off.
 pub struct Grouped<Job, Done>(Mutex<Option<Waiting<Job, Done>>>);
 
 impl<Job: Send + 'static, Done: Send + 'static> Grouped<Job, Done> {
@@ -20,7 +19,7 @@ impl<Job: Send + 'static, Done: Send + 'static> Grouped<Job, Done> {
     pub async fn run(
         self: &Arc<Self>,
         job: Job,
-        work: impl Fn(Vec<Job>) -> Vec<Result<Done>> + Send + 'static,
+        work: impl Fn(Vec<Job>) -> Vec<Result<Done>> + Clone + Send + 'static,
     ) -> Result<Done> {
         let (result, done) = oneshot::channel();
         let is_idle = {
@@ -30,19 +29,23 @@ impl<Job: Send + 'static, Done: Send + 'static> Grouped<Job, Done> {
             is_idle
         };
         if is_idle {
-            let grouped = self.clone();
-            tokio::task::spawn_blocking(move || grouped.work_off(work));
+            tokio::spawn(self.clone().work_off(work));
         }
         done.await
             .map_err(|cause| Error::store("use the state folder", cause))?
     }
 
-    fn work_off(&self, work: impl Fn(Vec<Job>) -> Vec<Result<Done>>) {
+    /// A task of the callers' own thread, so it takes a group only once they have all had their turn.
+    async fn work_off(
+        self: Arc<Self>,
+        work: impl Fn(Vec<Job>) -> Vec<Result<Done>> + Clone + Send + 'static,
+    ) {
         while let Some(group) = self.next_group() {
             let (jobs, callers): (Vec<_>, Vec<_>) = group.into_iter().unzip();
-            // A panic fails its own group, and leaves no later one waiting for ever.
-            let results = catch_unwind(AssertUnwindSafe(|| work(jobs))).unwrap_or_default();
-            for (caller, result) in callers.into_iter().zip(results) {
+            let work = work.clone();
+            // After a panic there are no results, and each caller gets an error.
+            let results = tokio::task::spawn_blocking(move || work(jobs)).await;
+            for (caller, result) in callers.into_iter().zip(results.unwrap_or_default()) {
                 drop(caller.send(result));
             }
         }
