@@ -10,6 +10,8 @@ use crate::path::{self, Found, Wanted};
 use crate::refusal::Refusal;
 
 const NOT_WHOLE: usize = usize::MAX;
+/// The longest value that is kept in case the next record has the same.
+pub(crate) const REMEMBERED_BYTES_MAX: usize = 16 << 10;
 
 /// The records of one file in one format.
 pub(crate) trait Rows: Send {
@@ -41,6 +43,41 @@ pub struct Record {
     layout: Arc<Layout>,
     column_order: ColumnOrder,
     scratch: String,
+    /// By slot. Neighbours often have the same object or tags.
+    followed: Vec<Followed>,
+}
+
+/// The last cell that a path led into, and what it reached there.
+#[derive(Clone, Debug, Default)]
+struct Followed {
+    /// How much of the path named that cell.
+    used: usize,
+    /// The two, or nothing.
+    cells: Row,
+}
+
+impl Followed {
+    fn follow<'a>(
+        &'a mut self,
+        cell: Cell<'_>,
+        path: &str,
+        used: usize,
+        scratch: &'a mut String,
+    ) -> Result<Cell<'a>, &'static str> {
+        if self.used != used || self.cells.cells().next() != Some(cell) {
+            let reached = json_text::follow(cell, &path[used..], scratch)?;
+            if matches!(cell, Cell::Text(text) | Cell::Nested(text) if text.len() > REMEMBERED_BYTES_MAX)
+            {
+                return Ok(reached);
+            }
+            self.used = used;
+            self.cells.text.clear();
+            self.cells.values.clear();
+            self.cells.push(cell);
+            self.cells.push(reached);
+        }
+        Ok(self.cells.cell(&self.cells.values[1]))
+    }
 }
 
 /// The wanted fields, and where they are among a row's values.
@@ -261,6 +298,8 @@ impl Record {
     }
 
     fn pick_nested(&mut self, picks: &Picks) {
+        self.followed
+            .resize_with(picks.wanted.len(), Followed::default);
         for (slot, field) in picks.wanted.iter().enumerate() {
             let path = field.path.as_str();
             let found = match picks.places[slot] {
@@ -268,7 +307,7 @@ impl Record {
                     if used < path.len() || matches!(self.row.values[index], Value::Nested(_)) =>
                 {
                     let cell = self.row.cell(&self.row.values[index]);
-                    json_text::follow(cell, &path[used..], &mut self.scratch)
+                    self.followed[slot].follow(cell, path, used, &mut self.scratch)
                 }
                 Found::Twice => Err(json_text::TWICE),
                 _ => continue,

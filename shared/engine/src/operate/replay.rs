@@ -294,7 +294,7 @@ impl Replayer<'_> {
             line: unbilled.line,
             member: unbilled.member,
             content: unbilled.content,
-            record: after.unwrap_or(before),
+            record: after.unwrap_or(before).get().as_bytes(),
         };
         let replayed = Replayed {
             row: unbilled.row,

@@ -32,7 +32,7 @@ use crate::stored::open::{self, Handover, Open};
 use crate::stored::row::Carried;
 use crate::stored::run::{Origin, Phase, Plan, Run, Source};
 use crate::stored::work::RunFolder;
-use crate::stored::{DocumentId, Revised, damaged_work_file, missing_files};
+use crate::stored::{DocumentId, Revised, missing_files};
 use crate::{Engine, Error, Key, Receipt, Result, RunId};
 
 /// For each of a stager's two sorters: rows and claims.
@@ -369,10 +369,10 @@ impl Engine {
         let mut records = 0;
         for name in parts.names("").await? {
             let part = parts.get_lines(&name).await?;
-            for carried in serde_json::Deserializer::from_slice(&part).into_iter::<Carried>() {
+            for carried in Carried::lines(&part) {
                 records += 1;
                 stager
-                    .push_carried(&mut parser, &carried.map_err(damaged_work_file)?, None)
+                    .push_carried(&mut parser, &carried?, None)
                     .map_err(StageError::into_error)?;
             }
             stager.store_segments().await?;

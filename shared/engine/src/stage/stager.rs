@@ -157,7 +157,7 @@ impl<'a> Stager<'a> {
             replayed,
             stands_alone: true,
         };
-        let record = parser.parse(carried.record.get().as_bytes(), carried.line);
+        let record = parser.parse(carried.record, carried.line);
         self.push(record, provenance)
     }
 

@@ -3,8 +3,7 @@
 //! Fields have fixed widths, as each row is read twice and postcard's varints took a tenth of a run.
 
 use meterpost_core::Decimal;
-use serde::{Deserialize, Serialize};
-use serde_json::value::RawValue;
+use serde::Deserialize;
 
 use super::fixed::{Fixed, sized};
 use super::part::Part;
@@ -203,14 +202,42 @@ impl<'a> StagedRow<'a> {
 }
 
 /// A record on its way into another run: a line of a hand-over, or of a replay.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Deserialize)]
 pub struct Carried<'a> {
     pub ordinal: u32,
     pub line: u64,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub member: Option<String>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub content: Option<Key>,
-    #[serde(borrow)]
-    pub record: &'a RawValue,
+    /// As JSON.
+    #[serde(skip)]
+    pub record: &'a [u8],
+}
+
+impl<'a> Carried<'a> {
+    pub fn lines(mut part: &'a [u8]) -> impl Iterator<Item = Result<Self>> {
+        let mut head = Vec::new();
+        std::iter::from_fn(move || {
+            let length = memchr::memchr(b'\n', part).map_or(part.len(), |end| end + 1);
+            let line = part.split_off(..length).filter(|line| !line.is_empty())?;
+            let carried = Self::read(line, &mut head);
+            Some(carried.ok_or_else(|| damaged_work_file("a line of a hand-over cannot be read")))
+        })
+    }
+
+    /// The record stands last, and is left to the reader that will parse it anyway.
+    fn read(line: &'a [u8], head: &mut Vec<u8>) -> Option<Self> {
+        const LABEL: &[u8] = br#","record":"#;
+        let label = memchr::memchr_iter(b',', line).find(|at| line[*at..].starts_with(LABEL))?;
+        head.clear();
+        head.extend_from_slice(&line[..label]);
+        head.push(b'}');
+        let place: Carried<'_> = serde_json::from_slice(head).ok()?;
+        Some(Self {
+            ordinal: place.ordinal,
+            line: place.line,
+            member: place.member,
+            content: place.content,
+            record: line[label + LABEL.len()..].strip_suffix(b"}\n")?,
+        })
+    }
 }

@@ -8,11 +8,12 @@ use crate::limits::{
     MAX_NESTING, MAX_RECORD_BYTES, check_columns, check_nesting, record_too_large,
 };
 use crate::path::{self, Found, Wanted};
-use crate::record::{Picks, Record};
+use crate::record::{Picks, REMEMBERED_BYTES_MAX, Record};
 use crate::refusal::Refusal;
 
 /// A row within the limit must still be readable once names and escapes have made JSON of it.
 const EXPANSION_AS_JSON: usize = 8;
+const CHECKED_MEMBERS_MAX: usize = 64;
 
 /// Reads records that arrive one by one: messages, hand-overs and replays.
 pub struct JsonRecords {
@@ -54,6 +55,8 @@ pub(crate) struct ObjectReader {
     picks: Picks,
     /// Those of the object last scanned.
     members: Vec<Member>,
+    /// By place, the last object or list that was checked. Neighbours often have the same.
+    checked: Vec<String>,
     /// The raw names, end to end, for which `picks` and the indexes hold.
     known_names: String,
     fault_index: Option<usize>,
@@ -66,6 +69,7 @@ impl ObjectReader {
         Self {
             picks: Picks::new(wanted),
             members: Vec::new(),
+            checked: Vec::new(),
             known_names: String::new(),
             fault_index: None,
             payload_index: None,
@@ -97,7 +101,7 @@ impl ObjectReader {
     /// Returns the length of the value that `text` starts with.
     #[inline]
     pub(super) fn scan(&mut self, text: &str) -> serde_json::Result<usize> {
-        json_text::scan(text, &mut self.members)
+        json_text::scan(text, &self.checked, &mut self.members)
     }
 
     /// Completes a record whose source is the value last scanned.
@@ -115,11 +119,9 @@ impl ObjectReader {
         if !self.knows_names(object) {
             self.learn_names(object)?;
         }
-        for member in &self.members {
-            if let Value::Nested(raw) = member.value
-                && raw.range().len() >= 2 * MAX_NESTING
-            {
-                check_nesting(1 + depth(&object[raw.range()]))?;
+        for (place, member) in self.members.iter().enumerate() {
+            if let Value::Nested(raw) = member.value {
+                check_nested(&object[raw.range()], place, &mut self.checked)?;
             }
         }
         let fault = self.earlier_fault(object);
@@ -195,4 +197,19 @@ impl ObjectReader {
                 && matches!(record.row.values[index], Value::Nested(raw) if record.source()[raw.range()].starts_with(['{', '[']))
         })
     }
+}
+
+/// `raw` is valid JSON.
+fn check_nested(raw: &str, place: usize, checked: &mut Vec<String>) -> Result<(), Refusal> {
+    if !raw.starts_with(['{', '[']) || checked.get(place).is_some_and(|checked| checked == raw) {
+        return Ok(());
+    }
+    if raw.len() >= 2 * MAX_NESTING {
+        check_nesting(1 + depth(raw))?;
+    }
+    if place < CHECKED_MEMBERS_MAX && raw.len() <= REMEMBERED_BYTES_MAX {
+        checked.resize(checked.len().max(place + 1), String::new());
+        raw.clone_into(&mut checked[place]);
+    }
+    Ok(())
 }

@@ -21,13 +21,18 @@ pub(crate) struct Member {
 }
 
 /// Checks the value that `text` starts with, lists its members if it has any, and returns its length.
+/// `valid` holds objects and lists that need no check where they stand at the same place.
 #[inline]
-pub(crate) fn scan(text: &str, members: &mut Vec<Member>) -> serde_json::Result<usize> {
+pub(crate) fn scan(
+    text: &str,
+    valid: &[String],
+    members: &mut Vec<Member>,
+) -> serde_json::Result<usize> {
     members.clear();
     if !text.starts_with('{') {
         return value_len(text);
     }
-    scan_plain_object(text, members).map_or_else(|| scan_any_object(text, members), Ok)
+    scan_plain_object(text, valid, members).map_or_else(|| scan_any_object(text, members), Ok)
 }
 
 fn scan_any_object(text: &str, members: &mut Vec<Member>) -> serde_json::Result<usize> {
@@ -49,7 +54,7 @@ fn scan_any_object(text: &str, members: &mut Vec<Member>) -> serde_json::Result<
 
 /// A short cut for a valid object whose names have no escapes.
 #[inline]
-fn scan_plain_object(text: &str, members: &mut Vec<Member>) -> Option<usize> {
+fn scan_plain_object(text: &str, valid: &[String], members: &mut Vec<Member>) -> Option<usize> {
     let bytes = text.as_bytes();
     let after_space = |mut at: usize| {
         while let Some(b' ' | b'\n' | b'\r' | b'\t') = bytes.get(at) {
@@ -72,7 +77,12 @@ fn scan_plain_object(text: &str, members: &mut Vec<Member>) -> Option<usize> {
         let (value, end) = match string_end(start) {
             Some(end) => (Value::Text(Span::new(start + 1, end - 1)), end),
             None => {
-                let end = start + value_len(&text[start..]).ok()?;
+                let rest = &text[start..];
+                let end = start
+                    + match valid.get(members.len()) {
+                        Some(valid) if !valid.is_empty() && rest.starts_with(valid) => valid.len(),
+                        _ => value_len(rest).ok()?,
+                    };
                 (raw_value(bytes, Span::new(start, end)), end)
             }
         };
@@ -194,7 +204,7 @@ impl MemberTexts {
         &mut self,
         object: &'a str,
     ) -> serde_json::Result<impl Iterator<Item = (&'a str, Cow<'a, str>)>> {
-        scan(object, &mut self.0)?;
+        scan(object, &[], &mut self.0)?;
         Ok(self.0.iter().map(move |Member { name, value }| {
             let text = match value {
                 Value::Text(span) | Value::Number(span) => object[span.range()].into(),
@@ -274,7 +284,8 @@ mod tests {
             chars.truncate(random.usize(1..4 * chars.len()));
             let text = String::from_iter(chars);
             let (mut quick, mut general) = (Vec::new(), Vec::new());
-            if let Some(len) = scan_plain_object(&text, &mut quick) {
+            let valid = ["", "", "", r#"{"l":[1,null]}"#].map(String::from);
+            if let Some(len) = scan_plain_object(&text, &valid, &mut quick) {
                 assert_eq!(
                     scan_any_object(&text, &mut general).ok(),
                     Some(len),

@@ -12,8 +12,14 @@ pub(crate) fn write<T: Serialize + ?Sized>(value: &T, out: &mut Vec<u8>) {
 /// Appends `text` as a JSON string, quotes included.
 #[inline]
 pub fn write_text(text: &str, out: &mut Vec<u8>) {
+    write_text_inline(text, out);
+}
+
+/// For a text that is known when this is compiled, only the copying is left.
+#[inline(always)]
+fn write_text_inline(text: &str, out: &mut Vec<u8>) {
     if needs_escapes(text.as_bytes()) {
-        serde_json::to_writer(out, text).expect("writing text to memory cannot fail");
+        write(text, out);
     } else {
         out.reserve(text.len() + 2);
         out.push(b'"');
@@ -23,7 +29,7 @@ pub fn write_text(text: &str, out: &mut Vec<u8>) {
 }
 
 /// Looks at eight bytes at a time, as most texts are too short for the compiler's own vectors.
-#[inline]
+#[inline(always)]
 fn needs_escapes(text: &[u8]) -> bool {
     const EACH: u64 = u64::from_le_bytes([1; 8]);
     let Some(last) = text.last_chunk() else {
@@ -81,7 +87,7 @@ impl<'a> ObjectWriter<'a> {
         if !std::mem::take(&mut self.is_empty) {
             self.out.push(b',');
         }
-        write_text(name, self.out);
+        write_text_inline(name, self.out);
         self.out.push(b':');
         self.out
     }

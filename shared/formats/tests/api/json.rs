@@ -220,3 +220,21 @@ fn a_number_that_only_python_writes_is_named() {
     );
     assert!(message_records(line).unwrap_err().reason.contains(named));
 }
+
+#[test]
+fn a_nested_value_that_neighbours_share_or_nearly_share_is_each_ones_own() {
+    let tags = [
+        r#"{"team":"a"}"#,
+        r#"{"team":"a"}"#,
+        r#"{"team":"ab"}"#,
+        r#"{"team":"a","x":1}"#,
+        r#"{}"#,
+        r#"{"team":"a"}"#,
+        r#""{\"team\":\"c\"}""#,
+    ];
+    let lines = tags.map(|tags| format!("{{\"account\":\"A\",\"tags\":{tags}}}\n"));
+    json().fields(&["account", "tags.team"]).gives(
+        lines.concat(),
+        &["A|a", "A|a", "A|ab", "A|a", "A|(missing)", "A|a", "A|c"],
+    );
+}
