@@ -1,7 +1,7 @@
 //! A fresh state folder, and simulated tenants for the command or its peer to bill.
 
 use std::ffi::OsStr;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 use meterpost_simulator::{Latency, Limits, Options, Server, Simulator};
@@ -14,6 +14,7 @@ use crate::streams::STREAM;
 pub struct Laptop {
     pub vendors: Simulator,
     pub folder: TempDir,
+    pub program: PathBuf,
     server: Server,
 }
 
@@ -60,8 +61,16 @@ impl Laptop {
         Ok(Self {
             vendors,
             folder,
+            program: binary("meterpost")?,
             server,
         })
+    }
+
+    pub fn reconfigure(&self, from: &str, to: &str) -> Result<()> {
+        let path = self.folder.path().join("meterpost.yaml");
+        let yaml = std::fs::read_to_string(&path)?;
+        ensure!(yaml.contains(from), "the configuration lacks `{from}`");
+        Ok(std::fs::write(path, yaml.replace(from, to))?)
     }
 
     async fn execute(&self, words: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Result<Ended> {
@@ -82,9 +91,8 @@ impl Laptop {
     }
 
     pub async fn command(&self, words: &[&str], files: &[&Path]) -> Result<Ended> {
-        let program = binary("meterpost")?;
         let words = words.iter().map(Path::new).chain(files.iter().copied());
-        self.execute([program.as_path()].into_iter().chain(words))
+        self.execute([self.program.as_path()].into_iter().chain(words))
             .await
     }
 

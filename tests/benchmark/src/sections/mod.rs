@@ -3,6 +3,7 @@ mod cold_start;
 mod corrections;
 mod cost;
 mod cpu;
+mod earlier;
 mod formats;
 mod interfaces;
 mod limits;
@@ -38,6 +39,8 @@ pub enum Section {
     SmallRuns,
     /// The ledger's units for a steady flow of messages, on the emulator
     Capacity,
+    /// Records per CPU-second, beside the command that METERPOST_EARLIER names
+    Earlier,
     /// Each format, beside its crate alone
     Formats,
     /// Other mappings, vendors, inputs and commands
@@ -74,6 +77,7 @@ impl Section {
             Self::Cost => cost::measure(rows, report).await,
             Self::SmallRuns => small_runs::measure(rows / 100, report).await,
             Self::Capacity => capacity::measure(report).await,
+            Self::Earlier => earlier::measure(rows / 2, report).await,
             Self::Formats => formats::measure(rows / 5, report).await,
             Self::Wide => wide::measure(rows / 5, report).await,
             Self::FullLedger => wide::measure_full_ledger(rows, report).await,
