@@ -231,19 +231,24 @@ impl<'a> Screening<'a> {
     fn rulings(&mut self, subjects: &[Subject<'_>], earliest_ms: &[i64]) -> Vec<Option<Ruling>> {
         let all = || subjects.iter().zip(earliest_ms.iter().copied());
         let asked = all().filter(|(_, start_ms)| *start_ms != i64::MAX);
-        let items = Vec::from_iter(asked.map(|(subject, start_ms)| Item {
+        let mut items = asked.map(|(subject, start_ms)| Item {
             members: &subject.members,
             quantity: Decimal::ZERO,
             start: Timestamp::from_millisecond(start_ms).expect("it was a timestamp when staged"),
             end: None,
             marker: "",
             update: false,
-        }));
-        let outlooks = match self.catalog {
-            Some((catalog, when)) => catalog.outlooks(&self.staged.run.plan.dialect, &items, when),
-            None => vec![(Prospect::Billable, Timestamp::MAX); items.len()],
+        });
+        let catalog = self.catalog;
+        let dialect = &self.staged.run.plan.dialect;
+        let next_outlooks = || {
+            let items = Vec::from_iter(items.by_ref().take(ROWS_AT_ONCE));
+            (!items.is_empty()).then(|| match catalog {
+                Some((catalog, when)) => catalog.outlooks(dialect, &items, when),
+                None => vec![(Prospect::Billable, Timestamp::MAX); items.len()],
+            })
         };
-        let mut outlooks = outlooks.into_iter();
+        let mut outlooks = std::iter::from_fn(next_outlooks).flatten();
         let ruling = |(subject, start_ms): (&Subject<'_>, i64)| {
             (start_ms != i64::MAX).then_some(())?;
             let (prospect, until) = outlooks.next()?;

@@ -116,9 +116,7 @@ impl AccrualWindows {
 
     #[cold]
     fn end_window(&mut self) {
-        let next = self.writer.successor();
-        self.unstored
-            .push(std::mem::replace(&mut self.writer, next));
+        self.unstored.push(std::mem::take(&mut self.writer));
         self.has_row = false;
     }
 
@@ -128,7 +126,12 @@ impl AccrualWindows {
     }
 
     pub async fn store_segments(&mut self, work: &Folder) -> Result<()> {
-        self.store(work, 0).await
+        if let Some(sizes) = self.unstored.last().map(AccrualsWriter::sizes) {
+            self.store(work, 0).await?;
+            // Only now, so that it gets the memory of the one that was stored.
+            self.writer.reserve(sizes);
+        }
+        Ok(())
     }
 
     async fn store(&mut self, work: &Folder, inline_bytes_max: usize) -> Result<()> {

@@ -19,7 +19,7 @@ const HEAD_BYTES: usize = 1 + MARK.len() + size_of::<u32>();
 /// A series' number must fit 16 bits.
 const RECORDS_MAX: usize = u16::MAX as usize;
 /// As ordinary rows, which they become for a pass.
-const EXPANDED_BYTES_MAX: usize = 14 << 20;
+const EXPANDED_BYTES_MAX: usize = 12 << 20;
 /// Of an ordinary row, beside its texts.
 const ROW_FIELDS_BYTES: usize = 110;
 
@@ -96,13 +96,15 @@ impl Default for AccrualsWriter {
 }
 
 impl AccrualsWriter {
-    /// An empty one, with room for as much as this one holds.
-    pub fn successor(&self) -> Self {
-        let mut next = Self::default();
-        next.records
-            .reserve(self.records.len() * 9 / 8 + self.series.len());
-        next.sources.reserve(self.sources.len() * 9 / 8);
-        next
+    /// Of its two files.
+    pub fn sizes(&self) -> [usize; 2] {
+        [self.records.len() + self.series.len(), self.sources.len()]
+    }
+
+    /// Makes room for a little more than those [`Self::sizes`].
+    pub fn reserve(&mut self, [records, sources]: [usize; 2]) {
+        self.records.reserve_exact(records * 17 / 16);
+        self.sources.reserve_exact(sources * 17 / 16);
     }
 
     pub fn is_empty(&self) -> bool {
