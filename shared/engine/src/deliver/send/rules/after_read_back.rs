@@ -256,7 +256,8 @@ impl Policy<'_> {
             // Equal rows of one batch look like each other.
             let is_anothers = |other: &str| other != id && ids.values().any(|known| known == other);
             let copies = copies_of(index).filter_map(|usage| Some((usage.id.as_deref()?, usage)));
-            let copies = copies.filter(|(other, _)| !is_anothers(other));
+            let counts = |usage: &Usage| usage.marker.is_some() || Safeguard::LookAlikes.is_on();
+            let copies = copies.filter(|(other, usage)| counts(usage) && !is_anothers(other));
             match doubt_after_recount(id, copies, shows(index, id)) {
                 None => EntryResult::delivered(id.clone()),
                 Some(reason) => EntryResult {
