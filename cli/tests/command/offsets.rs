@@ -211,3 +211,31 @@ fn new_usage_of_an_invoiced_day_is_listed_or_offset_and_never_sent_as_well(
         assert_eq!(offsets(&bench), ["5"]);
     }
 }
+
+#[test]
+fn usage_goes_on_after_an_offset_on_a_later_day_than_any_usage() {
+    for setting in ["key: [id]", DAILY] {
+        let bench = bench(Destination::Usage, &[setting]);
+        bench.write("old.csv", file(&[(1, 100)]));
+        bench.run("run usage old.csv").exits(0);
+        bench.simulator.mark_billed(None).unwrap();
+        bench.write("new.csv", file(&[(1, 80)]));
+        bench.correct(&format!("{WEEK} {OFFSET}"), 0);
+
+        let later = "e9,A-1,MEGABYTE,5,2026-03-25T10:00:00Z\n";
+        bench.write("later.csv", [crate::destination::HEADER, later].concat());
+        bench.run("run usage later.csv").exits(0);
+        assert_eq!(bench.totals()["A-1"], sum("85"), "{setting}");
+    }
+}
+
+#[test]
+fn what_a_memo_has_credited_is_not_offset() {
+    let bench = bench(Destination::Usage, &[]);
+    let offset = overbilled(&bench);
+    let (_, receipts) = bench.correct(&format!("{WEEK} --memo memo.csv"), 1);
+    let run = text(&receipts[0]["run"]);
+    (bench.run(&format!("resolve {run} --write-off --note CM-1"))).exits(0);
+    bench.run(&format!("{offset} {YES}")).exits(2).says("CM-1");
+    assert_eq!(bench.billed(), ["100"]);
+}

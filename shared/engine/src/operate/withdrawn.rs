@@ -40,18 +40,31 @@ impl Engine {
         run: &Run,
         each: &mut (impl FnMut(u32, MemoLine) -> Result<()> + Send),
     ) -> Result<()> {
-        let Some((correction, tenant)) = applied(run).filter(|(one, _)| one.memo_pages > 0) else {
+        if applied(run).is_none_or(|(correction, _)| correction.memo_pages == 0) {
+            return Ok(());
+        }
+        let closed = self.withdrawn_from(run.id).await?.errors;
+        let mut open = |number, line| match closed.contains(number) {
+            true => Ok(()),
+            false => each(number, line),
+        };
+        self.whole_memo(run, &mut open).await
+    }
+
+    pub(crate) async fn whole_memo(
+        &self,
+        run: &Run,
+        each: &mut (impl FnMut(u32, MemoLine) -> Result<()> + Send),
+    ) -> Result<()> {
+        let Some((correction, tenant)) = applied(run) else {
             return Ok(());
         };
-        let closed = self.withdrawn_from(run.id).await?.errors;
         let folder = self.key_store(tenant).folder;
         for page in 0..correction.memo_pages {
             let file = Blob::File(List::Memo.page_file(run.id, page));
             let lines: Vec<MemoLine> = folder.load(&file).await?;
             for (number, line) in (page * List::PAGE_ENTRIES as u32..).zip(lines) {
-                if !closed.contains(number) {
-                    each(number, line)?;
-                }
+                each(number, line)?;
             }
         }
         Ok(())

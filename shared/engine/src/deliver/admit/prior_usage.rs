@@ -1,6 +1,6 @@
 //! Searches the vendor's books for a stream's markers that this ledger knows nothing of: a trial
-//! from a laptop, or a ledger that was lost. A stream sends only within the times it has searched,
-//! so any marker of its own outside them came from elsewhere.
+//! from a laptop, or a ledger that was lost. A stream's usage goes only within the times that it has
+//! searched. Outside them, only an offset or a moved difference can be its own.
 
 use std::time::Duration;
 
@@ -8,10 +8,11 @@ use jiff::Timestamp;
 use meterpost_core::Late;
 
 use super::search::{Listed, Search, adopt_users_markers, unknown_to_ledger, users_marker};
+use super::unknown_usage::{drop_indexed, marked};
 use super::{Admission, Ruling};
 use crate::Result;
 use crate::safeguard::Safeguard;
-use crate::stored::run::Span;
+use crate::stored::run::{Run, Span};
 use crate::tenant::connections::LiveConnection;
 
 /// Usage this recent is live, and the search then covers all that is to come.
@@ -53,7 +54,7 @@ pub async fn check(admission: &mut Admission<'_>) -> Result<Ruling> {
     Ok(Ruling::Pass)
 }
 
-/// `None`: the stretch holds none of the stream's markers.
+/// `None`: the stretch holds none of the stream's markers that the ledger lacks.
 async fn list(
     admission: &Admission<'_>,
     live: &LiveConnection<'_>,
@@ -78,11 +79,17 @@ async fn list(
                 return Ok(Some(Ruling::Later));
             }
         };
-        let is_own = |marker: &str| staged.markers.read(marker).is_some();
-        if let Some(usage) = page
-            .iter()
-            .find(|usage| usage.marker.as_deref().is_some_and(is_own))
-        {
+        let mut own = marked(&page, |usage| staged.markers.read(usage.marker.as_deref()?));
+        drop_indexed(tenant, &mut own).await?;
+        if let Some((_, usage)) = own.first() {
+            // Its keys enter the index when it closes.
+            let may_be_its_sender = |other: &&Run| {
+                other.plan.first_name == run.plan.first_name
+                    && (other.plan.is_flush || other.offsets.is_some())
+            };
+            if let Some(other) = tenant.state().claiming().find(may_be_its_sender) {
+                return Ok(Some(Ruling::WaitFor(other.id)));
+            }
             return Ok(Some(Ruling::Refuse(format!(
                 "{}. Run `meterpost adopt {} --from DATE`, or set `not_before` past what was sent before",
                 unknown_to_ledger(usage),

@@ -139,7 +139,7 @@ async fn search(tenant: &LeasedTenant<'_>, run: &Run) -> Result<bool> {
 /// Listed records, each with the key in its marker, in the order of those keys.
 type Marked<'a> = Vec<(Key, &'a Usage)>;
 
-fn marked(page: &[Usage], key: impl Fn(&Usage) -> Option<Key>) -> Marked<'_> {
+pub(super) fn marked(page: &[Usage], key: impl Fn(&Usage) -> Option<Key>) -> Marked<'_> {
     let mut marked: Marked<'_> = page
         .iter()
         .filter_map(|usage| Some((key(usage)?, usage)))
@@ -150,6 +150,37 @@ fn marked(page: &[Usage], key: impl Fn(&Usage) -> Option<Key>) -> Marked<'_> {
 
 fn keys(marked: &Marked<'_>) -> Vec<Key> {
     marked.iter().map(|(key, _)| *key).collect()
+}
+
+/// Takes out what this ledger has billed.
+pub(super) async fn drop_indexed(tenant: &LeasedTenant<'_>, listed: &mut Marked<'_>) -> Result<()> {
+    let mut entries = tenant.find_keys(&keys(listed)).await?.into_iter();
+    listed.retain(|(_, usage)| match entries.next().flatten() {
+        // A withdrawn record may still show. One that was sent after it has a later marker.
+        Some(entry) if matches!(entry.kind, Kind::Withdrawn | Kind::Removed) => {
+            usage.marker.as_deref().map_or(0, Markers::generation) >= entry.ordinal
+        }
+        entry => entry.is_none_or(|entry| entry.kind == Kind::Freed),
+    });
+
+    // Under `key: source`, a file's billed rows may stand in for their keys.
+    let mut unknown = Vec::new();
+    for file in listed.chunk_by(|one, next| one.0.numbered(0) == next.0.numbered(0)) {
+        // One stranger settles it, and other kinds of key would cost a read each.
+        let mut billed = Numbers::default();
+        if unknown.is_empty() {
+            let stem = file[0].0.numbered(0);
+            billed = BilledRows::read(tenant.engine, tenant.lease.id, stem)
+                .await?
+                .ordinals;
+        }
+        unknown.extend(
+            file.iter()
+                .filter(|(key, _)| !billed.contains(key.number())),
+        );
+    }
+    *listed = unknown;
+    Ok(())
 }
 
 struct Review<'a> {
@@ -174,7 +205,7 @@ impl Review<'_> {
             self.drop_claimed(&mut listed, |run| run.plan.first_name == *first_name)
                 .await?;
             listed.retain(|(_, usage)| self.must_have_key(stream, usage));
-            self.drop_indexed(&mut listed).await?;
+            drop_indexed(tenant, &mut listed).await?;
             for (_, usage) in listed {
                 self.found_any = true;
                 let mut state = tenant.state();
@@ -259,37 +290,6 @@ impl Review<'_> {
                 _ => *shown = None,
             }
         }
-        Ok(())
-    }
-
-    async fn drop_indexed(&self, listed: &mut Marked<'_>) -> Result<()> {
-        let tenant = self.tenant;
-        let mut entries = tenant.find_keys(&keys(listed)).await?.into_iter();
-        listed.retain(|(_, usage)| match entries.next().flatten() {
-            // A withdrawn record may still show. One that was sent after it has a later marker.
-            Some(entry) if matches!(entry.kind, Kind::Withdrawn | Kind::Removed) => {
-                usage.marker.as_deref().map_or(0, Markers::generation) >= entry.ordinal
-            }
-            entry => entry.is_none_or(|entry| entry.kind == Kind::Freed),
-        });
-
-        // Under `key: source`, a file's billed rows may stand in for their keys.
-        let mut unknown = Vec::new();
-        for file in listed.chunk_by(|one, next| one.0.numbered(0) == next.0.numbered(0)) {
-            // One stranger settles it, and other kinds of key would cost a read each.
-            let mut billed = Numbers::default();
-            if unknown.is_empty() {
-                let stem = file[0].0.numbered(0);
-                billed = BilledRows::read(tenant.engine, tenant.lease.id, stem)
-                    .await?
-                    .ordinals;
-            }
-            unknown.extend(
-                file.iter()
-                    .filter(|(key, _)| !billed.contains(key.number())),
-            );
-        }
-        *listed = unknown;
         Ok(())
     }
 

@@ -4,7 +4,7 @@
 
 use jiff::civil::Date;
 use jiff::{SignedDuration, Timestamp};
-use meterpost_core::{Late, key_bytes};
+use meterpost_core::{Late, key_bytes, quoted};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::aggregates::Member;
@@ -18,7 +18,7 @@ use crate::operate::books::Books;
 use crate::run::StagedRun;
 use crate::safeguard::Safeguard;
 use crate::spool::InOrder;
-use crate::stored::correction::{OffsetName, Subject};
+use crate::stored::correction::{MemoLine, OffsetName, Subject};
 use crate::stored::row::WireForm;
 use crate::stored::run::{Origin, Plan, Run, Source, Span};
 use crate::vendor::Shape;
@@ -86,6 +86,7 @@ impl Planner<'_> {
             return Ok(());
         };
         self.scope.check_nothing_adopted(self.scope.reach)?;
+        self.check_nothing_credited().await?;
         let run = self.new_offset_run();
         self.begun.push(run.clone());
         let has_lanes = self.books.route.encoder.rules().shape == Shape::Lanes;
@@ -139,6 +140,32 @@ impl Planner<'_> {
         file.replacing.clone_from(&file.choice.added);
         self.rehearse_file(&mut file).await?;
         self.files.insert(file.run.id, file);
+        Ok(())
+    }
+
+    /// A correction is written off once its memo is credited.
+    async fn check_nothing_credited(&mut self) -> Result<()> {
+        let (engine, scope) = (self.engine, self.scope);
+        for correction in &scope.corrections {
+            let Some(credit) = correction.write_offs.last() else {
+                continue;
+            };
+            let mut check = |_, line: MemoLine| match self.covers(
+                line.subject,
+                line.start,
+                &line.account,
+            ) {
+                false => Ok(()),
+                true => refuse(format_args!(
+                    "the memo of run {} lists account {}, and was settled ({}), so an offset could credit it twice. \
+                     Leave out --offset-on, and credit only what that memo did not list",
+                    correction.id,
+                    line.account,
+                    quoted(&credit.decision.note)
+                )),
+            };
+            engine.whole_memo(correction, &mut check).await?;
+        }
         Ok(())
     }
 
