@@ -67,13 +67,20 @@ async fn stage_in_turns(
     let mut runs = Vec::new();
     let mut with_errors = Vec::new();
     for files in files.chunks(FILES_OPEN_MAX) {
-        if !runs.is_empty() {
+        if !runs.is_empty() && !has_outdated_run(home, stream).await? {
             with_errors.extend(follow::deliver_due(context, home, state).await?);
         }
         runs.extend(stage(context, home, stream, files).await?);
     }
     runs.extend(with_errors);
     Ok(runs)
+}
+
+/// It may be that of a file which is still to be read, and must then be cancelled before it is sent.
+async fn has_outdated_run(home: &Home, stream: &str) -> Result<bool> {
+    let unfinished = home.engine.unfinished(stream).await?;
+    let configured = last_change(home.engine.setup()).map(|time| time.min(Timestamp::now()));
+    Ok(configured.is_some_and(|time| unfinished.has_run_from_before(time)))
 }
 
 /// Files in their order, each with those that can be read beside it.

@@ -85,3 +85,46 @@ fn a_file_that_is_overwritten_while_it_is_read_is_refused() {
         .says("changed while it was read");
     assert_eq!(bench.writes(), 0);
 }
+
+/// Without its keys, the run of `usage.csv` stays staged.
+fn leave_staged(bench: &Bench, content: String) {
+    bench.write("first.csv", usage([1]));
+    bench.run("run usage first.csv").exits(0);
+    let tables = bench.state_files("keys").into_iter();
+    let mut tables = tables.filter(|file| name_of(bench, file).contains("/tables/"));
+    let table = tables.next().unwrap();
+    let keys = fs::read(&table).unwrap();
+    fs::write(&table, "").unwrap();
+    bench.write("usage.csv", content);
+    bench.run("run usage usage.csv").exits(1);
+    fs::write(&table, keys).unwrap();
+}
+
+#[test]
+fn a_run_that_has_lost_the_source_rows_of_its_accruals_can_be_cancelled() {
+    let bench = Destination::Usage.bench(&["aggregate: { every: 1d }"]);
+    leave_staged(&bench, usage(1..=6_000));
+    let files = bench.state_files("work").into_iter();
+    let mut sources = files.filter(|file| name_of(&bench, file).ends_with("-sources"));
+    let sources = sources.next().unwrap();
+    fs::remove_file(&sources).unwrap();
+    let name = name_of(&bench, &sources);
+    bench.run("run usage usage.csv").exits(1).says(&name);
+    let run = name.split(['/', '.']).nth(2).unwrap();
+    bench.run(&format!("cancel {run}"));
+    let again = bench.run("run usage usage.csv --json").receipts();
+    assert!((again.iter()).any(|receipt| receipt["records"]["accrued"] == 5_999));
+}
+
+#[test]
+fn an_outdated_run_of_a_file_past_the_first_thousand_is_read_again() {
+    let bench = Destination::Usage.bench(&[]);
+    leave_staged(&bench, usage([2]));
+    bench.reconfigure("UOM: unit", "UOM: { value: GIGABYTE }");
+    bench.write("empty.csv", usage([]));
+    let others = "empty.csv ".repeat(1_000);
+    bench.run(&format!("run usage {others} usage.csv"));
+    let books = bench.simulator.books();
+    let units = Vec::from_iter(books.iter().map(|record| &record.unit));
+    assert_eq!(units, ["MEGABYTE", "GIGABYTE"]);
+}

@@ -47,7 +47,7 @@ impl Engine {
                 .filter(|_| run.phase != Phase::Closed && run.resolution.is_none()),
         ) {
             for segment in &staged.manifest.windows[number as usize].segments {
-                folder.bytes(segment).await?;
+                staged.segment(segment).await?;
             }
         }
         for &number in &windows {

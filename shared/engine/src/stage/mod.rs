@@ -71,6 +71,12 @@ pub struct Message<'a> {
 #[derive(Debug, Default)]
 pub struct Unfinished(BTreeMap<Key, Receipt>);
 
+impl Unfinished {
+    pub fn has_run_from_before(&self, time: Timestamp) -> bool {
+        self.0.values().any(|receipt| receipt.run.time() < time)
+    }
+}
+
 /// Why reading a source ended early.
 pub(crate) enum StageError {
     Refused(String),
