@@ -35,3 +35,9 @@ fn crashes_and_failed_reads_let_none_through_and_move_none_twice() {
         }
     }
 }
+
+/// Time passes only while the worker waits, so a run that was admitted again at once would never end.
+#[test]
+fn a_read_waits_while_the_vendor_wants_no_requests() {
+    holds(&Scenario::correcting(12_671));
+}
