@@ -29,12 +29,15 @@ pub fn binary(name: &str) -> Result<PathBuf> {
     Ok(std::env::current_exe()?.with_file_name(name))
 }
 
+pub fn checkout() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../..")
+}
+
 /// The Python of a set of tools, and one of the peers.
 pub fn peer(tools: &str, script: &str) -> [PathBuf; 2] {
-    let folder = Path::new(env!("CARGO_MANIFEST_DIR"));
     [
-        folder.join(format!("../../.tools/{tools}/bin/python")),
-        folder.join("peers").join(script),
+        checkout().join(format!(".tools/{tools}/bin/python")),
+        checkout().join("tests/benchmark/peers").join(script),
     ]
 }
 

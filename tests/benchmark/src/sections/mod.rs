@@ -4,6 +4,7 @@ mod corrections;
 mod cost;
 mod cpu;
 mod earlier;
+mod first_build;
 mod formats;
 mod interfaces;
 mod limits;
@@ -41,6 +42,8 @@ pub enum Section {
     Capacity,
     /// Records per CPU-second, beside the command that METERPOST_EARLIER names
     Earlier,
+    /// CPU time of `sam build` in a fresh clone of the last commit
+    FirstBuild,
     /// Each format, beside its crate alone
     Formats,
     /// Other mappings, vendors, inputs and commands
@@ -78,6 +81,7 @@ impl Section {
             Self::SmallRuns => small_runs::measure(rows / 100, report).await,
             Self::Capacity => capacity::measure(report).await,
             Self::Earlier => earlier::measure(rows / 2, report).await,
+            Self::FirstBuild => first_build::measure(report).await,
             Self::Formats => formats::measure(rows / 5, report).await,
             Self::Wide => wide::measure(rows / 5, report).await,
             Self::FullLedger => wide::measure_full_ledger(rows, report).await,
