@@ -416,6 +416,15 @@ impl Planner<'_> {
             .map(|stored| stored.flushed.clone())
             .unwrap_or_default();
         self.close_differences(gathered, flushed.differences)?;
+        // A repeat of the plan that left this memo changes nothing, so its write-off stands.
+        let withdraws_any = withdraws && gathered.has_open();
+        if leaving.records + coming.records == 0
+            && gathered.accounted() == Some(accounted)
+            && gathered.errors.is_empty()
+            && !withdraws_any
+        {
+            return Ok(None);
+        }
         let Some(group) = (gathered.group()).filter(|_| stored.is_some() || !accounted.is_zero())
         else {
             return Ok(None);
