@@ -119,6 +119,16 @@ impl Home {
         }
     }
 
+    /// For an order that changes the keys. On a stack the engine waits for the tenant's lease instead.
+    pub fn lock_out_deliveries(&self) -> Result<Option<Lock>> {
+        let Place::Folder(state) = &self.place else {
+            return Ok(None);
+        };
+        let busy =
+            "another command is delivering from this state folder; try again once it has ended";
+        state.try_lock()?.ok_or_else(|| wrong_call(busy)).map(Some)
+    }
+
     /// Whether open runs go on by themselves.
     pub fn is_attended(&self) -> Result<bool> {
         match &self.place {

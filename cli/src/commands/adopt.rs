@@ -5,8 +5,7 @@ use jiff::civil::Date;
 use meterpost_engine::operate::Coverage;
 
 use crate::context::Context;
-use crate::exit::{Exit, wrong_call};
-use crate::home::Place;
+use crate::exit::Exit;
 use crate::print::{Table, count, number};
 
 const EXAMPLES: &str = "\
@@ -40,14 +39,7 @@ pub async fn execute(arguments: Arguments, context: &Context) -> Result<Exit> {
         accounts,
     } = arguments;
     let (home, out) = (context.home().await?, &context.out);
-    let lock = match &home.place {
-        Place::Folder(state) => Some(state.try_lock()?.ok_or_else(|| {
-            wrong_call(
-                "another command is delivering from this state folder; adopt once it has ended",
-            )
-        })?),
-        Place::Stack(_) => None,
-    };
+    let lock = home.lock_out_deliveries()?;
     home.progress.busy("Reading the vendor's books");
     let adoption = home
         .engine

@@ -49,9 +49,14 @@ pub struct Arguments {
 pub async fn execute(arguments: Arguments, context: &Context) -> Result<Exit> {
     let (run, home) = (arguments.run, context.home_as_deployed().await?);
     if let Some(note) = arguments.note.as_ref().filter(|_| arguments.write_off) {
-        let receipt = home.engine.write_off(run, &arguments.keys, note).await?;
+        let lock = home.lock_out_deliveries()?;
+        home.progress.busy("Writing off");
+        let receipt = (home.engine)
+            .write_off(run, &arguments.keys, note, lock.is_some())
+            .await;
+        home.progress.hide();
         let standing = Standing {
-            receipt,
+            receipt: receipt?,
             obstacle: None,
         };
         receipts(context, &[standing]);

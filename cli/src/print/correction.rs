@@ -42,11 +42,18 @@ pub fn correction_plan(
             "record",
             "of other days or accounts left out",
         ),
+        (plan.written_off, "written-off record", "left out"),
         (plan.closed_errors, "old error", "to close"),
     ] {
         if amount > 0 {
             out.line(format_args!("  {} {what}.", count(amount, noun)));
         }
+    }
+    if plan.closed_write_offs > 0 {
+        out.line(format_args!(
+            "  The files lack the key of {}. Any that they hold under another key is billed, as all are under `key: source`.",
+            count(plan.closed_write_offs, "written-off error")
+        ));
     }
     if plan.not_looked_up > 0 {
         out.line(format_args!(

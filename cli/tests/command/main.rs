@@ -40,6 +40,6 @@ mod source_fields;
 mod start;
 mod status;
 mod tables;
-
 mod undo;
 mod volume;
+mod write_offs;

@@ -10,12 +10,12 @@ use crate::keys::{KeyTable, TableCache, TableStore};
 use crate::lock::lock;
 use crate::ports::{Ledger, Ports};
 use crate::setup::CachedRoute;
-use crate::stored::run::{Plan, Run};
+use crate::stored::run::{Origin, Plan, Run};
 use crate::stored::tenant::Tenant;
 use crate::stored::work::{Folder, RunFolder};
 use crate::stored::{DocumentId, Revised};
 use crate::vendor::{Call, Trouble, Wire};
-use crate::{Endpoint, Key, Result, Route, RunId, Setup};
+use crate::{Endpoint, Error, Key, Result, Route, RunId, Setup};
 
 pub struct Engine {
     pub(crate) setup: Setup,
@@ -183,6 +183,16 @@ impl Engine {
 
     pub(crate) async fn stored_run(&self, id: RunId) -> Result<Option<Run>> {
         Ok(self.find_run(id).await?.map(|(_, run)| run.data))
+    }
+
+    /// The run that first read a replay's records. Any other is its own.
+    pub(crate) async fn first_reader(&self, run: &Run) -> Result<Run> {
+        let mut first = run.clone();
+        while let Origin::Replay(earlier) = first.origin {
+            let missing = || Error::Unreadable(format!("run {earlier} is missing from the ledger"));
+            first = self.stored_run(earlier).await?.ok_or_else(missing)?;
+        }
+        Ok(first)
     }
 
     pub(crate) async fn write_receipt(&self, receipt: &crate::Receipt) -> Result<()> {

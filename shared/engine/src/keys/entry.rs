@@ -61,9 +61,12 @@ pub enum Kind {
     Withdrawn,
     /// As `Withdrawn`, but a restatement has said that no such record exists.
     Removed,
+    /// In the index: a person has closed its error as not to be billed. Its ordinal is that of an
+    /// earlier `Withdrawn`, or 0.
+    WrittenOff,
 }
 
-const KINDS: [Kind; 12] = [
+const KINDS: [Kind; 13] = [
     Kind::Record,
     Kind::Alias,
     Kind::Marker,
@@ -76,6 +79,7 @@ const KINDS: [Kind; 12] = [
     Kind::Spelling,
     Kind::Withdrawn,
     Kind::Removed,
+    Kind::WrittenOff,
 ];
 
 const HAS_RUN: u8 = 1;
@@ -139,7 +143,10 @@ impl<'a> StoredEntry<'a> {
 impl Kind {
     /// Nothing is billed under such an entry's key.
     pub fn is_free(self) -> bool {
-        matches!(self, Self::Freed | Self::Withdrawn | Self::Removed)
+        matches!(
+            self,
+            Self::Freed | Self::Withdrawn | Self::Removed | Self::WrittenOff
+        )
     }
 
     /// Taking an unknown kind for a record errs towards not billing twice.

@@ -5,6 +5,7 @@ use std::cmp::Ordering;
 use bytes::Bytes;
 use jiff::Timestamp;
 use meterpost_core::KeyKind;
+use roaring::RoaringBitmap;
 
 use super::entry::stored_entries;
 use super::find::Hit;
@@ -31,6 +32,7 @@ pub struct Judge<'a> {
     /// Those of the current chunk.
     conflicts: Vec<Conflict>,
     repeats: Repeats,
+    written_off: RoaringBitmap,
 }
 
 impl<'a> Judge<'a> {
@@ -44,6 +46,7 @@ impl<'a> Judge<'a> {
             duplicates: Scattered::default(),
             conflicts: Vec::new(),
             repeats: Repeats::default(),
+            written_off: RoaringBitmap::new(),
         }
     }
 
@@ -78,10 +81,13 @@ impl<'a> Judge<'a> {
         *verdicts.duplicate |= self.duplicates.finish().0;
         *verdicts.copies -= &*verdicts.duplicate;
         *verdicts.duplicate |= &*verdicts.copies;
+        let written_off = self.written_off - &*verdicts.duplicate - &*verdicts.conflict;
+        *verdicts.conflict |= &written_off;
         Ok(Judgement {
             verdicts,
             conflicts,
             repeats: self.repeats,
+            written_off,
         })
     }
 
@@ -104,7 +110,7 @@ impl<'a> Judge<'a> {
                 }
                 let claim = claim.decode();
                 if let Some(known) = known.filter(|known| known.kind.is_free()) {
-                    self.note_withdrawn(&claim, known);
+                    self.note_free(&claim, known);
                 }
                 self.hear(claim, known.filter(|known| !known.kind.is_free()).copied());
             }
@@ -131,7 +137,7 @@ impl<'a> Judge<'a> {
                 return self.compare_files(claim, known);
             }
             (Kind::Seen | Kind::Mended | Kind::Beginning | Kind::Whole, _) => return,
-            (Kind::Freed | Kind::Withdrawn | Kind::Removed, _) => return,
+            (Kind::Freed | Kind::Withdrawn | Kind::Removed | Kind::WrittenOff, _) => return,
             // An adopted marker has no owner, and whatever carries it is billed.
             (Kind::Marker, Some(owner)) if owner.fingerprint.is_any() && !plan.overwrite => {
                 &mut verdicts.duplicate
@@ -166,17 +172,22 @@ impl<'a> Judge<'a> {
         set.insert(claim.ordinal);
     }
 
-    fn note_withdrawn(&mut self, claim: &KeyEntry, known: &KeyEntry) {
+    fn note_free(&mut self, claim: &KeyEntry, known: &KeyEntry) {
         let verdicts = &mut self.verdicts;
-        if claim.kind == Kind::Record && known.kind != Kind::Freed && Safeguard::NewMarker.is_on() {
+        let was_withdrawn = known.kind != Kind::Freed && known.ordinal > 0;
+        if claim.kind == Kind::Record && was_withdrawn && Safeguard::NewMarker.is_on() {
             verdicts.renewed.insert(claim.ordinal);
             verdicts.generation = verdicts.generation.max(known.ordinal);
         }
-        if known.kind == Kind::Removed
-            && matches!(claim.kind, Kind::Record | Kind::Alias | Kind::Spelling)
-        {
-            verdicts.removed.insert(claim.ordinal);
-            verdicts.conflict.insert(claim.ordinal);
+        match (claim.kind, known.kind) {
+            (Kind::Record | Kind::Alias | Kind::Spelling, Kind::Removed) => {
+                verdicts.removed.insert(claim.ordinal);
+                verdicts.conflict.insert(claim.ordinal);
+            }
+            (Kind::Record | Kind::Alias | Kind::Spelling, Kind::WrittenOff) => {
+                self.written_off.insert(claim.ordinal);
+            }
+            _ => {}
         }
     }
 

@@ -15,6 +15,8 @@ pub struct Judgement {
     pub verdicts: Verdicts,
     pub conflicts: SortedSpool<Conflict>,
     pub repeats: Repeats,
+    /// The conflicts whose key was written off.
+    pub written_off: RoaringBitmap,
 }
 
 /// A row, and the record that has its key with other values.

@@ -8,14 +8,14 @@ use crate::logs::Log;
 use crate::logs::read::ordinals_in;
 use crate::spool::SortedSpool;
 use crate::stored::aggregate::AggregateId;
-use crate::stored::run::{Origin, Phase, Run};
+use crate::stored::run::{Phase, Run};
 use crate::{Engine, Error, Result, RunId};
 
 impl Engine {
     /// The ordinals that have been replayed or written off.
     pub(super) async fn settled_since(&self, run: &Run) -> Result<RoaringBitmap> {
         let mut settled = self.replayed_since(run).await?;
-        let first = self.named_run(self.related_replays(run).await?.0).await?;
+        let first = self.first_reader(run).await?;
         if !first.write_offs.is_empty() {
             let errors = self
                 .logged_ordinals(std::slice::from_ref(run), Log::Error)
@@ -99,10 +99,7 @@ impl Engine {
 
     /// The run that first read these records, and its every replay, and replay of a replay.
     pub(crate) async fn related_replays(&self, run: &Run) -> Result<(RunId, Vec<Run>)> {
-        let (mut first, mut origin) = (run.id, run.origin);
-        while let Origin::Replay(earlier) = origin {
-            (first, origin) = (earlier, self.named_run(earlier).await?.origin);
-        }
+        let first = self.first_reader(run).await?.id;
         let (mut unread, mut replays) = (self.replays_of(first).await?, Vec::new());
         while let Some(id) = unread.pop() {
             replays.push(self.named_run(id).await?);

@@ -1,4 +1,4 @@
-//! Closes errors that will not be billed.
+//! Closes errors that will not be billed, and bars their keys.
 
 use std::collections::BTreeSet;
 
@@ -6,20 +6,33 @@ use meterpost_core::quoted;
 use roaring::RoaringBitmap;
 
 use super::history::no_run;
-use crate::ports::Expect;
+use crate::keys::{Input, KeyEntry, Kind, TableWriter, merge_into_index};
+use crate::ports::{Change, Expect};
 use crate::receipt::WriteOff;
+use crate::run::StagedRun;
+use crate::spool::{InOrder, SortedSpool};
 use crate::stored::Numbers;
 use crate::stored::run::{Phase, Run, WrittenOff, shortened};
-use crate::{Engine, Error, Receipt, Result, RunId};
+use crate::stored::tenant::Tenant;
+use crate::tenant::lease::LeasedState;
+use crate::{Engine, Error, Key, Receipt, Result, RunId};
 
 /// They stand in the run's document, of which DynamoDB holds 400 KB.
 const WRITE_OFFS_BYTES_MAX: usize = 100_000;
+const KEYS_PER_LOOK_UP: usize = 10_000;
 
 impl Engine {
     /// Without `keys` it covers all errors that are left, duplicates that were undone, a refused file,
     /// or what a correction left for a credit memo.
     /// Errors stand under the run that first read them, whose receipt is returned.
-    pub async fn write_off(&self, id: RunId, keys: &[String], note: &str) -> Result<Receipt> {
+    /// `is_alone`: the caller holds a lock that keeps every deliverer out of this ledger.
+    pub async fn write_off(
+        &self,
+        id: RunId,
+        keys: &[String],
+        note: &str,
+        is_alone: bool,
+    ) -> Result<Receipt> {
         let cannot = |why: String| Err(Error::WrongCall(why));
         if note.trim().is_empty() {
             return cannot("a write-off needs its reason in --note".into());
@@ -44,11 +57,16 @@ impl Engine {
         let mut unknown: BTreeSet<&String> = keys.iter().collect();
         let named = unknown.clone();
         let mut ordinals = RoaringBitmap::new();
+        let mut barred = SortedSpool::default();
         for error in left.records {
             let error = error?;
             if keys.is_empty() || named.contains(&error.key) {
                 unknown.remove(&error.key);
                 ordinals.insert(error.ordinal);
+                // No source can hold the key of a difference or an offset.
+                if let Some(key) = error.identity.filter(|_| !run.sends_differences()) {
+                    barred.push(key.value(), &key)?;
+                }
             }
         }
         if let Some(key) = unknown.first() {
@@ -82,7 +100,15 @@ impl Engine {
             ));
         }
         let change = document_id.put(Expect::Revision(stored.revision), self.random(), &run);
-        if !self.ledger().commit(&[change]).await? {
+        let barred = barred.sorted()?;
+        let committed = match run.tenant.filter(|_| barred.next_key().is_some()) {
+            Some(tenant) => {
+                self.commit_barring(tenant, &run, barred, change, is_alone)
+                    .await?
+            }
+            None => self.ledger().commit(&[change]).await?,
+        };
+        if !committed {
             return Err(Error::store(
                 "write off",
                 "the run has just changed; try again",
@@ -92,17 +118,84 @@ impl Engine {
         self.write_receipt(&receipt).await?;
         Ok(receipt)
     }
-}
 
-impl Run {
-    /// For an error of this run, which is no replay. It says nothing of replays that have settled it.
-    pub(super) fn write_off_of(&self, ordinal: u32) -> Option<&WriteOff> {
-        let covers =
-            |one: &&WrittenOff| (one.ordinals.as_ref()).is_none_or(|all| all.contains(ordinal));
-        Some(&self.write_offs.iter().find(covers)?.decision)
+    /// Commits `change` together with the index. `false`: its expectation does not hold.
+    async fn commit_barring(
+        &self,
+        tenant: Key,
+        run: &Run,
+        keys: InOrder<Key>,
+        change: Change,
+        is_alone: bool,
+    ) -> Result<bool> {
+        let vendor = &run.plan.vendor;
+        let stored = Tenant::document(vendor, tenant)
+            .get::<Tenant>(self.ledger())
+            .await?;
+        let missing =
+            || Error::Unreadable(format!("the ledger lacks the tenant of run {}", run.id));
+        let name = stored.ok_or_else(missing)?.data.name;
+        let leased = self.wait_for_lease(vendor, &name, is_alone).await?;
+        let before = leased.state().tenant().tables.clone();
+        let work = async {
+            self.bar_keys(&leased, run, keys).await?;
+            leased.state().commit_together(vec![change]);
+            Ok(())
+        };
+        match leased.release_after(work).await {
+            Err(Error::LeaseLost) => return Ok(false),
+            released => released?,
+        }
+        let after = leased.state().tenant().tables.clone();
+        self.delete_merged_tables(tenant, &before, &after).await;
+        Ok(true)
     }
 
-    pub(super) fn is_written_off(&self) -> bool {
-        self.write_offs.iter().any(|one| one.ordinals.is_none())
+    async fn bar_keys(
+        &self,
+        leased: &LeasedState<'_>,
+        run: &Run,
+        mut keys: InOrder<Key>,
+    ) -> Result<()> {
+        let store = self.key_store(leased.id);
+        let index = leased.state().tenant().tables.clone();
+        let sending: Vec<Run> = leased.state().claiming_for(&run.plan).cloned().collect();
+        let mut writer = TableWriter::new(&store, format!("tables/{:016x}", self.random()));
+        let mut last = None;
+        while keys.next_key().is_some() {
+            let mut batch = keys.next_batch(KEYS_PER_LOOK_UP)?;
+            batch.retain(|key| last.replace(*key) != Some(*key));
+            for other in &sending {
+                if StagedRun::read(self, other.clone())
+                    .await?
+                    .claims_any(&batch)
+                    .await?
+                {
+                    return Err(Error::WrongCall(format!(
+                        "run {} has some of these records too, and may bill them; write them off once it has ended",
+                        other.id
+                    )));
+                }
+            }
+            for (key, known) in batch.iter().zip(store.find(&index, &batch).await?) {
+                let corrections = match known.map(|known| (known.kind, known.ordinal)) {
+                    None | Some((Kind::Freed, _)) => 0,
+                    Some((Kind::Withdrawn, corrections)) => corrections,
+                    // It is billed, or barred already.
+                    Some(_) => continue,
+                };
+                if writer.push(KeyEntry::new(*key, Kind::WrittenOff, corrections)) {
+                    writer.flush().await?;
+                }
+            }
+        }
+        let new = writer.finish(true).await?;
+        let inputs = vec![Input::new(&store, &new, Some)];
+        let tables = merge_into_index(&store, &index, inputs, &*self.ports.clock).await?;
+        if new.inline.is_none() {
+            self.delete_merged_tables(leased.id, &[new], &[]).await;
+        }
+        leased.state().tenant_mut().tables = tables;
+        Ok(())
     }
 }

@@ -162,6 +162,12 @@ impl StagedRun {
         })
     }
 
+    /// `keys` are sorted.
+    pub async fn claims_any(&self, keys: &[Key]) -> Result<bool> {
+        let claims = std::slice::from_ref(&self.manifest.claims);
+        Ok((self.work.find(claims, keys).await?.iter()).any(Option::is_some))
+    }
+
     /// Whether nothing at the vendor would stop its usage from being billed again. One that refuses
     /// repeated markers still takes the same rows in a sum with other members.
     pub fn could_repeat(&self) -> bool {

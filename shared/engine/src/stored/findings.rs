@@ -1,4 +1,4 @@
-//! What the vendor's catalog and `late` have made of a run's rows, by ordinal.
+//! What the vendor's catalog, `late` and write-offs have made of a run's rows, by ordinal.
 
 use std::collections::BTreeMap;
 

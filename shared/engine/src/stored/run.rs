@@ -512,6 +512,22 @@ impl Run {
             .then_some(progress.due)
     }
 
+    /// For an error of this run, which is no replay. It says nothing of replays that have settled it.
+    pub fn write_off_of(&self, ordinal: u32) -> Option<&WriteOff> {
+        let covers =
+            |one: &&WrittenOff| (one.ordinals.as_ref()).is_none_or(|all| all.contains(ordinal));
+        Some(&self.write_offs.iter().find(covers)?.decision)
+    }
+
+    pub fn is_written_off(&self) -> bool {
+        self.write_offs.iter().any(|one| one.ordinals.is_none())
+    }
+
+    /// Its records are aggregates' differences or a correction's offsets, and come from no source.
+    pub fn sends_differences(&self) -> bool {
+        self.plan.is_flush || self.offsets.is_some()
+    }
+
     pub fn is_replay(&self) -> bool {
         matches!(self.origin, Origin::Replay(_))
     }
@@ -612,10 +628,7 @@ impl Run {
             children: self.children.clone(),
             skipped_files: self.source.skipped_files,
             source_hash: Some(self.source.hash).filter(|hash| {
-                !is_default(hash)
-                    && !self.source.messages
-                    && !self.plan.is_flush
-                    && self.offsets.is_none()
+                !is_default(hash) && !self.source.messages && !self.sends_differences()
             }),
             configuration: self.plan.configuration,
             by: self.by.clone(),

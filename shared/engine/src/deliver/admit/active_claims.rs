@@ -38,15 +38,7 @@ pub async fn check(admission: &mut Admission<'_>) -> Result<Ruling> {
         let claims = staged.work.read(&staged.manifest.claims, chunk).await?;
         let keys: Vec<Key> = claims.iter().map(|claim| claim.key).collect();
         for &id in &rivals {
-            let rival = tenant.staged(id).await?;
-            let claims = std::slice::from_ref(&rival.manifest.claims);
-            if rival
-                .work
-                .find(claims, &keys)
-                .await?
-                .iter()
-                .any(Option::is_some)
-            {
+            if tenant.staged(id).await?.claims_any(&keys).await? {
                 return Ok(Ruling::WaitFor(id));
             }
         }

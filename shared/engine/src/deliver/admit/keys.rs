@@ -33,6 +33,7 @@ pub async fn check(admission: &mut Admission<'_>) -> Result<Ruling> {
     admission.verdicts = judgement.verdicts;
     admission.conflicts = judgement.conflicts;
     admission.repeats = judgement.repeats;
+    admission.written_off = judgement.written_off;
     excuse_fixed_rows(admission).await?;
     Ok(Ruling::Pass)
 }

@@ -15,12 +15,14 @@ mod search;
 mod source_fields;
 mod source_file;
 mod unknown_usage;
+mod write_offs;
 
 use std::sync::Arc;
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use meterpost_core::OnError;
+use roaring::RoaringBitmap;
 
 use crate::keys::{Conflict, Repeats};
 use crate::run::{RunKind, StagedRun};
@@ -48,6 +50,7 @@ struct Admission<'a> {
     verdicts: Verdicts,
     conflicts: SortedSpool<Conflict>,
     repeats: Repeats,
+    written_off: RoaringBitmap,
     daily_totals: DailyTotals,
 }
 
@@ -91,11 +94,13 @@ fn checks(kind: &RunKind, run: &Run) -> &'static [Check] {
             |admission| groupings::check(admission).boxed(),
             |admission| prior_usage::check(admission).boxed(),
             |admission| keys::check(admission).boxed(),
+            |admission| write_offs::excuse_replayed(admission).boxed(),
             |admission| source_file::check(admission).boxed(),
             |admission| mended_rows::check(admission).boxed(),
             |admission| keys::explain_conflicts(admission).boxed(),
             |admission| unknown_usage::check_books(admission).boxed(),
             |admission| catalog::check(admission).boxed(),
+            |admission| write_offs::explain(admission).boxed(),
             |admission| holds::check(admission).boxed(),
         ],
         RunKind::Query => &[|admission| source_fields::check(admission).boxed()],
@@ -127,6 +132,7 @@ fn checks(kind: &RunKind, run: &Run) -> &'static [Check] {
             |admission| correction::choose_rows(admission).boxed(),
             |admission| unknown_usage::check_books(admission).boxed(),
             |admission| catalog::check(admission).boxed(),
+            |admission| write_offs::explain(admission).boxed(),
         ],
         RunKind::Resolution(_) => &[],
     }
@@ -171,6 +177,7 @@ async fn admit(tenant: &LeasedTenant<'_>, run: &Run) -> Result<Ruling> {
         verdicts: Verdicts::default(),
         conflicts: SortedSpool::default(),
         repeats: Repeats::default(),
+        written_off: RoaringBitmap::new(),
         daily_totals: DailyTotals::default(),
     };
     let mut ruling = Ruling::Pass;

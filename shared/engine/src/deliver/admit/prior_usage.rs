@@ -83,11 +83,12 @@ async fn list(
         drop_indexed(tenant, &mut own).await?;
         if let Some((_, usage)) = own.first() {
             // Its keys enter the index when it closes.
-            let may_be_its_sender = |other: &&Run| {
-                other.plan.first_name == run.plan.first_name
-                    && (other.plan.is_flush || other.offsets.is_some())
-            };
-            if let Some(other) = tenant.state().claiming().find(may_be_its_sender) {
+            let may_be_its_sender = |other: &&Run| other.sends_differences();
+            if let Some(other) = tenant
+                .state()
+                .claiming_for(&run.plan)
+                .find(may_be_its_sender)
+            {
                 return Ok(Some(Ruling::WaitFor(other.id)));
             }
             return Ok(Some(Ruling::Refuse(format!(

@@ -157,7 +157,12 @@ pub(super) async fn drop_indexed(tenant: &LeasedTenant<'_>, listed: &mut Marked<
     let mut entries = tenant.find_keys(&keys(listed)).await?.into_iter();
     listed.retain(|(_, usage)| match entries.next().flatten() {
         // A withdrawn record may still show. One that was sent after it has a later marker.
-        Some(entry) if matches!(entry.kind, Kind::Withdrawn | Kind::Removed) => {
+        Some(entry)
+            if matches!(
+                entry.kind,
+                Kind::Withdrawn | Kind::Removed | Kind::WrittenOff
+            ) =>
+        {
             usage.marker.as_deref().map_or(0, Markers::generation) >= entry.ordinal
         }
         entry => entry.is_none_or(|entry| entry.kind == Kind::Freed),

@@ -74,12 +74,12 @@ impl Planner<'_> {
         .await
     }
 
-    /// Gives `closed` the key of each. An error with no readable time goes by its run's other rows.
+    /// Leaves each that has a key to `keyed`. An error with no readable time goes by its run's other rows.
     pub async fn close_errors_in(
         &mut self,
         run: &Run,
         selection: &Selection<'_>,
-        closed: &mut (impl FnMut(Key) -> Result<()> + Send),
+        keyed: &mut (impl FnMut(Key, Place) -> Result<()> + Send),
     ) -> Result<()> {
         let mapping = &self.books.route.mapping;
         let mut parser = JsonRecords::new(mapping.wanted());
@@ -105,8 +105,11 @@ impl Planner<'_> {
             if start.map_or(is_within, |start| selection.has_day(start))
                 && selection.has_account(&account.unwrap_or_default())
             {
-                planner.close_error(Place::new(run.id, logged.ordinal));
-                logged.identity.map_or(Ok(()), &mut *closed)?;
+                let place = Place::new(run.id, logged.ordinal);
+                match logged.identity {
+                    Some(key) => keyed(key, place)?,
+                    None => planner.close_error(place),
+                }
             }
             Ok(())
         })

@@ -33,14 +33,21 @@ struct NewRow {
     line: u64,
     /// The index has its key, as a record's or as a withdrawn one's.
     is_known: bool,
+    is_written_off: bool,
     record: Record,
+}
+
+#[derive(Serialize, Deserialize)]
+enum Keyed {
+    Row(NewRow),
+    /// An open error of the restated days.
+    Error(Place),
 }
 
 pub struct Pairing<'a, 'plan> {
     planner: &'a mut Planner<'plan>,
     selection: &'a Selection<'a>,
-    /// By key. `None` stands for a closed error.
-    by_key: SortedSpool<Option<NewRow>>,
+    by_key: SortedSpool<Keyed>,
     /// Both by the billed record's place.
     billed: SortedSpool<Record>,
     claiming: SortedSpool<(Place, NewRow)>,
@@ -145,9 +152,10 @@ impl<'a, 'plan> Pairing<'a, 'plan> {
                         key,
                         line: row.line,
                         is_known: false,
+                        is_written_off: false,
                         record,
                     };
-                    self.by_key.push(key.value(), &Some(row))?;
+                    self.by_key.push(key.value(), &Keyed::Row(row))?;
                 }
             }
         }
@@ -205,7 +213,9 @@ impl<'a, 'plan> Pairing<'a, 'plan> {
                 true => planner.note_flush_errors(run).await?,
                 false => {
                     planner
-                        .close_errors_in(run, selection, &mut |key| by_key.push(key.value(), &None))
+                        .close_errors_in(run, selection, &mut |key, place| {
+                            by_key.push(key.value(), &Keyed::Error(place))
+                        })
                         .await?
                 }
             }
@@ -228,15 +238,24 @@ impl<'a, 'plan> Pairing<'a, 'plan> {
                 rows.push(self.first_of_key(&mut by_key, key)?);
             }
             let entries = store.find(&scope.tenant.tables, &keys).await?;
-            for ((key, row), entry) in keys.into_iter().zip(rows).zip(entries) {
+            for ((key, (row, errors)), entry) in keys.into_iter().zip(rows).zip(entries) {
                 let standing = entry.filter(|entry| !entry.kind.is_free());
                 let mut files = self.source_rows.get(&key.numbered(0)).into_iter().flatten();
                 let of_file = files.find(|(_, rows)| rows.contains(key.number()));
                 let owner = (standing
                     .and_then(|entry| Some(Place::new(entry.run?, entry.ordinal))))
                 .or(of_file.map(|(run, _)| Place::new(*run, key.number())));
+                let is_written_off = entry.is_some_and(|entry| entry.kind == Kind::WrittenOff);
+                // A write-off stands while the files hold its row.
+                if !is_written_off || row.is_none() {
+                    errors
+                        .into_iter()
+                        .for_each(|error| self.planner.close_error(error));
+                }
                 let Some(mut row) = row else {
-                    if standing.is_none() && owner.is_none() {
+                    if is_written_off {
+                        self.planner.summary.closed_write_offs += 1;
+                    } else if standing.is_none() && owner.is_none() {
                         self.planner.change_key(KeyChange {
                             key,
                             action: Action::Remove,
@@ -245,6 +264,7 @@ impl<'a, 'plan> Pairing<'a, 'plan> {
                     }
                     continue;
                 };
+                row.is_written_off = is_written_off;
                 row.is_known =
                     owner.is_some() || entry.is_some_and(|entry| entry.kind == Kind::Removed);
                 match owner {
@@ -263,26 +283,27 @@ impl<'a, 'plan> Pairing<'a, 'plan> {
         Ok(())
     }
 
-    /// The other rows with this key must say the same, and are duplicates.
+    /// With its errors. The other rows with this key must say the same, and are duplicates.
     fn first_of_key(
         &mut self,
-        by_key: &mut InOrder<Option<NewRow>>,
+        by_key: &mut InOrder<Keyed>,
         key: u128,
-    ) -> Result<Option<NewRow>> {
+    ) -> Result<(Option<NewRow>, Vec<Place>)> {
         let mut first: Option<NewRow> = None;
+        let mut errors = Vec::new();
         while let Some(row) = by_key.next_with(key)? {
             match (&first, row) {
-                (_, None) => {}
-                (None, row) => first = row,
-                (Some(first), Some(row))
+                (_, Keyed::Error(place)) => errors.push(place),
+                (None, Keyed::Row(row)) => first = Some(row),
+                (Some(first), Keyed::Row(row))
                     if !self.selection.has(&first.record) && !self.selection.has(&row.record) =>
                 {
                     self.planner.summary.left_out += 1;
                 }
-                (Some(first), Some(row)) if first.record.content == row.record.content => {
+                (Some(first), Keyed::Row(row)) if first.record.content == row.record.content => {
                     self.planner.repeat(row.record.place)
                 }
-                (Some(first), Some(row)) => {
+                (Some(first), Keyed::Row(row)) => {
                     return refuse(format_args!(
                         "{} and {} have one key and other values",
                         self.name(first),
@@ -291,7 +312,7 @@ impl<'a, 'plan> Pairing<'a, 'plan> {
                 }
             }
         }
-        Ok(first)
+        Ok((first, errors))
     }
 
     async fn pair_by_key(&mut self) -> Result<()> {
@@ -365,6 +386,7 @@ impl<'a, 'plan> Pairing<'a, 'plan> {
                     self.planner.keep(old, record)?;
                 }
                 (Some(old), None) => self.planner.take_back(old, None)?,
+                (None, Some(row)) if row.is_written_off => self.planner.summary.written_off += 1,
                 (None, Some(row)) => self.planner.add(row.record, false)?,
                 (None, None) => {}
             }

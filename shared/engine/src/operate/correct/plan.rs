@@ -39,6 +39,10 @@ pub struct PlanSummary {
     /// Records to delete or void at the vendor.
     pub withdrawals: u64,
     pub closed_errors: u64,
+    /// Of the files: records whose key was written off, and that are left out.
+    pub written_off: u64,
+    /// Written-off errors whose key the files lack.
+    pub closed_write_offs: u64,
     /// Lines of the difference that cannot be made at the vendor.
     pub memo_lines: u64,
     /// Differences for invoiced usage that are sent instead.

@@ -1,0 +1,146 @@
+//! What is written off stays unbilled, whatever brings it again.
+
+use crate::bench::{Bench, outcomes};
+use crate::destination::{Destination, for_each_destination};
+use crate::operate::{ACCOUNTS, text};
+use crate::operate_accrued::file;
+use crate::restate::{DAILY, WEEK};
+use crate::undo::{YES, bench};
+
+for_each_destination!(
+    a_later_file_does_not_bill_a_written_off_row,
+    a_restatement_leaves_a_written_off_row_out,
+);
+
+const FIRST: [(u32, &str, &str); 2] = [(1, "A-1", "1"), (2, "A-9", "2")];
+
+/// Returns the run, whose second row is written off and could now be billed.
+fn write_off_second_row(bench: &Bench) -> String {
+    bench.simulator.set_unknown(["A-9"]);
+    let run = bench.run_file(file(&FIRST), 1);
+    (bench.run(&format!("resolve {run} --write-off --note free"))).exits(0);
+    bench.simulator.set_unknown([""; 0]);
+    run
+}
+
+fn with_third_row() -> String {
+    file(&[FIRST[0], FIRST[1], (3, "A-1", "3")])
+}
+
+fn a_later_file_does_not_bill_a_written_off_row(destination: Destination) {
+    for (key, later, billed) in [
+        ("key: [id]", with_third_row(), &["1", "3"][..]),
+        ("key: content", with_third_row(), &["1", "3"]),
+        ("key: source", file(&FIRST), &["1"]),
+    ] {
+        let bench = bench(destination, &[key]);
+        let first = write_off_second_row(&bench);
+        let second = bench.run_file(later, 1);
+        assert!(
+            bench.errors_csv(&second).contains("was written off"),
+            "{key}"
+        );
+        bench.run(&format!("replay {second}")).exits(1);
+        (bench.run(&format!("resolve {second} --write-off --note again"))).exits(0);
+        assert_eq!(bench.billed(), billed, "{key}");
+
+        for (run, outcome) in [(second, "delivered"), (first, "duplicate")] {
+            let rows = bench.run(&format!("errors {run} --all")).stdout;
+            bench.write("fixed.csv", rows);
+            let replay = bench.run(&format!("replay {run} fixed.csv --json"));
+            assert_eq!(replay.exits(0).receipt()["records"][outcome], 1, "{key}");
+        }
+        assert_eq!(bench.billed().len(), billed.len() + 1, "{key}");
+    }
+}
+
+#[test]
+fn a_row_that_the_mapping_rejected_does_not_accrue_once_it_is_written_off() {
+    let bench = bench(Destination::Usage, &[DAILY]);
+    let run = bench.run_file(file(&[(2, "A-1", "many")]), 1);
+    (bench.run(&format!("resolve {run} --write-off --note no"))).exits(0);
+    bench.write(
+        "later.csv",
+        file(&[(1, "A-1", "1"), (2, "A-1", "2"), (2, "A-1", "2")]),
+    );
+    let receipts = bench.run("run usage later.csv --json").exits(1).receipts();
+    assert_eq!(
+        receipts[0]["records"]["rejected"],
+        2,
+        "{}",
+        outcomes(&receipts[0])
+    );
+    assert_eq!(bench.billed(), ["1"]);
+}
+
+#[test]
+fn two_written_off_copies_of_a_row_are_billed_once_after_all() {
+    let bench = bench(Destination::Usage, &[]);
+    bench.simulator.set_unknown(["A-9"]);
+    let run = bench.run_file(file(&[FIRST[1], FIRST[1]]), 1);
+    (bench.run(&format!("resolve {run} --write-off --note no"))).exits(0);
+    bench.simulator.set_unknown([""; 0]);
+    bench.write(
+        "fixed.csv",
+        bench.run(&format!("errors {run} --all")).stdout,
+    );
+    bench.run(&format!("replay {run} fixed.csv")).exits(0);
+    assert_eq!(bench.billed(), ["2"]);
+}
+
+#[test]
+fn a_write_off_keeps_the_new_marker_of_an_undone_key() {
+    let bench = bench(Destination::Usage, &[]);
+    let undone = bench.run_file(file(&FIRST), 0);
+    bench.correct(&format!("undo {undone}"), 0);
+    let run = write_off_second_row(&bench);
+    bench.write(
+        "fixed.csv",
+        bench.run(&format!("errors {run} --all")).stdout,
+    );
+    bench.run(&format!("replay {run} fixed.csv")).exits(0);
+    assert_eq!(bench.billed(), ["1", "2"]);
+}
+
+fn a_restatement_leaves_a_written_off_row_out(destination: Destination) {
+    for key in ["key: [id]", "key: content"] {
+        let bench = bench(destination, &[key]);
+        write_off_second_row(&bench);
+        bench.write("new.csv", with_third_row());
+        let (plan, _) = bench.correct(WEEK, 0);
+        assert_eq!(
+            [&plan["written_off"], &plan["closed_errors"]],
+            [1, 0],
+            "{key}"
+        );
+        assert_eq!(bench.billed(), ["1", "3"], "{key}");
+        assert_eq!(bench.correct(WEEK, 0).0["changes_anything"], false);
+        bench.reconcile(ACCOUNTS, 0);
+    }
+}
+
+#[test]
+fn a_plan_names_the_write_offs_that_it_cannot_find_in_its_files() {
+    let bench = bench(Destination::Usage, &["key: source"]);
+    write_off_second_row(&bench);
+    bench.write("new.csv", with_third_row());
+    let restated = bench.run(&format!("{WEEK} {}", YES.replace("--json", "")));
+    restated.says("lack the key of 1 written-off error");
+}
+
+#[test]
+fn a_memo_that_is_credited_stays_closed_when_its_restatement_is_repeated() {
+    for settings in [&[][..], &[DAILY]] {
+        let bench = bench(Destination::Usage, settings);
+        bench.write("old.csv", file(&[(1, "A-1", "100")]));
+        bench.run("run usage old.csv").exits(0);
+        bench.simulator.mark_billed(None).unwrap();
+        bench.write("new.csv", file(&[(1, "A-1", "80")]));
+        let (_, receipts) = bench.correct(&format!("{WEEK} --memo memo.csv"), 1);
+        let run = text(&receipts[0]["run"]);
+        (bench.run(&format!("resolve {run} --write-off --note CM-1"))).exits(0);
+        let repeat = bench.run(&format!("{WEEK} --memo again.csv {YES}")).json();
+        assert_eq!(repeat[0]["plan"]["changes_anything"], false, "{settings:?}");
+        bench.reconcile(ACCOUNTS, 0);
+    }
+}
