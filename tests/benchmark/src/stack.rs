@@ -39,11 +39,19 @@ pub struct Trial {
     pub vendors: Stats,
 }
 
+/// What a row's records come to.
+#[derive(Clone, Copy)]
+pub enum Yield {
+    /// So many are sent.
+    Sent(u64),
+    /// Its one record waits for a flush, which no schedule orders meanwhile.
+    Accrued,
+}
+
 impl Trial {
     pub async fn run(
         latency_ms: u64,
-        vendor: &str,
-        streams: &str,
+        (vendor, streams, each): (&str, &str, Yield),
         shape: Shape,
         arrival: Arrival,
         records: u64,
@@ -83,7 +91,7 @@ impl Trial {
                 for records in records.chunks(10) {
                     site.aws.send_together(queue, records).await?;
                 }
-                return await_billing(&stack, (part + 1) * size).await;
+                return await_outcome(&stack, each, (part + 1) * size).await;
             }
             let body = format!("[{}]", records.join(","));
             let send = stack.send(vendor, Some(STREAM), &body);
@@ -91,7 +99,7 @@ impl Trial {
                 Arrival::SteadyMessages => tokio::join!(send, tokio::time::sleep(STEADY_GAP)).0,
                 Arrival::LoneMessages => {
                     send.await?;
-                    await_billing(&stack, part + 1).await
+                    await_outcome(&stack, each, part + 1).await
                 }
                 _ => send.await,
             }
@@ -107,7 +115,7 @@ impl Trial {
         let work = async {
             let parts = stream::iter(0..sends).map(&bring);
             parts.buffer_unordered(together).try_collect::<()>().await?;
-            await_billing(&stack, records).await
+            await_outcome(&stack, each, records).await
         };
         let Activity { calls, invocations } = stack.activity(work).await?;
         Ok(Self {
@@ -119,6 +127,27 @@ impl Trial {
     }
 }
 
+async fn await_outcome(stack: &Deployment<'_>, each: Yield, rows: u64) -> Result<()> {
+    match each {
+        Yield::Sent(records) => await_billing(stack, records * rows).await,
+        Yield::Accrued => {
+            let has_all = async || {
+                let receipts = stack.settled().await?;
+                let accrued = receipts.iter().map(|receipt| receipt.records.accrued);
+                Ok(accrued.sum::<u64>() == rows)
+            };
+            stack.until("all rows to accrue", has_all).await?;
+            await_last_invocation().await;
+            Ok(())
+        }
+    }
+}
+
+/// An invocation is listed once it has ended, which is a moment after its last run.
+async fn await_last_invocation() {
+    tokio::time::sleep(Duration::from_secs(1)).await;
+}
+
 async fn await_billing(stack: &Deployment<'_>, records: u64) -> Result<()> {
     let vendors = &stack.site.vendors;
     while let Some(so_far) = Some(booked(vendors)).filter(|so_far| *so_far < records) {
@@ -128,8 +157,7 @@ async fn await_billing(stack: &Deployment<'_>, records: u64) -> Result<()> {
         .await?;
     }
     stack.settled().await?;
-    // An invocation is listed once it has ended, which is a moment after its last run.
-    tokio::time::sleep(Duration::from_secs(1)).await;
+    await_last_invocation().await;
     ensure!(
         booked(vendors) == records,
         "more than {records} records were billed"

@@ -17,6 +17,24 @@ pub fn zuora_with(key: &str, settings: &str) -> String {
     stream(STREAM, "zuora", key, settings)
 }
 
+pub fn daily_sums() -> String {
+    zuora_with(
+        "[id]",
+        "aggregate: { every: 1d }, \
+         map: { AccountNumber: account, UOM: unit, Quantity: quantity, StartDateTime: time }",
+    )
+}
+
+pub fn two_charges() -> String {
+    zuora_with(
+        "[id]",
+        "max_growth: 100x, fields: { blocks: ceil(quantity / 10) }, \
+         map: { AccountNumber: account, StartDateTime: time }, charges: { \
+         volume: { map: { UOM: unit, Quantity: quantity } }, \
+         blocks: { map: { UOM: { value: Block }, Quantity: blocks } } }",
+    )
+}
+
 pub fn active_rating() -> String {
     zuora_with(
         "[id]",

@@ -6,7 +6,7 @@ use anyhow::Result;
 
 use crate::bill::read_units;
 use crate::report::{Report, count};
-use crate::stack::{Arrival, BATCH_MESSAGES, Trial};
+use crate::stack::{Arrival, BATCH_MESSAGES, Trial, Yield};
 use crate::streams::zuora;
 use crate::usage::Shape;
 
@@ -21,8 +21,7 @@ pub async fn measure(report: &mut Report) -> Result<()> {
     let messages = BATCHES * BATCH_MESSAGES;
     let trial = Trial::run(
         LATENCY_MS,
-        "zuora",
-        &stream,
+        ("zuora", &stream, Yield::Sent(1)),
         Shape::Plain,
         Arrival::FullBatches,
         messages,

@@ -5,7 +5,7 @@ use futures::future::try_join_all;
 
 use crate::bill::Bill;
 use crate::report::Report;
-use crate::stack::{Arrival, Trial};
+use crate::stack::{Arrival, Trial, Yield};
 use crate::streams::zuora;
 use crate::usage::Shape;
 
@@ -15,8 +15,7 @@ pub async fn measure(rows: u64, report: &mut Report) -> Result<()> {
     let trial = async |key, arrival, records| {
         Trial::run(
             LATENCY_MS,
-            "zuora",
-            &zuora(key),
+            ("zuora", &zuora(key), Yield::Sent(1)),
             Shape::Plain,
             arrival,
             records,

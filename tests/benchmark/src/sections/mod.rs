@@ -50,7 +50,7 @@ pub enum Section {
     Wide,
     /// A small and a large run on a ledger of fifty times the rows
     FullLedger,
-    /// Each vendor through an S3 drop and SQS, on the emulator
+    /// Each vendor and kind of meter through an S3 drop and SQS, on the emulator
     Interfaces,
 }
 
