@@ -54,9 +54,22 @@ struct Arguments {
     json: bool,
 }
 
-// Handing each reply from one thread to another costs more than reading it.
-#[tokio::main(flavor = "current_thread")]
-async fn main() -> ExitCode {
+/// They wait for the disk. More only take memory.
+const BLOCKING_THREADS_MAX: usize = 8;
+
+fn main() -> ExitCode {
+    // Handing each reply from one thread to another costs more than reading it.
+    let mut builder = tokio::runtime::Builder::new_current_thread();
+    builder
+        .enable_all()
+        .max_blocking_threads(BLOCKING_THREADS_MAX);
+    builder
+        .build()
+        .expect("cannot start a runtime")
+        .block_on(run())
+}
+
+async fn run() -> ExitCode {
     let arguments = match Arguments::try_parse() {
         Ok(arguments) => arguments,
         Err(error) if error.use_stderr() && std::env::args_os().any(|word| word == "--json") => {

@@ -66,9 +66,14 @@ async fn stage_in_turns(
 ) -> Result<Vec<RunId>> {
     let mut runs = Vec::new();
     let mut with_errors = Vec::new();
+    let mut may_be_outdated =
+        files.len() > FILES_OPEN_MAX && has_outdated_run(home, stream).await?;
     for files in files.chunks(FILES_OPEN_MAX) {
-        if !runs.is_empty() && !has_outdated_run(home, stream).await? {
-            with_errors.extend(follow::deliver_due(context, home, state).await?);
+        if !runs.is_empty() {
+            may_be_outdated = may_be_outdated && has_outdated_run(home, stream).await?;
+            if !may_be_outdated {
+                with_errors.extend(follow::deliver_due(context, home, state).await?);
+            }
         }
         runs.extend(stage(context, home, stream, files).await?);
     }

@@ -5,7 +5,7 @@
 //! or a transfer changes: carriage returns, a UTF-8 byte-order mark and line ends at its end. No setting
 //! plays a part, or changing it would change the hash.
 
-use std::io::{self, Read};
+use std::io;
 
 use blake3::Hasher;
 
@@ -52,7 +52,8 @@ fn add_text(
     mut stream: Stream,
     hasher: &mut Hasher,
 ) -> Result<io::Result<()>, Refusal> {
-    let (mut chunk, mut text) = (Vec::new(), Vec::new());
+    let mut chunk = Vec::new();
+    let mut without_returns = Vec::new();
     let mut start = if head.starts_with(BYTE_ORDER_MARK) {
         BYTE_ORDER_MARK.len()
     } else {
@@ -65,9 +66,13 @@ fn add_text(
             Ok(_) => {}
             Err(error) => return Ok(Err(error)),
         }
-        for end in memchr::memchr_iter(b'\r', &chunk).chain([chunk.len()]) {
-            text.extend_from_slice(&chunk[start..end]);
-            start = end + 1;
+        let mut text = &chunk[start..];
+        if memchr::memchr(b'\r', text).is_some() {
+            for end in memchr::memchr_iter(b'\r', &chunk).chain([chunk.len()]) {
+                without_returns.extend_from_slice(&chunk[start..end]);
+                start = end + 1;
+            }
+            text = &without_returns;
         }
         // Line ends count only once something follows them.
         let kept = text
@@ -75,13 +80,13 @@ fn add_text(
             .rposition(|byte| *byte != b'\n')
             .map_or(0, |last| last + 1);
         if kept > 0 {
-            hasher.update_reader(io::repeat(b'\n').take(std::mem::take(&mut line_ends)))?;
+            hasher.update(&vec![b'\n'; std::mem::take(&mut line_ends) as usize]);
             hasher.update(&text[..kept]);
         }
         line_ends += (text.len() - kept) as u64;
         check_empty_lines(line_ends.saturating_sub(1))?;
         chunk.clear();
-        text.clear();
+        without_returns.clear();
         start = 0;
     }
     hasher.update(b"\n");

@@ -20,7 +20,7 @@ use crate::{blocking, uncached, unless_missing};
 const INCOMING: &str = ".incoming";
 const ABANDONED_AFTER: Duration = Duration::from_secs(3600);
 /// A larger file is worth a thread of its own.
-const GROUPED_BYTES_MAX: usize = 64 << 10;
+const SMALL_BYTES_MAX: usize = 64 << 10;
 /// Syncing the whole file system also waits for other programs' writes, so few files are synced singly.
 #[cfg(target_os = "linux")]
 const SYNCED_TOGETHER_MIN: usize = 16;
@@ -195,7 +195,7 @@ fn gather(path: &Path, base: &str, start: &str, keys: &mut Vec<String>) -> io::R
 #[async_trait]
 impl Objects for Folder {
     async fn put(&self, key: &str, bytes: Bytes) -> Result<()> {
-        if bytes.len() > GROUPED_BYTES_MAX {
+        if bytes.len() > SMALL_BYTES_MAX {
             return (self.with("write", key, move |folder, path| folder.write(path, &bytes))).await;
         }
         let folder = self.clone();
@@ -207,16 +207,24 @@ impl Objects for Folder {
     }
 
     async fn get(&self, key: &str) -> Result<Option<Bytes>> {
-        self.with("read", key, |_, path| {
-            unless_missing(File::open(path).and_then(|file| uncached::read(&file)))
-        })
-        .await
+        let path = self.root.join(key);
+        let unreadable = |cause| failed("read", &path, &cause);
+        let Some(file) = unless_missing(File::open(&path)).map_err(unreadable)? else {
+            return Ok(None);
+        };
+        let length = file.metadata().map_err(unreadable)?.len() as usize;
+        let read = uncached::reader(file, length);
+        match length <= SMALL_BYTES_MAX {
+            true => read().map_err(unreadable),
+            false => self.with("read", key, move |_, _| read()).await,
+        }
+        .map(Some)
     }
 
     async fn get_range(&self, key: &str, range: Range<u64>) -> Result<Bytes> {
         let length = range.end - range.start;
+        let mut bytes = Vec::with_capacity(length as usize);
         let read = self.with("read", key, move |_, path| {
-            let mut bytes = Vec::with_capacity(length as usize);
             if let Some(mut file) = unless_missing(File::open(path))? {
                 file.seek(SeekFrom::Start(range.start))?;
                 file.take(length).read_to_end(&mut bytes)?;
@@ -242,6 +250,9 @@ impl Objects for Folder {
     }
 
     async fn delete(&self, keys: &[String]) -> Result<()> {
+        if keys.is_empty() {
+            return Ok(());
+        }
         let keys = keys.to_vec();
         self.with("delete from", "", move |_, root| {
             for key in &keys {

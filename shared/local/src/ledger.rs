@@ -132,13 +132,17 @@ fn document(row: &Row<'_>) -> rusqlite::Result<Document> {
 impl Ledger for SqliteLedger {
     async fn get(&self, partition: &str, id: &str) -> Result<Option<Document>> {
         let key = [partition.to_owned(), id.to_owned()];
-        self.with("read the ledger", move |connection| {
+        let read = move |connection: &mut Connection| {
             let mut select = connection.prepare_cached(
                 "SELECT id, revision, body FROM documents WHERE part = ? AND id = ?",
             )?;
             select.query_row(key, document).optional()
-        })
-        .await
+        };
+        // Another thread is worth waking only where a commit has to be waited for.
+        if let Ok(mut connection) = self.connection.try_lock() {
+            return read(&mut connection).map_err(|cause| Error::store("read the ledger", cause));
+        }
+        self.with("read the ledger", read).await
     }
 
     async fn scan(&self, partition: &str, scan: Scan<'_>) -> Result<Vec<Document>> {

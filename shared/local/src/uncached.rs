@@ -1,6 +1,7 @@
 //! Large files bypass the page cache, where the system allows it. They are read once or never, and
 //! filling the cache with them took as much CPU as all the rest of a run.
 
+use std::cell::RefCell;
 use std::fs::File;
 use std::io::{self, Read, Write};
 
@@ -9,7 +10,11 @@ use bytes::Bytes;
 /// What addresses, offsets and lengths must be multiples of.
 const BLOCK_BYTES: usize = 4096;
 const WORTHWHILE_BYTES: usize = 256 << 10;
-const WRITE_BYTES: usize = 1 << 20;
+const WRITE_BYTES: usize = 512 << 10;
+
+thread_local! {
+    static WRITE_BUFFER: RefCell<(Vec<u8>, usize)> = RefCell::new(aligned(WRITE_BYTES));
+}
 
 #[cfg(target_os = "linux")]
 fn bypasses_cache(file: &File, length: usize) -> bool {
@@ -32,30 +37,33 @@ pub fn write(mut file: &File, bytes: &[u8]) -> io::Result<()> {
     if !bypasses_cache(file, bytes.len()) {
         return file.write_all(bytes);
     }
-    let (mut buffer, start) = aligned(WRITE_BYTES);
-    for part in bytes.chunks(WRITE_BYTES) {
-        let blocks = &mut buffer[start..][..part.len().next_multiple_of(BLOCK_BYTES)];
-        blocks[..part.len()].copy_from_slice(part);
-        file.write_all(blocks)?;
-    }
+    WRITE_BUFFER.with_borrow_mut(|(buffer, start)| {
+        bytes.chunks(WRITE_BYTES).try_for_each(|part| {
+            let blocks = &mut buffer[*start..][..part.len().next_multiple_of(BLOCK_BYTES)];
+            blocks[..part.len()].copy_from_slice(part);
+            file.write_all(blocks)
+        })
+    })?;
     file.set_len(bytes.len() as u64)
 }
 
-pub fn read(mut file: &File) -> io::Result<Bytes> {
-    let length = file.metadata()?.len() as usize;
-    bypasses_cache(file, length);
-    let (mut buffer, start) = aligned(length.next_multiple_of(BLOCK_BYTES));
-    let (blocks, mut filled) = (
-        &mut buffer[start..][..length.next_multiple_of(BLOCK_BYTES)],
-        0,
-    );
-    while filled < length {
-        match file.read(&mut blocks[filled..])? {
-            0 => return Err(io::ErrorKind::UnexpectedEof.into()),
-            count => filled += count,
+/// `length` is the file's. The memory is taken at once, and the reading can go to another thread:
+/// each thread would keep some of what it had taken.
+pub fn reader(mut file: File, length: usize) -> impl FnOnce() -> io::Result<Bytes> {
+    let padded = length.next_multiple_of(BLOCK_BYTES);
+    let (mut buffer, start) = aligned(padded);
+    move || {
+        bypasses_cache(&file, length);
+        let blocks = &mut buffer[start..][..padded];
+        let mut filled = 0;
+        while filled < length {
+            match file.read(&mut blocks[filled..])? {
+                0 => return Err(io::ErrorKind::UnexpectedEof.into()),
+                count => filled += count,
+            }
         }
+        Ok(Bytes::from(buffer).slice(start..start + length))
     }
-    Ok(Bytes::from(buffer).slice(start..start + length))
 }
 
 #[cfg(test)]
@@ -75,7 +83,10 @@ mod tests {
                 let file = tempfile::NamedTempFile::new().unwrap();
                 write(file.as_file(), &bytes).unwrap();
                 assert!(std::fs::read(file.path()).unwrap() == bytes, "{length}");
-                assert!(read(&file.reopen().unwrap()).unwrap() == bytes, "{length}");
+                assert!(
+                    reader(file.reopen().unwrap(), length)().unwrap() == bytes,
+                    "{length}"
+                );
             }
         }
     }

@@ -49,11 +49,14 @@ impl<'a> Shortcut<'a> {
 pub struct HourCache {
     /// The text before the minutes, as two words; the text after the seconds; the hour's start.
     hours: Vec<[u64; 4]>,
+    misses: usize,
 }
 
 impl HourCache {
     /// Five months, in which no two hours share a place.
     const HOURS: usize = 4096;
+    /// A small source does not pay for clearing all that.
+    const FIRST_HOURS: usize = 32;
 
     #[inline(always)]
     pub fn read(&mut self, text: &str, reader: TimeReader) -> Option<Timestamp> {
@@ -81,16 +84,22 @@ impl HourCache {
         let word = |at: usize| u64::from_le_bytes(*head[at..].first_chunk().expect("within 19"));
         let zone_word = (zone.iter()).fold(1, |word, byte| word << 8 | u64::from(*byte));
         let key = [word(0), word(5), zone_word];
-        let place =
-            (((pair(2) * 12 + pair(5)) * 31 + pair(8)) * 24 + pair(11)) as usize % Self::HOURS;
-        let start = match self.hours.get(place) {
+        let hour = (((pair(2) * 12 + pair(5)) * 31 + pair(8)) * 24 + pair(11)) as usize;
+        // Both sizes are powers of two.
+        let start = match self.hours.get(hour & self.hours.len().wrapping_sub(1)) {
             Some(&[a, b, c, start]) if (a ^ key[0]) | (b ^ key[1]) | (c ^ key[2]) == 0 => {
                 start as i64
             }
             _ => {
                 let start = hour_start(text, zone.len(), reader)?;
-                self.hours.resize(Self::HOURS, [0; 4]);
-                self.hours[place] = [key[0], key[1], key[2], start as u64];
+                self.misses += 1;
+                let size = if self.misses > Self::FIRST_HOURS {
+                    Self::HOURS
+                } else {
+                    Self::FIRST_HOURS
+                };
+                self.hours.resize(size, [0; 4]);
+                self.hours[hour % size] = [key[0], key[1], key[2], start as u64];
                 start
             }
         };
