@@ -96,6 +96,25 @@ fn more_files_than_are_open_at_once_keep_their_order() {
 }
 
 #[test]
+fn many_copies_of_a_file_are_billed_once() {
+    for key in ["key: [id]", "key: content", "key: source"] {
+        let bench = Destination::Usage.bench(&[key]);
+        let names = Vec::from_iter((0..150).map(|number| format!("{number}.csv")));
+        names
+            .iter()
+            .for_each(|name| bench.write(name, usage(1..=3)));
+        let words = format!("run usage --json {}", names.join(" "));
+        let receipts = bench.run(&words).exits(0).receipts();
+        let is_repeat = |receipt| outcomes(receipt) == "3 duplicate";
+        assert!(
+            receipts.len() == 150 && receipts[1..].iter().all(is_repeat),
+            "{key}"
+        );
+        assert_eq!(bench.billed(), once_each(1..=3));
+    }
+}
+
+#[test]
 fn equal_sap_queries_are_made_once() {
     let bench = Bench::new();
     bench.streams(&chain(Destination::Usage, "on_error: ignore"));

@@ -119,7 +119,7 @@ impl Client {
         }
         for mut rated in rated_events.into_iter().flatten() {
             if let Some((index, id)) = self.position(&rated, items).zip(rated.id.take()) {
-                results[index] = Some(RowResult::Accepted { id: id.0 });
+                results[index] = Some(RowResult::Accepted { id: id.0.into() });
             }
         }
         let unlisted =

@@ -55,11 +55,25 @@ impl Rows {
 }
 
 pub fn literal(text: &str) -> String {
-    format!("'{}'", text.replace('\\', r"\\").replace('\'', r"\'"))
+    ending_in_literal(&[], text)
 }
 
 pub fn equal(field: &str, text: &str) -> String {
-    format!("{field} = {}", literal(text))
+    ending_in_literal(&[field, " = "], text)
+}
+
+/// In one allocation, as the catalog makes a condition for each account.
+fn ending_in_literal(parts: &[&str], text: &str) -> String {
+    let length: usize = parts.iter().map(|part| part.len()).sum();
+    let mut out = String::with_capacity(length + text.len() + "''".len());
+    out.extend(parts.iter().copied());
+    out.push('\'');
+    for char in text.chars() {
+        out.extend(matches!(char, '\\' | '\'').then_some('\\'));
+        out.push(char);
+    }
+    out.push('\'');
+    out
 }
 
 /// As few queries as the limits allow for the rows that meet any alternative. ZOQL has no

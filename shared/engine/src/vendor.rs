@@ -6,10 +6,12 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use bytes::Bytes;
+use bytestring::ByteString;
 use jiff::Timestamp;
 use meterpost_core::{Connection, Decimal, Mapped, Mistakes, Schema, Stream};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
+use xxhash_rust::xxh3::xxh3_64;
 
 use crate::ports::{Clock, Secrets, Transport};
 
@@ -120,6 +122,17 @@ pub enum Shape {
     Queries,
 }
 
+impl Shape {
+    /// The lane of a service identifier, or 0 where there are no lanes.
+    #[inline]
+    pub(crate) fn lane(self, service: &str) -> u64 {
+        match self {
+            Self::Lanes => xxh3_64(service.as_bytes()).max(1),
+            Self::Batches | Self::Queries => 0,
+        }
+    }
+}
+
 /// A record's stored wire form. Quantity, times and marker stay apart, since a sum replaces them.
 #[derive(Debug, Default)]
 pub struct Prepared {
@@ -211,7 +224,8 @@ pub enum Answer {
 #[derive(Debug, Clone, PartialEq)]
 pub enum RowResult {
     Accepted {
-        id: String,
+        /// A part of the reply where it can be, which saves an allocation for each record.
+        id: ByteString,
     },
     /// Certainly not billed, and not because its marker is held.
     Rejected(String),

@@ -53,7 +53,7 @@ pub use detect::is_skipped;
 pub use file_hash::{file_hash, path_hash};
 pub use file_path::{PATH_FIELD, partitions, reads_path};
 pub use json::{JsonRecords, NAME_FIELD, PARENT_FIELD, message_records};
-pub use json_text::{MemberTexts, ObjectWriter, members_of, write_text};
+pub use json_text::{MemberTexts, ObjectWriter, members_of, text_of, write_text};
 pub use layout::{EXTRA_CELLS_MEMBER, FAULT_MEMBER, Layout, Packing, TEXT_MEMBER};
 pub use options::{Encoding, Format, InputOptions, Quote};
 pub use path::{FieldPath, Wanted};

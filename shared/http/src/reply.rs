@@ -1,8 +1,10 @@
 //! A vendor's reply, and what its status means wherever the vendor says nothing more.
 
+use std::borrow::Cow;
 use std::time::Duration;
 
 use bytes::Bytes;
+use bytestring::ByteString;
 use http::HeaderMap;
 use meterpost_engine::vendor::{Answer, Attempt, Trouble};
 use serde::Deserialize;
@@ -40,6 +42,17 @@ impl Reply {
     pub fn json<'a, T: Deserialize<'a>>(&'a self) -> Option<T> {
         // Checking the whole text at once is quicker than checking each string in it.
         serde_json::from_str(str::from_utf8(&self.body).ok()?).ok()
+    }
+
+    /// A text from [`Self::json`], which is not copied if that has lent it.
+    #[inline]
+    pub fn keep(&self, text: Cow<'_, str>) -> ByteString {
+        match text {
+            Cow::Borrowed(text) => {
+                ByteString::try_from(self.body.slice_ref(text.as_bytes())).expect("it is text")
+            }
+            Cow::Owned(text) => text.into(),
+        }
     }
 
     /// The body of a read that worked.

@@ -1,7 +1,7 @@
 //! A request without its credentials' headers, and the parts of its URL.
 
 use bytes::Bytes;
-use http::{HeaderMap, HeaderValue, Method, header};
+use http::{HeaderMap, HeaderName, HeaderValue, Method, header};
 use url::{Position, Url, form_urlencoded};
 
 /// It has no `Debug`, since the body of a login holds a secret.
@@ -52,7 +52,7 @@ impl Request {
             .uri(&self.url)
             .header(header::ACCEPT, HeaderValue::from_static("application/json"));
         for (name, value) in &self.headers {
-            builder = builder.header(*name, value);
+            builder = builder.header(HeaderName::from_static(name), value);
         }
         for (name, value) in credentials {
             builder = builder.header(name, value);

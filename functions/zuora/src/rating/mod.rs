@@ -53,7 +53,9 @@ fn classify(reply: &Reply, count: usize) -> Answer {
         return Answer::Rows(
             created
                 .into_iter()
-                .map(|created| RowResult::Accepted { id: created.id.0 })
+                .map(|created| RowResult::Accepted {
+                    id: created.id.0.into(),
+                })
                 .collect(),
         );
     }

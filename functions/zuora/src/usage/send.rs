@@ -1,5 +1,6 @@
 //! Writing Usage, and what each reply says of each record.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
@@ -12,13 +13,18 @@ use crate::fault::{Fault, Meaning, Problem, attempt};
 
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
-struct Row {
+struct Row<'a> {
     success: bool,
-    id: Option<String>,
+    #[serde(borrow)]
+    id: Option<Id<'a>>,
     errors: Option<Vec<Problem>>,
 }
 
-impl Row {
+/// Serde lends no text that stands directly in an `Option`.
+#[derive(Deserialize)]
+struct Id<'a>(#[serde(borrow)] Cow<'a, str>);
+
+impl Row<'_> {
     fn meaning(&self) -> Option<Meaning> {
         let codes = self.errors.iter().flatten().filter_map(Problem::code);
         (!self.success)
@@ -26,9 +32,11 @@ impl Row {
             .flatten()
     }
 
-    fn result(self, markers_are_unique: bool) -> RowResult {
+    fn result(self, reply: &Reply, markers_are_unique: bool) -> RowResult {
         let meaning = match (self.success, self.meaning(), self.id) {
-            (true, _, Some(id)) if !id.is_empty() => return RowResult::Accepted { id },
+            (true, _, Some(Id(id))) if !id.is_empty() => {
+                return RowResult::Accepted { id: reply.keep(id) };
+            }
             (_, None, _) => {
                 return RowResult::Unknown(
                     "Zuora's result has neither an id nor an error code".into(),
@@ -130,7 +138,7 @@ impl UsageApi<'_> {
         })
     }
 
-    fn classify_rows(&self, reply: &Reply, rows: Vec<Row>, sent: usize) -> Reading {
+    fn classify_rows(&self, reply: &Reply, rows: Vec<Row<'_>>, sent: usize) -> Reading {
         if rows.len() != sent {
             return Reading::Final(Answer::Unknown(format!(
                 "Zuora gave {} results for {sent} records",
@@ -144,7 +152,7 @@ impl UsageApi<'_> {
         let results = || {
             Answer::Rows(
                 rows.into_iter()
-                    .map(|row| row.result(self.marker_field == UNIQUE_KEY))
+                    .map(|row| row.result(reply, self.marker_field == UNIQUE_KEY))
                     .collect(),
             )
         };

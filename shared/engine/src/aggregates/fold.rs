@@ -16,6 +16,7 @@ use crate::stored::accruals::{Accrual, Accruals, Records, Series};
 use crate::stored::aggregate::{
     Aggregate, AggregateId, AggregateTable, Due, Flushed, Group, Position,
 };
+use crate::stored::row::staged_time;
 use crate::stored::run::{Evidence, Run};
 use crate::stored::work::Folder;
 use crate::stored::{Numbers, damaged_work_file};
@@ -113,7 +114,7 @@ impl Fold<'_> {
             let series = &series[usize::from(accrual.series)];
             let periods = self.periods[usize::from(series.charge)].as_mut();
             let period =
-                (periods.expect("only such a charge accrues")).start(time(accrual.start_ms));
+                (periods.expect("only such a charge accrues")).start(staged_time(accrual.start_ms));
             let recent = &mut recent[usize::from(accrual.series)];
             if recent.0 != period {
                 *recent = (period, self.place_of(series, period));
@@ -223,7 +224,7 @@ impl Fold<'_> {
             take: take_of(charge),
             period: settings_of(charge)
                 .periods
-                .around(time(part.first_start_ms)),
+                .around(staged_time(part.first_start_ms)),
             members: part.members.to_string(),
             lane: part.lane,
             unit: self.run.tally.units[usize::from(part.unit)].0.clone(),
@@ -270,11 +271,6 @@ impl Fold<'_> {
             flushed: Flushed::default(),
         }
     }
-}
-
-#[inline(always)]
-fn time(ms: i64) -> Timestamp {
-    Timestamp::from_millisecond(ms).expect("it was a timestamp when staged")
 }
 
 fn settings_of(charge: &Charge) -> &meterpost_core::Aggregate {

@@ -17,7 +17,7 @@ use crate::keys::Conflict;
 use crate::run::StagedRun;
 use crate::spool::{InOrder, SortedSpool};
 use crate::stored::manifest::{Reasons, SegmentPlace};
-use crate::stored::row::{StagedRow, Treatment, split_segment};
+use crate::stored::row::{Treatment, read_rows};
 use crate::stored::to_work_file;
 use crate::stored::work::Blob;
 use crate::{Engine, Result, RunId};
@@ -152,8 +152,8 @@ impl<'a> Explainer<'a> {
             }
             for (number, segment) in (0..).zip(&plan.segments) {
                 let segment = staged.segment(segment).await?;
-                for row in split_segment(&segment)? {
-                    let row = StagedRow::read(row)?;
+                for row in read_rows(&segment)? {
+                    let row = row?;
                     if let Treatment::Send(wire) = &row.treatment
                         && wanted.contains(row.ordinal)
                     {

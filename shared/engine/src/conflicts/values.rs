@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use jiff::Timestamp;
 use meterpost_core::{Decimal, Role};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
@@ -62,19 +61,14 @@ impl BillingFields {
         row: &StagedRow<'_>,
         wire: &WireForm<'_>,
     ) -> Result<Values> {
-        let time = |ms| Timestamp::from_millisecond(ms).expect("it was a timestamp when staged");
         let quantity = (wire.quantity).or_else(|| row.read_quantity(&staged.run.plan));
         let mut marker = wire.marker.to_owned();
         if marker.is_empty() {
             staged.markers.write(staged.key(row), &mut marker);
         }
         let item = Item {
-            members: wire.members,
             quantity: quantity.unwrap_or(Decimal::ZERO),
-            start: time(wire.start_ms),
-            end: wire.end_ms.map(time),
-            marker: &marker,
-            update: false,
+            ..wire.item(&marker)
         };
         self.of_item(&*staged.encoder, row.line, &item, wire.counted)
     }

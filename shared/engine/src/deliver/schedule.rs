@@ -275,10 +275,11 @@ impl<'a> Scheduler<'a> {
             if awaited.is_none_or(|other| other.run.phase == Phase::Closing)
                 && self.is_rested(open)
                 && self.may_search(run)
+                && (!activity.was_put_off || self.is_due(self.conditions.reads_from))
                 && (self.conditions.is_connected)(run)
             {
                 chosen.push(run.id);
-            } else if run.plan.overwrite || search.is_some() {
+            } else if run.plan.overwrite || search.is_some() || activity.was_put_off {
                 // Corrections keep their order, and one search serves the whole stream.
                 streams_behind.push(&run.plan.first_name);
             }

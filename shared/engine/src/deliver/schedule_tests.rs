@@ -316,3 +316,17 @@ fn a_backlog_starts_a_bounded_number_of_tasks() {
     assert_eq!(count(&mixed, |task| matches!(task, Task::Pass(..))), 96);
     assert_eq!(count(&mixed, |task| matches!(task, Task::Keys(_))), 0);
 }
+
+#[test]
+fn a_run_that_was_put_off_waits_for_reads_and_its_stream_waits_behind_it() {
+    let mut case = Case::new(&[Phase::Queued, Phase::Queued], 0);
+    case.state.activity_mut(FIRST).was_put_off = true;
+    let both = Task::Keys(KeyTask::Admit(vec![FIRST, SECOND]));
+    assert_eq!(case.schedule().tasks, [both]);
+    case.reads_from = SOON;
+    let waiting = Schedule {
+        tasks: Vec::new(),
+        next_due: Some(SOON),
+    };
+    assert_eq!(case.schedule(), waiting);
+}

@@ -91,7 +91,10 @@ impl TableStore {
             .collect();
         let mut searches = stream::iter(searches).buffered(READS_AT_ONCE);
         while let Some(found) = searches.try_next().await? {
-            hits.extend(found);
+            match hits.is_empty() {
+                true => *hits = found,
+                false => hits.extend(found),
+            }
         }
         Ok(())
     }
@@ -122,7 +125,7 @@ impl TableStore {
             tagged = sought.iter().copied().filter(has_tag).collect();
             sought = &tagged;
         }
-        let mut hits = Vec::new();
+        let mut hits = Vec::with_capacity(sought.len());
         for near in sought.chunk_by(|one, next| next.block - one.block <= GAP_BLOCKS) {
             let blocks = self.blocks(table, fences, spanned(near)).await?;
             for sought in near.chunk_by(|one, next| one.block == next.block) {

@@ -8,7 +8,7 @@ use std::io::{self, Read, Seek, SeekFrom, Write};
 
 use super::KeyEntry;
 use super::entry::StoredEntry;
-use crate::sorter::{Sorted, Sorter};
+use crate::sorter::{Rank, Sorted, Sorter};
 
 const PARTITIONS: usize = 256;
 const BUFFER_BYTES: usize = 32 << 10;
@@ -61,7 +61,7 @@ impl<'a> StoredClaim<'a> {
     }
 
     #[inline(always)]
-    fn rank(self) -> (u128, u32) {
+    fn rank(self) -> Rank {
         let entry = self.entry.decode();
         (entry.key.value(), entry.ordinal)
     }
@@ -70,9 +70,44 @@ impl<'a> StoredClaim<'a> {
 #[derive(Default)]
 struct Partition {
     claims: usize,
-    /// Each stretch's place in the file, and its length.
-    spilled: Vec<(u64, usize)>,
+    spilled: Vec<Stretch>,
+    /// What it has spilled is out of order. Otherwise that ends at `last`.
+    is_shuffled: bool,
+    last: Rank,
     buffer: Vec<u8>,
+}
+
+/// Of the file.
+#[derive(Clone, Copy)]
+struct Stretch {
+    start: u64,
+    length: usize,
+    first: Rank,
+}
+
+impl Partition {
+    /// Under `key: source` a file's keys share a partition and come in order. Each stretch can then
+    /// be sorted by itself, with the unspilled claims that belong in it.
+    fn split_if_ordered(self) -> Vec<Self> {
+        if self.is_shuffled || self.spilled.is_empty() {
+            return vec![self];
+        }
+        let piece = |stretch: &Stretch| Self {
+            spilled: vec![*stretch],
+            ..Self::default()
+        };
+        let mut pieces: Vec<_> = self.spilled.iter().map(piece).collect();
+        for (start, claim) in claims(&self.buffer) {
+            let later = self
+                .spilled
+                .partition_point(|stretch| stretch.first <= claim.rank());
+            let stored = &self.buffer[start..=start + claim.entry.0.len()];
+            pieces[later.saturating_sub(1)]
+                .buffer
+                .extend_from_slice(stored);
+        }
+        pieces
+    }
 }
 
 pub struct ClaimSorter {
@@ -111,19 +146,33 @@ impl ClaimSorter {
             none => none.insert(tempfile::tempfile()?),
         };
         let Partition {
-            spilled, buffer, ..
+            spilled,
+            is_shuffled,
+            last,
+            buffer,
+            ..
         } = &mut self.partitions[number];
         file.write_all(buffer)?;
-        spilled.push((self.file_bytes, buffer.len()));
+        let mut ranks = claims(buffer).map(|(_, claim)| claim.rank()).peekable();
+        spilled.push(Stretch {
+            start: self.file_bytes,
+            length: buffer.len(),
+            first: *ranks.peek().expect("it is full"),
+        });
+        *is_shuffled = *is_shuffled || !ranks.all(|rank| std::mem::replace(last, rank) <= rank);
+        drop(ranks);
         self.file_bytes += buffer.len() as u64;
         buffer.clear();
         Ok(())
     }
 
-    pub fn finish(mut self) -> SortedClaims {
-        self.partitions.retain(|partition| partition.claims > 0);
+    pub fn finish(self) -> SortedClaims {
+        let filled = self
+            .partitions
+            .into_iter()
+            .filter(|partition| partition.claims > 0);
         SortedClaims {
-            partitions: self.partitions.into_iter(),
+            partitions: Vec::from_iter(filled.flat_map(Partition::split_if_ordered)).into_iter(),
             file: self.file,
             large: None,
             bytes: Vec::new(),
@@ -175,7 +224,7 @@ impl SortedClaims {
         ))
     }
 
-    fn read_back(&mut self, (start, length): (u64, usize)) -> io::Result<()> {
+    fn read_back(&mut self, Stretch { start, length, .. }: Stretch) -> io::Result<()> {
         let file = self.file.as_mut().expect("a stretch was written to it");
         let held = self.bytes.len();
         self.bytes.resize(held + length, 0);
@@ -235,7 +284,7 @@ mod tests {
 
     #[test]
     fn sorts_as_the_standard_library_does_however_keys_are_spread() {
-        for seed in 0..12 {
+        for seed in 0..24 {
             let mut random = fastrand::Rng::with_seed(seed);
             // From evenly spread keys, through a few crowded partitions, to one key.
             let mask = [u128::MAX, u128::MAX >> 6, 0xff, 0][seed as usize % 4];
@@ -247,8 +296,13 @@ mod tests {
                 ),
                 is_unnumbered: random.bool(),
             };
-            let count = [1, 1_900, 7_900][seed as usize % 3];
+            let count: u32 = [1, 1_900, 7_900][seed as usize % 3];
             let mut expected: Vec<_> = (0..count).rev().map(claim).collect();
+            // Or all in order, but for the last few.
+            if seed >= 12 {
+                expected[..count.saturating_sub(5) as usize]
+                    .sort_by_key(|claim| (claim.entry.key, claim.entry.ordinal));
+            }
             let mut sorter = ClaimSorter::default();
             for claim in &expected {
                 sorter.push(*claim).unwrap();

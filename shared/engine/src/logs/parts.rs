@@ -1,6 +1,7 @@
 //! JSON Lines, written in parts of a bounded size.
 
 use crate::Result;
+use crate::stored::WORK_FILE_VERSION;
 use crate::stored::work::Folder;
 
 pub const PART_BYTES: usize = 6 << 20;
@@ -29,6 +30,7 @@ impl Parts {
     /// Only the engine reads these, so they have checksums.
     pub fn of_work(folder: Folder, stem: String) -> Self {
         Self {
+            buffer: vec![WORK_FILE_VERSION],
             are_work_files: true,
             ..Self::new(folder, stem)
         }
@@ -36,7 +38,8 @@ impl Parts {
 
     /// Writes a part if the buffer holds this many bytes.
     pub async fn write(&mut self, at_least: usize) -> Result<()> {
-        if self.buffer.len() < at_least {
+        let head_bytes = usize::from(self.are_work_files);
+        if self.buffer.len() < head_bytes + at_least {
             return Ok(());
         }
         let name = match self.written {
@@ -44,10 +47,11 @@ impl Parts {
             more => format!("{}_{more:05}.jsonl", self.stem),
         };
         self.written += 1;
-        let lines = std::mem::take(&mut self.buffer);
-        if self.are_work_files {
-            return self.folder.put_lines(&name, &lines).await;
+        let next = self.buffer[..head_bytes].to_vec();
+        let file = std::mem::replace(&mut self.buffer, next);
+        match self.are_work_files {
+            true => self.folder.put_checked(&name, file).await,
+            false => self.folder.put(&name, file.into()).await,
         }
-        self.folder.put(&name, lines.into()).await
     }
 }

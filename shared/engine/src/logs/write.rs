@@ -280,11 +280,11 @@ impl<'a> Lines<'a> {
     ) {
         let start = out.len();
         self.write_source(row, out);
-        let source = String::from_utf8_lossy(&out[start..]);
+        let source = str::from_utf8(&out[start..]).unwrap_or_default();
         if members
             .iter()
             .any(|(name, _)| source.contains(name.as_str()))
-            && let Ok(mut kept) = serde_json::from_str::<BTreeMap<String, Box<RawValue>>>(&source)
+            && let Ok(mut kept) = serde_json::from_str::<BTreeMap<String, Box<RawValue>>>(source)
             && members
                 .iter()
                 .filter(|(name, _)| kept.remove(name).is_some())

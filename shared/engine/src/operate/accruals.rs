@@ -11,6 +11,7 @@ use crate::aggregates::Older;
 use crate::setup::Route;
 use crate::stored::aggregate::{Aggregate, AggregateId, Move, Position, StreamAggregates};
 use crate::stored::open::Open;
+use crate::stored::row::staged_time;
 use crate::stored::run::Run;
 use crate::vendor::{Encode, Item, Usage};
 use crate::{Engine, Error, Result};
@@ -39,8 +40,7 @@ impl Accrual {
 
     /// Of its earliest record, which dates its differences.
     pub fn start(&self) -> Timestamp {
-        Timestamp::from_millisecond(self.aggregate.first_start_ms)
-            .expect("it was a timestamp when staged")
+        staged_time(self.aggregate.first_start_ms)
     }
 
     /// All its records now count in other aggregates.

@@ -13,7 +13,7 @@ use crate::stored::Numbers;
 use crate::stored::accruals::Accruals;
 use crate::stored::findings::{Finding, Findings};
 use crate::stored::manifest::Verdicts;
-use crate::stored::row::{StagedRow, Treatment, split_segment};
+use crate::stored::row::{Treatment, read_rows, staged_time};
 use crate::stored::run::Plan;
 use crate::vendor::{AccountName, Catalog, Item, Occasion, Prospect};
 
@@ -132,8 +132,7 @@ impl<'a> Screening<'a> {
             let segment = staged.work.folder.bytes(segment).await?;
             match Accruals::read(&segment)? {
                 Some(accruals) => self.screen_accruals(&accruals)?,
-                None => (split_segment(&segment)?.chunks(ROWS_AT_ONCE))
-                    .try_for_each(|rows| self.screen_rows(rows))?,
+                None => self.screen_rows(&segment)?,
             }
         }
         Ok(())
@@ -163,11 +162,18 @@ impl<'a> Screening<'a> {
         Ok(())
     }
 
-    fn screen_rows(&mut self, rows: &[&[u8]]) -> Result<()> {
+    fn screen_rows(&mut self, segment: &[u8]) -> Result<()> {
         let first_open = self.first_open();
-        let mut candidates = Candidates::default();
-        for row in rows {
-            let row = StagedRow::read(row)?;
+        let room = || Candidates {
+            subjects: Vec::with_capacity(ROWS_AT_ONCE),
+            rows: Vec::with_capacity(ROWS_AT_ONCE),
+        };
+        let mut candidates = room();
+        for row in read_rows(segment)? {
+            if candidates.rows.len() == ROWS_AT_ONCE {
+                self.screen(std::mem::replace(&mut candidates, room()));
+            }
+            let row = row?;
             if let Treatment::Send(wire) = row.treatment
                 && self.is_candidate(row.ordinal)
             {
@@ -234,7 +240,7 @@ impl<'a> Screening<'a> {
         let mut items = asked.map(|(subject, start_ms)| Item {
             members: &subject.members,
             quantity: Decimal::ZERO,
-            start: Timestamp::from_millisecond(start_ms).expect("it was a timestamp when staged"),
+            start: staged_time(start_ms),
             end: None,
             marker: "",
             update: false,

@@ -30,6 +30,8 @@ pub enum RunKind {
     Correction,
     /// Bills what a restatement adds from one file.
     Replacement,
+    /// Bills a correction's differences for invoiced usage.
+    Offsets,
     /// A closed run that `resolve` has opened again. It sends nothing, and can only free keys.
     Resolution(Resolution),
 }
@@ -40,6 +42,7 @@ impl RunKind {
             Some(resolution) => Self::Resolution(resolution.clone()),
             None if rules.shape == Shape::Queries => Self::Query,
             None if run.correction.is_some() => Self::Correction,
+            None if run.offsets.is_some() => Self::Offsets,
             None if run.replacement.is_some() => Self::Replacement,
             None if run.plan.is_flush => Self::Flush,
             None => Self::Usage,
@@ -203,7 +206,7 @@ impl StagedRun {
         }
     }
 
-    /// All its rows, for [`split_segment`](crate::stored::row::split_segment).
+    /// All its rows, for [`read_rows`](crate::stored::row::read_rows).
     pub async fn segment(&self, segment: &Blob) -> Result<Bytes> {
         self.segment_with(segment, |_| true).await
     }

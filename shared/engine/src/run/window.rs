@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use bytes::Bytes;
-use jiff::Timestamp;
+
 use meterpost_core::{Decimal, Sum};
 use xxhash_rust::xxh3::xxh3_128;
 
@@ -13,15 +13,22 @@ use crate::receipt::{Amount, Tally};
 use crate::run::StagedRun;
 use crate::stored::damaged_work_file;
 use crate::stored::journal::Batch;
-use crate::stored::row::{StagedRow, WireForm, split_segment};
+use crate::stored::row::{StagedRow, WireForm, split_segment, staged_time};
 use crate::vendor::Item;
 use crate::{Key, Markers, Outcome, Result};
+
+/// For reserving room.
+const USUAL_ROW_BYTES: usize = 256;
 
 pub struct Window<'a> {
     pub staged: &'a StagedRun,
     pub number: u32,
     /// A window of several segments reads them again when it needs their rows.
     only_segment: Option<Bytes>,
+    /// Where the rows stand in that segment. Finding them again would wait for memory at each.
+    row_spans: Vec<Range<u32>>,
+    /// The entries' members, where it has several segments.
+    copied_members: Vec<u8>,
     pub entries: Vec<WindowEntry>,
     /// Sums that the vendor cannot hold, with the reason.
     pub unsendable: BTreeMap<u32, String>,
@@ -41,7 +48,7 @@ pub struct WindowEntry {
     pub quantity: Decimal,
     pub lane: u64,
     pub update: bool,
-    members: Bytes,
+    members: Range<u32>,
     start_ms: i64,
     end_ms: Option<i64>,
     marker: Range<u32>,
@@ -62,6 +69,8 @@ impl<'a> Window<'a> {
             staged,
             number,
             only_segment: None,
+            row_spans: Vec::new(),
+            copied_members: Vec::new(),
             entries: Vec::new(),
             unsendable: BTreeMap::new(),
             withheld: BTreeMap::new(),
@@ -71,17 +80,20 @@ impl<'a> Window<'a> {
         let (mut index, mut gathering) = (0, None);
         for segment in 0..window.segments() {
             let segment = window.segment(segment).await?;
-            let rows = split_segment(&segment)?;
+            let is_only = window.segments() == 1;
+            window.only_segment = is_only.then(|| segment.clone());
             if !staged.run.plan.sums && !staged.run.kind.is_query() {
-                window.entries.reserve(rows.len());
-                window.markers.reserve(rows.len() * Markers::LENGTH);
+                let rows = segment.len() / USUAL_ROW_BYTES;
+                window.entries.reserve(rows);
+                window.markers.reserve(rows * Markers::LENGTH);
             }
-            for row in rows {
+            for row in split_segment(&segment)? {
+                let row = row?;
+                if is_only {
+                    window.row_spans.push(span_in(&segment, row));
+                }
                 window.add(&segment, &StagedRow::read(row)?, index, &mut gathering);
                 index += 1;
-            }
-            if window.segments() == 1 {
-                window.only_segment = Some(segment.clone());
             }
         }
         window.seal(gathering);
@@ -104,9 +116,21 @@ impl<'a> Window<'a> {
         }
     }
 
+    /// Of one of its segments, still encoded.
+    pub fn rows<'s>(&self, segment: &'s [u8]) -> Result<Vec<&'s [u8]>> {
+        match self.only_segment {
+            Some(_) => Ok(self
+                .row_spans
+                .iter()
+                .map(|span| part_of(segment, span))
+                .collect()),
+            None => split_segment(segment)?.collect(),
+        }
+    }
+
     fn add(
         &mut self,
-        segment: &Bytes,
+        segment: &[u8],
         row: &StagedRow<'_>,
         index: u32,
         gathering: &mut Option<Gathering>,
@@ -134,12 +158,13 @@ impl<'a> Window<'a> {
         let key = staged.key(row);
         let moved_ms = staged.verdicts.findings.moved_start_ms(row.ordinal);
         let merges = staged.run.plan.sums || staged.run.kind.is_query();
-        if let (Some(gathered), Some(entry)) = (gathering.as_mut(), self.entries.last_mut())
-            && (gathered.group, entry.lane, &*entry.members)
+        if let (Some(gathered), Some(entry)) = (gathering.as_mut(), self.entries.last())
+            && (gathered.group, entry.lane, self.members(entry))
                 == (wire.group, wire.lane, wire.members)
         {
             gathered.raw += row.raw_quantity.unwrap_or(Decimal::ZERO);
             gathered.keys = gathered.keys.wrapping_add(xxh3_128(&key.0));
+            let entry = self.entries.last_mut().expect("just seen");
             return entry.join(wire, &amount, index);
         }
         self.seal(gathering.take());
@@ -160,6 +185,14 @@ impl<'a> Window<'a> {
         } else {
             self.markers.push_str(wire.marker);
         }
+        let members = match self.only_segment {
+            Some(_) => span_in(segment, wire.members),
+            None => {
+                let start = self.copied_members.len();
+                self.copied_members.extend_from_slice(wire.members);
+                start as u32..self.copied_members.len() as u32
+            }
+        };
         self.entries.push(WindowEntry {
             rows: index..index + 1,
             ordinal: row.ordinal,
@@ -167,7 +200,7 @@ impl<'a> Window<'a> {
             quantity: wire.quantity.unwrap_or(Decimal::ZERO),
             lane: wire.lane,
             update: staged.verdicts.update.contains(row.ordinal),
-            members: segment.slice_ref(wire.members),
+            members,
             start_ms: moved_ms.unwrap_or(wire.start_ms),
             end_ms: wire
                 .end_ms
@@ -204,6 +237,14 @@ impl<'a> Window<'a> {
         }
     }
 
+    #[inline(always)]
+    fn members(&self, entry: &WindowEntry) -> &[u8] {
+        part_of(
+            self.only_segment.as_deref().unwrap_or(&self.copied_members),
+            &entry.members,
+        )
+    }
+
     /// Empty for a query.
     pub fn marker(&self, entry: u32) -> &str {
         let Range { start, end } = self.entries[entry as usize].marker;
@@ -213,12 +254,12 @@ impl<'a> Window<'a> {
     #[inline(always)]
     pub fn item(&self, entry: u32) -> Item<'_> {
         let (marker, entry) = (self.marker(entry), &self.entries[entry as usize]);
-        let time = |ms| Timestamp::from_millisecond(ms).expect("it was a timestamp when staged");
+
         Item {
-            members: &entry.members,
+            members: self.members(entry),
             quantity: entry.quantity,
-            start: time(entry.start_ms),
-            end: entry.end_ms.map(time),
+            start: staged_time(entry.start_ms),
+            end: entry.end_ms.map(staged_time),
             marker,
             update: entry.update,
         }
@@ -274,6 +315,17 @@ impl<'a> Window<'a> {
             Err(damaged_work_file("a journal does not match its window"))
         }
     }
+}
+
+#[inline(always)]
+fn span_in(whole: &[u8], part: &[u8]) -> Range<u32> {
+    let start = part.as_ptr().addr() - whole.as_ptr().addr();
+    start as u32..(start + part.len()) as u32
+}
+
+#[inline(always)]
+fn part_of<'a>(whole: &'a [u8], span: &Range<u32>) -> &'a [u8] {
+    &whole[span.start as usize..span.end as usize]
 }
 
 impl WindowEntry {

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use jiff::Timestamp;
 use meterpost_formats::{JsonRecords, Layout};
 
 use super::claims::Claims;
@@ -12,7 +11,7 @@ use crate::stored::aggregate::{Reach, StreamAggregates};
 use crate::stored::manifest::Manifest;
 use crate::stored::row::{StagedRow, Treatment, WireForm};
 use crate::stored::run::{Origin, Run, Source};
-use crate::vendor::{Encode, Item};
+use crate::vendor::Encode;
 use crate::{Engine, Key, Result, RunId};
 
 impl Engine {
@@ -103,16 +102,9 @@ impl DifferenceWriter {
         let Self { run, manifest, .. } = self;
         let ordinal = run.tally.records.read as u32;
         let line = u64::from(ordinal) + 1;
-        let time = |ms| Timestamp::from_millisecond(ms).expect("it was a timestamp when staged");
+
         let quantity = wire.quantity;
-        let item = Item {
-            members: wire.members,
-            quantity: quantity.unwrap_or_default(),
-            start: time(wire.start_ms),
-            end: wire.end_ms.map(time),
-            marker: "",
-            update: false,
-        };
+        let item = wire.item("");
         // Its source record is what is sent, so an error can be fixed in the vendor's terms.
         self.record.clear();
         self.encoder.write_record(&item, "", &mut self.record);

@@ -268,15 +268,6 @@ impl<'a> Stager<'a> {
         (self.route.encoder).prepare(self.mapper.mapped(), &mut self.prepared)
     }
 
-    /// Of the record that was prepared last.
-    #[inline]
-    fn lane(&self) -> u64 {
-        match self.shape {
-            Shape::Lanes => xxh3_64(self.prepared.lane.as_bytes()).max(1),
-            _ => 0,
-        }
-    }
-
     /// Of the mapper's current record, or why the vendor cannot take that.
     #[inline(always)]
     fn series(&mut self) -> Result<SeriesPlace, String> {
@@ -294,7 +285,7 @@ impl<'a> Stager<'a> {
         let series = Series {
             charge: mapped.charge() as u16,
             unit: (self.rows).unit_number(&mut self.run, mapped.unit().unwrap_or_default()),
-            lane: self.lane(),
+            lane: self.shape.lane(&self.prepared.lane),
             members: &self.prepared.members,
         };
         Ok((self.rows.accruing).learn(hash, series, |out| mapped.write_identity(out)))
@@ -401,7 +392,7 @@ impl<'a> Stager<'a> {
                 Treatment::Send(WireForm {
                     members,
                     marker,
-                    lane: self.lane(),
+                    lane: self.shape.lane(&self.prepared.lane),
                     group: match self.shape {
                         Shape::Queries => xxh3_64(members),
                         _ => 0,

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use bytes::Bytes;
+use bytestring::ByteString;
 use jiff::Timestamp;
 use meterpost_core::Retry;
 use serde::{Deserialize, Serialize};
@@ -183,7 +184,7 @@ pub struct EntryResult {
     /// `None`: still pending.
     pub outcome: Option<Outcome>,
     /// Both may be empty.
-    pub vendor_id: String,
+    pub vendor_id: ByteString,
     pub reason: String,
 }
 
@@ -208,10 +209,11 @@ impl EntryResult {
         self.reason += more;
     }
 
-    pub fn delivered(vendor_id: String) -> Self {
+    #[inline]
+    pub fn delivered(vendor_id: impl Into<ByteString>) -> Self {
         Self {
             outcome: Some(Outcome::Delivered),
-            vendor_id,
+            vendor_id: vendor_id.into(),
             ..Self::default()
         }
     }

@@ -2,6 +2,7 @@
 //!
 //! Fields have fixed widths, as each row is read twice and postcard's varints took a tenth of a run.
 
+use jiff::Timestamp;
 use meterpost_core::Decimal;
 use serde::Deserialize;
 
@@ -10,6 +11,7 @@ use super::part::Part;
 use super::run::Plan;
 use super::{damaged_work_file, work_file_body};
 use crate::receipt::Amount;
+use crate::vendor::Item;
 use crate::{Key, Result};
 
 #[derive(Debug)]
@@ -60,7 +62,24 @@ pub struct WireForm<'a> {
     pub counted: Option<&'a [u8]>,
 }
 
-impl WireForm<'_> {
+/// Of a start or an end that was staged.
+#[inline(always)]
+pub fn staged_time(ms: i64) -> Timestamp {
+    Timestamp::from_millisecond(ms).expect("it was a timestamp when staged")
+}
+
+impl<'a> WireForm<'a> {
+    pub fn item(&self, marker: &'a str) -> Item<'a> {
+        Item {
+            members: self.members,
+            quantity: self.quantity.unwrap_or_default(),
+            start: staged_time(self.start_ms),
+            end: self.end_ms.map(staged_time),
+            marker,
+            update: false,
+        }
+    }
+
     #[inline(always)]
     pub fn accrues(&self) -> bool {
         self.counted.is_some()
@@ -73,12 +92,16 @@ const REJECTED: u8 = 2;
 const ACCRUE: u8 = 3;
 
 /// A segment's rows, still encoded.
-pub fn split_segment(segment: &[u8]) -> Result<Vec<&[u8]>> {
-    let (mut rest, mut rows) = (work_file_body(segment)?.1, Vec::new());
-    while !rest.is_empty() {
-        rows.push(Fixed::take(&mut rest).ok_or_else(|| damaged_work_file("a row is cut off"))?);
-    }
-    Ok(rows)
+pub fn split_segment(segment: &[u8]) -> Result<impl Iterator<Item = Result<&[u8]>>> {
+    let mut rest = work_file_body(segment)?.1;
+    let cut_off = || damaged_work_file("a row is cut off");
+    Ok(std::iter::from_fn(move || {
+        (!rest.is_empty()).then(|| Fixed::take(&mut rest).ok_or_else(cut_off))
+    }))
+}
+
+pub fn read_rows(segment: &[u8]) -> Result<impl Iterator<Item = Result<StagedRow<'_>>>> {
+    Ok(split_segment(segment)?.map(|row| StagedRow::read(row?)))
 }
 
 impl<'a> StagedRow<'a> {

@@ -58,6 +58,8 @@ pub struct Activity {
     /// It is being loaded, reported or finished.
     pub is_busy: bool,
     pub waits_for: Option<RunId>,
+    /// Its admission needs to read from the vendor, and could not.
+    pub was_put_off: bool,
     pub store_failure: Option<StoreFailure>,
 }
 

@@ -240,7 +240,7 @@ pub(super) fn decode(raw: &str) -> Option<Cow<'_, str>> {
 }
 
 /// A string's text, or any other value as it is written.
-pub(crate) fn text_of(raw: &str) -> Cow<'_, str> {
+pub fn text_of(raw: &str) -> Cow<'_, str> {
     raw.starts_with('"')
         .then(|| decode(raw))
         .flatten()

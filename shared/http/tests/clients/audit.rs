@@ -24,7 +24,7 @@ pub async fn send_audited(rig: &Rig, idempotency_key: &str, rows: &[Row], case: 
         let after = posted_as(rig, row);
         let is_true = match &attempt.answer {
             Answer::Rows(results) => match &results[index] {
-                RowResult::Accepted { id } => after.iter().any(|booked| booked.id == *id),
+                RowResult::Accepted { id } => after.iter().any(|booked| *id == booked.id),
                 RowResult::Unknown(_) => true,
                 _ => after == before,
             },

@@ -26,7 +26,12 @@ async fn a_full_request_is_booked_exactly_and_reads_back() {
         );
         let logged = rig.route().encoder.read_request(&rig.body(&rows)).unwrap();
         for (((row, result), booked), logged) in rows.iter().zip(results).zip(books).zip(logged) {
-            assert_eq!(result, RowResult::Accepted { id: booked.id });
+            assert_eq!(
+                result,
+                RowResult::Accepted {
+                    id: booked.id.into()
+                }
+            );
             assert_eq!(
                 (booked.marker.as_ref(), booked.start),
                 (Some(&row.marker), row.start)

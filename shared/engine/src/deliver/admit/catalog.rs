@@ -69,13 +69,6 @@ async fn read(
     let Admission { tenant, run, .. } = *admission;
     for accounts in accounts.chunks(ACCOUNTS_PER_READ) {
         let Some(permit) = tenant.limiter.enter(SlotRequest::READ, None).await else {
-            // Like a search, it is then scheduled only once the limiter lets reads start.
-            let mut state = tenant.state();
-            state
-                .run_mut(run.id)
-                .work
-                .prior_usage
-                .get_or_insert_default();
             return false;
         };
         let outcome = catalog.read(accounts, when).await;

@@ -29,7 +29,8 @@ pub async fn check_cancelled(admission: &mut Admission<'_>) -> Result<Ruling> {
 /// It goes last, as only the records that would be billed count.
 pub async fn check(admission: &mut Admission<'_>) -> Result<Ruling> {
     let (tenant, run, staged) = admission.subject();
-    if !admission.has_new_rows() {
+    let withheld = admission.verdicts.withheld();
+    if staged.manifest.sendable.is_subset(&withheld) {
         return Ok(Ruling::Pass);
     }
     let is_twin = |other: &&Run| {
@@ -43,7 +44,6 @@ pub async fn check(admission: &mut Admission<'_>) -> Result<Ruling> {
 
     let earlier = run.hold.as_ref();
     let excused = earlier.map(|hold| hold.causes.clone()).unwrap_or_default();
-    let withheld = admission.verdicts.withheld();
     let own = staged.daily_totals(run, &withheld).await?;
     let mut found = excessive_days(admission, &own);
     if let Some(reason) = billed_by_other_stream(admission).await? {

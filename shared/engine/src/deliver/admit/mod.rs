@@ -81,7 +81,7 @@ enum Ruling {
 type Check = for<'a, 'run> fn(&'a mut Admission<'run>) -> BoxFuture<'a, Result<Ruling>>;
 
 /// In order. The first that does not pass decides.
-fn checks(kind: &RunKind, run: &Run) -> &'static [Check] {
+fn checks(kind: &RunKind) -> &'static [Check] {
     match kind {
         RunKind::Usage => &[
             |admission| holds::check_cancelled(admission).boxed(),
@@ -113,7 +113,7 @@ fn checks(kind: &RunKind, run: &Run) -> &'static [Check] {
             |admission| catalog::check(admission).boxed(),
         ],
         RunKind::Correction => &[|admission| correction::check_plan(admission).boxed()],
-        RunKind::Replacement if run.offsets.is_some() => &[
+        RunKind::Offsets => &[
             |admission| correction::await_correction(admission).boxed(),
             |admission| unknown_usage::check_stream(admission).boxed(),
             |admission| keys::check(admission).boxed(),
@@ -181,7 +181,7 @@ async fn admit(tenant: &LeasedTenant<'_>, run: &Run) -> Result<Ruling> {
         daily_totals: DailyTotals::default(),
     };
     let mut ruling = Ruling::Pass;
-    for check in checks(&staged.run.kind, run) {
+    for check in checks(&staged.run.kind) {
         ruling = check(&mut admission).await?;
         if !matches!(ruling, Ruling::Pass) {
             break;
@@ -193,6 +193,7 @@ async fn admit(tenant: &LeasedTenant<'_>, run: &Run) -> Result<Ruling> {
         daily_totals,
         ..
     } = admission;
+    tenant.state().activity_mut(run.id).was_put_off = matches!(ruling, Ruling::Later);
     match &ruling {
         Ruling::Pass => {
             if stream.latest.is_none() {

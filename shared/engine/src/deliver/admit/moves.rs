@@ -11,7 +11,7 @@ use crate::keys::Kind;
 use crate::stored::aggregate::{
     Aggregate, AggregateId, Due, Flushed, Group, Move, Position, StreamAggregates,
 };
-use crate::stored::row::{StagedRow, Treatment, split_segment};
+use crate::stored::row::{Treatment, read_rows};
 use crate::stored::run::{Origin, Run};
 use crate::tenant::state::TenantState;
 use crate::{Result, RunId};
@@ -134,8 +134,8 @@ async fn replayed_rows(admission: &Admission<'_>) -> Result<BTreeMap<AggregateId
         .iter()
         .flat_map(|window| &window.segments)
     {
-        for row in split_segment(&staged.segment(segment).await?)? {
-            let row = StagedRow::read(row)?;
+        for row in read_rows(&staged.segment(segment).await?)? {
+            let row = row?;
             if let Treatment::Send(wire) = &row.treatment
                 && !withheld.contains(row.ordinal)
             {

@@ -8,7 +8,6 @@ use std::time::Duration;
 
 use futures::{StreamExt, stream};
 use jiff::Timestamp;
-use xxhash_rust::xxh3::xxh3_64;
 
 use super::log::{self, Fate};
 use crate::safeguard::Safeguard;
@@ -19,9 +18,7 @@ use crate::stored::work::Blob;
 use crate::tenant::LeasedTenant;
 use crate::tenant::connections::LiveConnection;
 use crate::tenant::limiter::SlotRequest;
-use crate::vendor::{
-    Answer, Attempt, Delivered, Presence, RowResult, Rules, Shape, Trouble, Withdraw,
-};
+use crate::vendor::{Answer, Attempt, Delivered, Presence, RowResult, Rules, Trouble, Withdraw};
 use crate::{Error, Result, RunId};
 
 /// After a group of requests with this many failures, the round makes no more.
@@ -306,10 +303,7 @@ impl Round<'_> {
         let mut lanes = BTreeMap::<u64, Vec<u32>>::new();
         for &place in places {
             let withdrawal = &self.page[place as usize];
-            let lane = match self.rules.shape {
-                Shape::Lanes => xxh3_64(withdrawal.account.as_bytes()).max(1),
-                _ => 0,
-            };
+            let lane = self.rules.shape.lane(&withdrawal.account);
             // One that was never shown is probably gone, and could spoil a whole request.
             match progress.singly.contains(place) || !withdrawal.was_shown {
                 true => requests.push((lane, vec![place])),

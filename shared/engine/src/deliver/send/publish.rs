@@ -8,7 +8,7 @@ use crate::run::Window;
 use crate::run::files::{RESPONSE_FILES, doubt_file, handover_folder, unbilled_files};
 use crate::stored::journal::{Batch, Event, EventKind, Journal, Step};
 use crate::stored::manifest::Reasons;
-use crate::stored::row::{StagedRow, split_segment};
+use crate::stored::row::StagedRow;
 use crate::stored::work::Folder;
 use crate::stored::{Numbers, to_work_file};
 use crate::{Engine, Outcome, Result};
@@ -85,7 +85,7 @@ pub async fn publish(
         0
     } {
         let segment = window.segment(index).await?;
-        let rows = split_segment(&segment)?;
+        let rows = window.rows(&segment)?;
         if journal.first && !window.withheld.is_empty() {
             publisher.add_withheld(index, &rows, journal).await?;
         }

@@ -5,7 +5,6 @@
 use jiff::civil::Date;
 use jiff::{SignedDuration, Timestamp};
 use meterpost_core::{Late, key_bytes, quoted};
-use xxhash_rust::xxh3::xxh3_64;
 
 use super::aggregates::Member;
 use super::memo::Gap;
@@ -21,7 +20,7 @@ use crate::spool::InOrder;
 use crate::stored::correction::{MemoLine, OffsetName, Subject};
 use crate::stored::row::WireForm;
 use crate::stored::run::{Origin, Plan, Run, Source, Span};
-use crate::vendor::Shape;
+
 use crate::{Engine, Key, Result};
 
 /// As for any usage.
@@ -89,7 +88,7 @@ impl Planner<'_> {
         self.check_nothing_credited().await?;
         let run = self.new_offset_run();
         self.begun.push(run.clone());
-        let has_lanes = self.books.route.encoder.rules().shape == Shape::Lanes;
+        let shape = self.books.route.encoder.rules().shape;
         let mut writer = self.engine.difference_writer(run)?;
         let mut span = None::<Span>;
         for gap in gaps {
@@ -113,11 +112,11 @@ impl Planner<'_> {
             let at = Span::at(line.start);
             span = Some(span.map_or(at, |span| span.join(at)));
             let quantity = line.difference().to_decimal();
-            let lane = has_lanes.then(|| xxh3_64(line.account.as_bytes()).max(1));
+
             let wire = WireForm {
                 members: &members,
                 marker: "",
-                lane: lane.unwrap_or(0),
+                lane: shape.lane(&line.account),
                 group: 0,
                 quantity,
                 start_ms: time.as_millisecond(),

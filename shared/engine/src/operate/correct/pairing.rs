@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use jiff::Timestamp;
 use meterpost_core::Take;
 use roaring::RoaringBitmap;
 use serde::{Deserialize, Serialize};
@@ -20,7 +19,7 @@ use crate::keys::Kind;
 use crate::run::StagedRun;
 use crate::spool::{InOrder, SortedSpool};
 use crate::stored::damaged_work_file;
-use crate::stored::row::{StagedRow, Treatment, WireForm, split_segment};
+use crate::stored::row::{StagedRow, Treatment, WireForm, read_rows};
 use crate::stored::run::{Run, Span};
 use crate::vendor::Item;
 use crate::{Key, Result, RunId};
@@ -38,6 +37,7 @@ struct NewRow {
 }
 
 #[derive(Serialize, Deserialize)]
+#[expect(clippy::large_enum_variant, reason = "nearly all are rows")]
 enum Keyed {
     Row(NewRow),
     /// An open error of the restated days.
@@ -61,8 +61,8 @@ pub struct Pairing<'a, 'plan> {
 /// Each row of a segment that is to be sent or to accrue.
 pub fn wire_rows(segment: &[u8]) -> Result<Vec<(StagedRow<'_>, WireForm<'_>)>> {
     let mut rows = Vec::new();
-    for row in split_segment(segment)? {
-        let mut row = StagedRow::read(row)?;
+    for row in read_rows(segment)? {
+        let mut row = row?;
         if let Treatment::Send(wire) = std::mem::replace(&mut row.treatment, Treatment::Filtered) {
             rows.push((row, wire));
         }
@@ -71,18 +71,10 @@ pub fn wire_rows(segment: &[u8]) -> Result<Vec<(StagedRow<'_>, WireForm<'_>)>> {
 }
 
 pub fn item_of<'a>(wire: &WireForm<'a>) -> Item<'a> {
-    let time = |ms| Timestamp::from_millisecond(ms).expect("it was a timestamp when staged");
-    Item {
-        members: wire.members,
-        quantity: wire.quantity.unwrap_or_default(),
-        start: time(wire.start_ms),
-        end: wire.end_ms.map(time),
-        marker: match wire.marker {
-            "" => NO_MARKER,
-            users => users,
-        },
-        update: false,
-    }
+    wire.item(match wire.marker {
+        "" => NO_MARKER,
+        users => users,
+    })
 }
 
 pub fn single_record(

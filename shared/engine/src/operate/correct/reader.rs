@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use jiff::Timestamp;
 use meterpost_core::{Decimal, Role, write_json_text};
-use meterpost_formats::members_of;
+use meterpost_formats::{members_of, text_of};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_128_with_seed};
 
 use super::records::{Form, NO_MARKER, Place, Record, Single};
@@ -116,15 +116,6 @@ fn add_member(name: &str, value: &str, members: &mut Vec<u8>) {
     write_json_text(name, members);
     members.push(b':');
     members.extend_from_slice(value.as_bytes());
-}
-
-/// A JSON string's text. Any other value stands for itself.
-fn text_of(value: &str) -> Cow<'_, str> {
-    match (value.strip_prefix('"')).and_then(|rest| rest.strip_suffix('"')) {
-        Some(plain) if !plain.contains('\\') => plain.into(),
-        Some(_) => serde_json::from_str::<String>(value).map_or(value.into(), Cow::Owned),
-        None => value.into(),
-    }
 }
 
 fn unreadable(cause: impl std::fmt::Display) -> Error {

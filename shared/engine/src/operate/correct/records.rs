@@ -18,6 +18,7 @@ use crate::logs::read::{Part, fetch};
 use crate::operate::accruals::moved_to;
 use crate::stored::aggregate::{AggregateId, Group};
 use crate::stored::correction::{MemoLine, OffsetName, Subject};
+use crate::stored::row::staged_time;
 use crate::stored::run::Run;
 use crate::vendor::Encode;
 use crate::{Engine, Error, Markers, Outcome, Result, RunId};
@@ -113,7 +114,7 @@ pub struct Share {
 
 impl Record {
     pub fn start(&self) -> Timestamp {
-        Timestamp::from_millisecond(self.start_ms).expect("it was a timestamp")
+        staged_time(self.start_ms)
     }
 
     pub fn memo_line(&self, subject: Subject, billed: Sum, right: Sum, reason: &str) -> MemoLine {

@@ -2,7 +2,7 @@
 
 use super::{Preview, Previewed, Sent, Show};
 use crate::run::{StagedRun, Window};
-use crate::stored::row::{StagedRow, split_segment};
+use crate::stored::row::{StagedRow, read_rows};
 use crate::stored::run::Run;
 use crate::{Outcome, Result};
 
@@ -29,8 +29,8 @@ impl Preview<'_> {
             let mut row_charges = Vec::new();
             let needs_rows = has_rejections || charges[0].name.is_some();
             for segment in (0..window.segments()).filter(|_| needs_rows) {
-                for row in split_segment(&window.segment(segment).await?)? {
-                    let row = StagedRow::read(row)?;
+                for row in read_rows(&window.segment(segment).await?)? {
+                    let row = row?;
                     let charge = charge_of(&row);
                     row_charges.extend(charge);
                     if let Err((Outcome::Rejected, reason)) = staged.treatment(&row) {

@@ -105,7 +105,7 @@ impl Policy<'_> {
                         decided.held = Some(reason.clone());
                     }
                     EntryResult {
-                        vendor_id,
+                        vendor_id: vendor_id.into(),
                         ..EntryResult::because(outcome, reason)
                     }
                 }
@@ -261,7 +261,7 @@ impl Policy<'_> {
             match doubt_after_recount(id, copies, shows(index, id)) {
                 None => EntryResult::delivered(id.clone()),
                 Some(reason) => EntryResult {
-                    vendor_id: id.clone(),
+                    vendor_id: id.as_str().into(),
                     ..EntryResult::because(Outcome::InDoubt, reason)
                 },
             }

@@ -237,7 +237,7 @@ impl Policy<'_> {
                 )),
                 false,
             ),
-            Answer::Enriched(_) => (all(RowResult::Accepted { id: String::new() }), false),
+            Answer::Enriched(_) => (all(RowResult::Accepted { id: "".into() }), false),
             Answer::Deferred(reason) => (all(RowResult::Deferred(reason)), false),
             Answer::Unknown(reason) => (all(RowResult::Unknown(reason)), !replied),
             Answer::Running(reason) => (all(RowResult::Unknown(reason)), true),
@@ -321,7 +321,7 @@ impl Policy<'_> {
             decided.results.push(match row {
                 RowResult::Accepted { id } if self.may_be_there_twice(batch) => {
                     let reason = format!("it was sent again and accepted as {id}; the books must show that it is there once");
-                    resent.insert(batch.entries[index], id);
+                    resent.insert(batch.entries[index], id.to_string());
                     EntryResult::pending(&reason)
                 }
                 RowResult::Accepted { id } => EntryResult::delivered(id),
