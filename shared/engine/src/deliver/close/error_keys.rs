@@ -17,7 +17,9 @@ pub async fn keep_error_keys(
     staged: &StagedRun,
     unbilled: &Numbers,
 ) -> Result<Vec<Change>> {
-    let errors = (&*staged.manifest.rejected - &*staged.withheld) | &**unbilled;
+    let errors = (&*staged.manifest.rejected - &*staged.withheld)
+        | &*staged.verdicts.findings.rejected
+        | &**unbilled;
     if errors.is_empty() {
         return Ok(Vec::new());
     }
