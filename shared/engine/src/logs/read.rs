@@ -92,6 +92,14 @@ fn delivered() -> Outcome {
 }
 
 impl Logged<'_> {
+    /// A flush's source record is what it would have sent.
+    pub fn unsent_difference(&self, encoder: &dyn Encode, run: &Run) -> Option<Usage> {
+        let record = self.record.filter(|_| run.plan.is_flush)?;
+        let (head, tail) = encoder.frame();
+        let request = format!("{head}{}{tail}", record.get());
+        encoder.read_request(&request).ok()?.pop()
+    }
+
     /// Only the Error log says whether it is a session's first or last.
     pub fn piece(&self) -> Option<PiecePlace> {
         Some(PiecePlace {

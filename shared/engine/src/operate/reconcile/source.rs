@@ -18,12 +18,16 @@ use crate::operate::differences::Differences;
 use crate::operate::history::History;
 use crate::operate::loose_ends::{Left, LooseEnds};
 use crate::setup::Route;
+use crate::spool::{InOrder, SortedSpool};
 use crate::stored::aggregate::AggregateId;
 use crate::stored::correction::{MemoLine, Subject};
 use crate::stored::open::Open;
 use crate::stored::run::{Origin, Plan, Run};
-use crate::vendor::{Encode, FUTURE_MAX, Shape, Usage};
+use crate::stored::tenant::Tenant;
+use crate::vendor::{FUTURE_MAX, Shape};
 use crate::{Engine, Key, Result, RunId};
+
+const KEYS_PER_LOOK_UP: usize = 10_000;
 
 pub struct SourceSide<'a> {
     pub engine: &'a Engine,
@@ -57,6 +61,8 @@ pub struct Runs {
 struct Errors<'a> {
     totals: &'a mut Totals,
     of_aggregates: Differences<(BillLine, Total)>,
+    /// By key, the newest first, and each with its run.
+    of_records: SortedSpool<(RunId, BillLine, Total)>,
     /// By their file's hash, the runs whose replays have gone by.
     replayed: BTreeMap<Key, BTreeSet<RunId>>,
 }
@@ -150,6 +156,7 @@ impl SourceSide<'_> {
         let mut errors = Errors {
             totals,
             of_aggregates: Differences::default(),
+            of_records: SortedSpool::default(),
             replayed: BTreeMap::new(),
         };
         let mut history = History::since(engine, self.days.start - FUTURE_MAX);
@@ -171,12 +178,49 @@ impl SourceSide<'_> {
                 }
             }
         }
+        self.add_record_errors(errors.of_records.sorted()?, errors.totals)
+            .await?;
         let mut add = |(mut line, total): (BillLine, Total), accrual: Option<&Accrual>| {
             line.charge = accrual.and_then(Accrual::charge).map(String::from);
             errors.totals.add(line, &total)
         };
         errors.of_aggregates.join(engine, &mut add).await?;
         Ok(runs)
+    }
+
+    /// Files that overlap have the same errors. Each counts once, and not at all if a later run has billed it.
+    async fn add_record_errors(
+        &self,
+        mut errors: InOrder<(RunId, BillLine, Total)>,
+        totals: &mut Totals,
+    ) -> Result<()> {
+        let store = self.engine.key_store(self.tenant);
+        let document = Tenant::document(self.routes[0].vendor(), self.tenant);
+        while errors.next_key().is_some() {
+            let mut keys = Vec::new();
+            let mut copies = Vec::new();
+            while keys.len() < KEYS_PER_LOOK_UP
+                && let Some(key) = errors.next_key()
+            {
+                keys.push(Key::from_value(key));
+                copies.extend(errors.next_group()?);
+            }
+            // Read anew each time, as a delivery replaces tables.
+            let tenant = document.get::<Tenant>(self.engine.ledger()).await?;
+            let index = tenant.map_or(Vec::new(), |tenant| tenant.data.tables);
+            for (copies, entry) in copies.into_iter().zip(store.find(&index, &keys).await?) {
+                let biller = entry
+                    .filter(|entry| !entry.kind.is_free())
+                    .and_then(|entry| entry.run);
+                let mut counted = BTreeSet::new();
+                for (run, line, total) in copies {
+                    if biller <= Some(run) && counted.insert(total.source) {
+                        totals.add(line, &total)?;
+                    }
+                }
+            }
+        }
+        Ok(())
     }
 
     fn went_here(&self, route: &Route, run: &Run) -> bool {
@@ -274,7 +318,7 @@ impl SourceSide<'_> {
                         continue;
                     }
                     let usage = error.item.and_then(|item| sent.get(item).cloned());
-                    let lost = match usage.or_else(|| unsent_difference(&*encoder, run, error)) {
+                    let lost = match usage.or_else(|| error.unsent_difference(&*encoder, run)) {
                         Some(usage) => Lost {
                             line: BillLine::of(&usage, error.charge.as_deref()),
                             start: Some(usage.start),
@@ -325,23 +369,18 @@ impl Errors<'_> {
             true => (total.written_off, total.written_off_records) = (lost.quantity, 1),
             false => (total.unsettled, total.unsettled_records) = (lost.quantity, 1),
         }
-        match run.plan.is_flush {
-            true => self.of_aggregates.push(run, error, &(lost.line, total)),
-            false => self.totals.add(lost.line, &total),
+        match error.identity {
+            _ if run.plan.is_flush => self.of_aggregates.push(run, error, &(lost.line, total)),
+            Some(key) => self
+                .of_records
+                .push(key.value(), &(run.id, lost.line, total)),
+            None => self.totals.add(lost.line, &total),
         }
     }
 }
 
 fn is_query(route: &Route) -> bool {
     route.encoder.rules().shape == Shape::Queries
-}
-
-/// A flush's source record is what it would have sent.
-fn unsent_difference(encoder: &dyn Encode, run: &Run, error: &Logged<'_>) -> Option<Usage> {
-    let record = error.record.filter(|_| run.plan.is_flush)?;
-    let (head, tail) = encoder.frame();
-    let request = format!("{head}{}{tail}", record.get());
-    encoder.read_request(&request).ok()?.pop()
 }
 
 /// Reads errors that were never sent as today's mapping does.
