@@ -76,7 +76,7 @@ fn remarks(run: RunId, replay: &Replay) -> Vec<String> {
     }
     if replay.settled > 0 {
         lines.push(format!(
-            "Left out: {} that an earlier replay has settled.",
+            "Left out: {} that a replay, a write-off or a correction has settled.",
             count(replay.settled, "record")
         ));
     }

@@ -59,6 +59,10 @@ pub async fn execute(arguments: Arguments, context: &Context) -> Result<Exit> {
             receipt: receipt?,
             obstacle: None,
         };
+        let route = home.engine.setup().routes.get(&standing.receipt.stream);
+        if route.is_some_and(|route| route.stream.then.is_some()) {
+            context.out.note("A query has no keys to bar. If a later file holds these rows, they may be billed; leave them out with `where`.");
+        }
         receipts(context, &[standing]);
         return Ok(Exit::Well);
     }

@@ -51,7 +51,7 @@ pub fn correction_plan(
     }
     if plan.closed_write_offs > 0 {
         out.line(format_args!(
-            "  The files lack the key of {}. Any that they hold under another key is billed, as all are under `key: source`.",
+            "  It closes {}. Such usage is billed where it has another key now, replaces a billed record, or is what is left of a sum.",
             count(plan.closed_write_offs, "written-off error")
         ));
     }

@@ -3,13 +3,14 @@
 use crate::bench::{Bench, outcomes};
 use crate::destination::{Destination, for_each_destination};
 use crate::operate::{ACCOUNTS, text};
-use crate::operate_accrued::file;
+use crate::operate_accrued::{accrue, file};
 use crate::restate::{DAILY, WEEK};
 use crate::undo::{YES, bench};
 
 for_each_destination!(
     a_later_file_does_not_bill_a_written_off_row,
     a_restatement_leaves_a_written_off_row_out,
+    corrections_leave_a_written_off_difference_unbilled,
 );
 
 const FIRST: [(u32, &str, &str); 2] = [(1, "A-1", "1"), (2, "A-9", "2")];
@@ -21,6 +22,15 @@ fn write_off_second_row(bench: &Bench) -> String {
     (bench.run(&format!("resolve {run} --write-off --note free"))).exits(0);
     bench.simulator.set_unknown([""; 0]);
     run
+}
+
+/// Its account's source quantity, and what of that is written off.
+#[track_caller]
+fn totals_of_second_row(bench: &Bench) -> [String; 2] {
+    let reconciled = bench.reconcile(&format!("{ACCOUNTS} --account A-9"), 0);
+    let mut accounts = reconciled["totals"].as_array().unwrap().iter();
+    let total = &accounts.find(|line| line["account"] == "A-9").unwrap()["total"];
+    ["source", "written_off"].map(|name| text(&total[name]))
 }
 
 fn with_third_row() -> String {
@@ -43,12 +53,14 @@ fn a_later_file_does_not_bill_a_written_off_row(destination: Destination) {
         bench.run(&format!("replay {second}")).exits(1);
         (bench.run(&format!("resolve {second} --write-off --note again"))).exits(0);
         assert_eq!(bench.billed(), billed, "{key}");
+        assert_eq!(totals_of_second_row(&bench), ["2", "2"], "{key}");
 
         for (run, outcome) in [(second, "delivered"), (first, "duplicate")] {
             let rows = bench.run(&format!("errors {run} --all")).stdout;
             bench.write("fixed.csv", rows);
             let replay = bench.run(&format!("replay {run} fixed.csv --json"));
             assert_eq!(replay.exits(0).receipt()["records"][outcome], 1, "{key}");
+            assert_eq!(totals_of_second_row(&bench), ["2", "0"], "{key}");
         }
         assert_eq!(bench.billed().len(), billed.len() + 1, "{key}");
     }
@@ -125,7 +137,7 @@ fn a_plan_names_the_write_offs_that_it_cannot_find_in_its_files() {
     write_off_second_row(&bench);
     bench.write("new.csv", with_third_row());
     let restated = bench.run(&format!("{WEEK} {}", YES.replace("--json", "")));
-    restated.says("lack the key of 1 written-off error");
+    restated.says("It closes 1 written-off error");
 }
 
 #[test]
@@ -142,5 +154,57 @@ fn a_memo_that_is_credited_stays_closed_when_its_restatement_is_repeated() {
         let repeat = bench.run(&format!("{WEEK} --memo again.csv {YES}")).json();
         assert_eq!(repeat[0]["plan"]["changes_anything"], false, "{settings:?}");
         bench.reconcile(ACCOUNTS, 0);
+    }
+}
+
+fn corrections_leave_a_written_off_difference_unbilled(destination: Destination) {
+    let bench = bench(destination, &[DAILY]);
+    bench.simulator.set_unknown(["A-9"]);
+    let flush = accrue(&bench, file(&FIRST), 1).pop().unwrap();
+    (bench.run(&format!("resolve {flush} --write-off --note free"))).exits(0);
+    bench.simulator.set_unknown([""; 0]);
+    bench.write("new.csv", file(&FIRST));
+    assert_eq!(bench.correct(WEEK, 0).0["changes_anything"], false);
+
+    let more = accrue(&bench, file(&[(3, "A-9", "100")]), 0).remove(0);
+    assert_eq!(bench.billed(), ["1", "100"]);
+    bench.correct(&format!("undo {more}"), 0);
+    assert_eq!(bench.billed(), ["1"]);
+    assert_eq!(totals_of_second_row(&bench), ["2", "2"]);
+
+    for (quantity, closed, billed) in [("9", 0, ["1", "7"]), ("1.5", 1, ["1", "1.5"])] {
+        bench.write("new.csv", file(&[FIRST[0], (2, "A-9", quantity)]));
+        assert_eq!(bench.correct(WEEK, 0).0["closed_write_offs"], closed);
+        assert_eq!(bench.billed(), billed);
+        assert_eq!(totals_of_second_row(&bench)[0], quantity);
+    }
+}
+
+#[test]
+fn a_written_off_row_that_an_export_has_mended_cannot_be_billed_beside_it() {
+    let bench = bench(Destination::Usage, &["key: content"]);
+    write_off_second_row(&bench);
+    let second = bench.run_file(with_third_row(), 1);
+    (bench.run(&format!("resolve {second} --write-off --note again"))).exits(0);
+    bench.run_file(file(&[FIRST[0], (2, "A-2", "2"), (3, "A-1", "3")]), 0);
+    bench.write(
+        "fixed.csv",
+        bench.run(&format!("errors {second} --all")).stdout,
+    );
+    bench.run(&format!("replay {second} fixed.csv")).exits(1);
+    assert_eq!(bench.billed(), ["1", "2", "3"]);
+}
+
+#[test]
+fn a_written_off_conflict_does_not_stand_in_the_way_of_its_restatement() {
+    for id in ["17", "17.0"] {
+        let bench = bench(Destination::Usage, &[]);
+        let with = |id: &str, quantity| file(&[(1, "A-1", quantity)]).replace("e1", id);
+        bench.run_file(with("17", "5"), 0);
+        let conflict = bench.run_file(with(id, "6"), 1);
+        (bench.run(&format!("resolve {conflict} --write-off --note wrong"))).exits(0);
+        bench.write("new.csv", with("17", "7"));
+        assert_eq!(bench.correct(WEEK, 0).0["closed_write_offs"], 1, "{id}");
+        assert_eq!(bench.billed(), ["7"], "{id}");
     }
 }

@@ -38,6 +38,7 @@ impl Request {
         .header("content-type", content_type)
     }
 
+    /// `name` is in lower case.
     pub fn header(mut self, name: &'static str, value: impl Into<String>) -> Self {
         self.headers.push((name, value.into()));
         self

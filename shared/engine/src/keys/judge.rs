@@ -33,6 +33,8 @@ pub struct Judge<'a> {
     conflicts: Vec<Conflict>,
     repeats: Repeats,
     written_off: RoaringBitmap,
+    /// Only another spelling of their key is.
+    written_off_respelt: RoaringBitmap,
 }
 
 impl<'a> Judge<'a> {
@@ -47,6 +49,7 @@ impl<'a> Judge<'a> {
             conflicts: Vec::new(),
             repeats: Repeats::default(),
             written_off: RoaringBitmap::new(),
+            written_off_respelt: RoaringBitmap::new(),
         }
     }
 
@@ -81,7 +84,9 @@ impl<'a> Judge<'a> {
         *verdicts.duplicate |= self.duplicates.finish().0;
         *verdicts.copies -= &*verdicts.duplicate;
         *verdicts.duplicate |= &*verdicts.copies;
-        let written_off = self.written_off - &*verdicts.duplicate - &*verdicts.conflict;
+        // Beside a key that has been billed, what was written off was a conflict with it.
+        let respelt = self.written_off_respelt - &*verdicts.renewed - &*verdicts.update;
+        let written_off = (self.written_off | respelt) - &*verdicts.duplicate - &*verdicts.conflict;
         *verdicts.conflict |= &written_off;
         Ok(Judgement {
             verdicts,
@@ -184,8 +189,11 @@ impl<'a> Judge<'a> {
                 verdicts.removed.insert(claim.ordinal);
                 verdicts.conflict.insert(claim.ordinal);
             }
-            (Kind::Record | Kind::Alias | Kind::Spelling, Kind::WrittenOff) => {
+            (Kind::Record | Kind::Alias, Kind::WrittenOff) => {
                 self.written_off.insert(claim.ordinal);
+            }
+            (Kind::Spelling, Kind::WrittenOff) => {
+                self.written_off_respelt.insert(claim.ordinal);
             }
             _ => {}
         }

@@ -33,7 +33,7 @@ pub struct Replay {
     pub changed: BTreeMap<String, u64>,
     /// Records that it has no row for. They are not sent.
     pub left_out: u64,
-    /// Records that are not sent, as an earlier replay has settled them or handed them over.
+    /// Records that are not sent, as they are settled, or an earlier replay has handed them over.
     pub settled: u64,
 }
 

@@ -96,7 +96,11 @@ pub fn split_segment(segment: &[u8]) -> Result<impl Iterator<Item = Result<&[u8]
     let mut rest = work_file_body(segment)?.1;
     let cut_off = || damaged_work_file("a row is cut off");
     Ok(std::iter::from_fn(move || {
-        (!rest.is_empty()).then(|| Fixed::take(&mut rest).ok_or_else(cut_off))
+        (!rest.is_empty()).then(|| {
+            Fixed::take(&mut rest)
+                .ok_or_else(cut_off)
+                .inspect_err(|_| rest = &[])
+        })
     }))
 }
 

@@ -4,8 +4,8 @@ use super::{Admission, Ruling};
 use crate::Result;
 use crate::stored::findings::Finding;
 
-const REASON: &str = "conflict: the record with this key was written off. Write this one off too; \
-    to bill it after all, then replay its row from `meterpost errors RUN --all`";
+const REASON: &str = "conflict: the record with this key was written off, so write this one off too. \
+    Once it is, a replay of its row from `errors --all` can bill it after all";
 
 /// A replay holds a written-off error only if its fixed file names it.
 pub async fn excuse_replayed(admission: &mut Admission<'_>) -> Result<Ruling> {

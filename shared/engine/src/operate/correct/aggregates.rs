@@ -18,7 +18,7 @@ use crate::aggregates::{AggregateStore, Entry, Older};
 use crate::stored::aggregate::{Aggregate, AggregateId, Due, Flushed, Group, Position};
 use crate::stored::correction::Subject;
 use crate::vendor::{Item, Presence, Prospect};
-use crate::{Result, RunId};
+use crate::{Key, Markers, Result, RunId};
 
 /// A batch of aggregates ends once they count this many different values.
 const VALUES_PER_BATCH: usize = 100_000;
@@ -37,6 +37,15 @@ pub enum Member {
     Sent(Record),
     /// One that was not.
     Error(Place),
+    WrittenOff(WrittenOff),
+}
+
+/// A difference that was not delivered, and that a person has closed as not to be billed.
+#[derive(Serialize, Deserialize)]
+pub struct WrittenOff {
+    pub place: Place,
+    pub key: Key,
+    pub quantity: Decimal,
 }
 
 /// Some of an aggregate's records.
@@ -94,6 +103,8 @@ struct Gathered {
     /// One that is not looked up is taken to be open.
     sent: Vec<(Record, Presence)>,
     errors: Vec<Place>,
+    /// They stay accounted for, and the plan works with what is owed beside them.
+    written_off: Vec<WrittenOff>,
     /// Its period is invoiced, though nothing was sent for it.
     is_late: bool,
 }
@@ -102,6 +113,7 @@ impl Gathered {
     fn add(&mut self, member: Member) {
         let (record, fold) = match member {
             Member::Error(place) => return self.errors.push(place),
+            Member::WrittenOff(difference) => return self.written_off.push(difference),
             Member::Group(group) => return self.group = Some(group),
             Member::Sent(record) => {
                 self.sample.get_or_insert_with(|| record.clone());
@@ -148,8 +160,64 @@ impl Gathered {
         sent.map(|(record, _)| record.as_single().quantity).sum()
     }
 
+    fn total_written_off(&self) -> Sum {
+        self.written_off
+            .iter()
+            .map(|difference| difference.quantity)
+            .sum()
+    }
+
     fn accounted(&self) -> Option<Sum> {
-        (self.stored.as_ref()).map_or(Some(Sum::ZERO), |stored| stored.flushed.accounted.to_sum())
+        let stored = self.stored.as_ref();
+        let all = stored.map_or(Some(Sum::ZERO), |stored| stored.flushed.accounted.to_sum());
+        Some(all? - self.total_written_off())
+    }
+
+    /// As it was, and as it will be.
+    fn roundings(&self) -> (Rounding, Rounding) {
+        let old = self
+            .stored
+            .as_ref()
+            .map(|stored| stored.rounding)
+            .unwrap_or_default();
+        (old, self.rounding.unwrap_or(old))
+    }
+
+    /// Before the correction, and after it.
+    fn owed(&self) -> Option<(Sum, Sum)> {
+        let (old_rounding, rounding) = self.roundings();
+        let before = self.staying.owed_with(&self.leaving, old_rounding)?;
+        let after = self.staying.owed_with(&self.coming, rounding)?;
+        Some((
+            before - self.total_written_off(),
+            after - self.total_written_off(),
+        ))
+    }
+
+    fn sent_keys(&self, markers: &Markers) -> BTreeSet<Key> {
+        let sent = self.sent.iter();
+        sent.filter_map(|(record, _)| markers.read(&record.as_single().marker))
+            .collect()
+    }
+
+    /// A write-off ends if a replay has billed it after all, or if too little usage is left for it.
+    /// Returns how many end while some usage is left to bill.
+    fn end_write_offs(&mut self, markers: &Markers) -> usize {
+        if self.written_off.is_empty() {
+            return 0;
+        }
+        let sent = self.sent_keys(markers);
+        let billed = (self.written_off).extract_if(.., |difference| sent.contains(&difference.key));
+        self.errors
+            .extend(billed.map(|difference| difference.place));
+        let has_records = self.staying.records + self.coming.records > 0;
+        if has_records && self.owed().is_some_and(|(_, after)| after >= Sum::ZERO) {
+            return 0;
+        }
+        let ended = std::mem::take(&mut self.written_off);
+        self.errors
+            .extend(ended.iter().map(|difference| difference.place));
+        if has_records { ended.len() } else { 0 }
     }
 
     /// Its records change, or the vendor was never sent all that is accounted for.
@@ -213,6 +281,7 @@ impl Planner<'_> {
         let mut members = std::mem::take(&mut self.members).sorted()?;
         let ids = std::mem::take(&mut self.aggregates);
         let looks_up_all = !self.is_undo() && self.looks_up_unchanged(ids.len());
+        let markers = Markers::new(&self.run.plan.first_name);
         let mut unread = ids.iter().copied().peekable();
         while unread.peek().is_some() {
             let mut batch = Vec::new();
@@ -234,6 +303,7 @@ impl Planner<'_> {
                 while let Some(member) = members.skip_to(id.0)? {
                     gathered.add(member);
                 }
+                self.summary.closed_write_offs += gathered.end_write_offs(&markers) as u64;
                 let folds = [&gathered.staying, &gathered.leaving, &gathered.coming];
                 values += folds.iter().map(|fold| fold.values.len()).sum::<usize>();
                 batch.push(gathered);
@@ -342,13 +412,9 @@ impl Planner<'_> {
         {
             return incomplete(sample, "a replay's fix has moved some of its usage");
         }
-        let old_rounding = stored.map(|stored| stored.rounding).unwrap_or_default();
-        let rounding = gathered.rounding.unwrap_or(old_rounding);
-        let (Some(was_owed), Some(owed), Some(accounted)) = (
-            staying.owed_with(leaving, old_rounding),
-            staying.owed_with(coming, rounding),
-            gathered.accounted(),
-        ) else {
+        let (_, rounding) = gathered.roundings();
+        let (Some((was_owed, owed)), Some(accounted)) = (gathered.owed(), gathered.accounted())
+        else {
             return incomplete(sample, "its value cannot be written as a number");
         };
 
@@ -425,6 +491,7 @@ impl Planner<'_> {
         {
             return Ok(None);
         }
+        let all_accounted = accounted + gathered.total_written_off();
         let Some(group) = (gathered.group()).filter(|_| stored.is_some() || !accounted.is_zero())
         else {
             return Ok(None);
@@ -445,7 +512,7 @@ impl Planner<'_> {
             last_end_ms: staying.last_end_ms,
             due: unflushed.map_or(due_now, |stored| stored.due),
             flushed: Flushed {
-                accounted: accounted.into(),
+                accounted: all_accounted.into(),
                 ..flushed
             },
             group: group.clone(),
@@ -474,15 +541,11 @@ impl Planner<'_> {
             .errors
             .iter()
             .for_each(|place| self.close_error(*place));
-        let markers = crate::Markers::new(&self.run.plan.first_name);
-        let sent = gathered
-            .sent
-            .iter()
-            .filter_map(|(record, _)| markers.read(&record.as_single().marker));
-        let sent: BTreeSet<_> = sent.collect();
+        let mut standing = gathered.sent_keys(&Markers::new(&self.run.plan.first_name));
+        standing.extend(gathered.written_off.iter().map(|difference| difference.key));
         for key in (1..=differences)
             .map(|number| gathered.id.key(number))
-            .filter(|key| !sent.contains(key))
+            .filter(|key| !standing.contains(key))
         {
             self.change_key(KeyChange {
                 key,

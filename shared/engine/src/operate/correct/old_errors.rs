@@ -3,8 +3,9 @@
 use futures::TryStreamExt;
 use jiff::Timestamp;
 use meterpost_formats::JsonRecords;
+use serde::{Deserialize, Serialize};
 
-use super::aggregates::Member;
+use super::aggregates::{Member, WrittenOff};
 use super::planner::Planner;
 use super::records::Place;
 use super::restate::Selection;
@@ -15,7 +16,18 @@ use crate::stored::run::Run;
 use crate::vendor::Usage;
 use crate::{Key, Result};
 
+#[derive(Serialize, Deserialize)]
+pub struct OpenError {
+    place: Place,
+    is_written_off: bool,
+}
+
 impl Planner<'_> {
+    pub fn close_restated_error(&mut self, error: OpenError) {
+        self.summary.closed_write_offs += u64::from(error.is_written_off);
+        self.close_error(error.place);
+    }
+
     /// Each error that no correction has closed, with its usage if it was sent.
     pub async fn open_errors(
         &mut self,
@@ -64,12 +76,26 @@ impl Planner<'_> {
         if !run.plan.is_flush {
             return Ok(());
         }
-        self.open_errors(run, &mut |planner, logged, _| match logged.identity {
-            Some(key) => {
-                let error = Member::Error(Place::new(run.id, logged.ordinal));
-                planner.members.push(AggregateId::of_key(key).0, &error)
-            }
-            None => Ok(()),
+        let encoder = self.engine.encoder(&run.plan)?;
+        self.open_errors(run, &mut |planner, logged, usage| {
+            let Some(key) = logged.identity else {
+                return Ok(());
+            };
+            let place = Place::new(run.id, logged.ordinal);
+            let written_off = (run.write_off_of(logged.ordinal)).and_then(|_| {
+                usage
+                    .cloned()
+                    .or_else(|| logged.unsent_difference(&*encoder, run))
+            });
+            let member = match written_off {
+                Some(Usage { quantity, .. }) => Member::WrittenOff(WrittenOff {
+                    place,
+                    key,
+                    quantity,
+                }),
+                None => Member::Error(place),
+            };
+            planner.members.push(AggregateId::of_key(key).0, &member)
         })
         .await
     }
@@ -79,7 +105,7 @@ impl Planner<'_> {
         &mut self,
         run: &Run,
         selection: &Selection<'_>,
-        keyed: &mut (impl FnMut(Key, Place) -> Result<()> + Send),
+        keyed: &mut (impl FnMut(Key, OpenError) -> Result<()> + Send),
     ) -> Result<()> {
         let mapping = &self.books.route.mapping;
         let mut parser = JsonRecords::new(mapping.wanted());
@@ -105,10 +131,13 @@ impl Planner<'_> {
             if start.map_or(is_within, |start| selection.has_day(start))
                 && selection.has_account(&account.unwrap_or_default())
             {
-                let place = Place::new(run.id, logged.ordinal);
+                let error = OpenError {
+                    place: Place::new(run.id, logged.ordinal),
+                    is_written_off: run.write_off_of(logged.ordinal).is_some(),
+                };
                 match logged.identity {
-                    Some(key) => keyed(key, place)?,
-                    None => planner.close_error(place),
+                    Some(key) => keyed(key, error)?,
+                    None => planner.close_restated_error(error),
                 }
             }
             Ok(())

@@ -7,6 +7,7 @@ use roaring::RoaringBitmap;
 use serde::{Deserialize, Serialize};
 
 use super::keys::{Action, KeyChange};
+use super::old_errors::OpenError;
 use super::planner::{NewFile, Planner};
 use super::reader::RecordReader;
 use super::records::{AccruedRecord, Accruer, Form, NO_MARKER, Place, Record, Single};
@@ -32,7 +33,6 @@ struct NewRow {
     line: u64,
     /// The index has its key, as a record's or as a withdrawn one's.
     is_known: bool,
-    is_written_off: bool,
     record: Record,
 }
 
@@ -41,7 +41,7 @@ struct NewRow {
 enum Keyed {
     Row(NewRow),
     /// An open error of the restated days.
-    Error(Place),
+    Error(OpenError),
 }
 
 pub struct Pairing<'a, 'plan> {
@@ -144,7 +144,6 @@ impl<'a, 'plan> Pairing<'a, 'plan> {
                         key,
                         line: row.line,
                         is_known: false,
-                        is_written_off: false,
                         record,
                     };
                     self.by_key.push(key.value(), &Keyed::Row(row))?;
@@ -205,8 +204,8 @@ impl<'a, 'plan> Pairing<'a, 'plan> {
                 true => planner.note_flush_errors(run).await?,
                 false => {
                     planner
-                        .close_errors_in(run, selection, &mut |key, place| {
-                            by_key.push(key.value(), &Keyed::Error(place))
+                        .close_errors_in(run, selection, &mut |key, error| {
+                            by_key.push(key.value(), &Keyed::Error(error))
                         })
                         .await?
                 }
@@ -242,12 +241,10 @@ impl<'a, 'plan> Pairing<'a, 'plan> {
                 if !is_written_off || row.is_none() {
                     errors
                         .into_iter()
-                        .for_each(|error| self.planner.close_error(error));
+                        .for_each(|error| self.planner.close_restated_error(error));
                 }
                 let Some(mut row) = row else {
-                    if is_written_off {
-                        self.planner.summary.closed_write_offs += 1;
-                    } else if standing.is_none() && owner.is_none() {
+                    if !is_written_off && standing.is_none() && owner.is_none() {
                         self.planner.change_key(KeyChange {
                             key,
                             action: Action::Remove,
@@ -256,12 +253,13 @@ impl<'a, 'plan> Pairing<'a, 'plan> {
                     }
                     continue;
                 };
-                row.is_written_off = is_written_off;
+
                 row.is_known =
                     owner.is_some() || entry.is_some_and(|entry| entry.kind == Kind::Removed);
                 match owner {
                     Some(owner) => self.claiming.push(owner.rank(), &(owner, row))?,
                     None if !self.selection.has(&row.record) => self.planner.summary.left_out += 1,
+                    None if is_written_off => self.planner.summary.written_off += 1,
                     None if standing.is_some() => {
                         return refuse(format_args!(
                             "{} has a key that was adopted, and no log says what it billed",
@@ -280,12 +278,12 @@ impl<'a, 'plan> Pairing<'a, 'plan> {
         &mut self,
         by_key: &mut InOrder<Keyed>,
         key: u128,
-    ) -> Result<(Option<NewRow>, Vec<Place>)> {
+    ) -> Result<(Option<NewRow>, Vec<OpenError>)> {
         let mut first: Option<NewRow> = None;
         let mut errors = Vec::new();
         while let Some(row) = by_key.next_with(key)? {
             match (&first, row) {
-                (_, Keyed::Error(place)) => errors.push(place),
+                (_, Keyed::Error(error)) => errors.push(error),
                 (None, Keyed::Row(row)) => first = Some(row),
                 (Some(first), Keyed::Row(row))
                     if !self.selection.has(&first.record) && !self.selection.has(&row.record) =>
@@ -378,7 +376,6 @@ impl<'a, 'plan> Pairing<'a, 'plan> {
                     self.planner.keep(old, record)?;
                 }
                 (Some(old), None) => self.planner.take_back(old, None)?,
-                (None, Some(row)) if row.is_written_off => self.planner.summary.written_off += 1,
                 (None, Some(row)) => self.planner.add(row.record, false)?,
                 (None, None) => {}
             }

@@ -41,7 +41,7 @@ pub struct PlanSummary {
     pub closed_errors: u64,
     /// Of the files: records whose key was written off, and that are left out.
     pub written_off: u64,
-    /// Written-off errors whose key the files lack.
+    /// The closed errors that were written off, and whose usage the plan may bill.
     pub closed_write_offs: u64,
     /// Lines of the difference that cannot be made at the vendor.
     pub memo_lines: u64,
