@@ -13,7 +13,6 @@ use crate::ports::MESSAGE_BYTES_MAX;
 use crate::run::Window;
 use crate::stored::journal::{Event, EventKind};
 use crate::stored::row::{StagedRow, Treatment};
-
 use crate::{LOG_VERSION, Outcome};
 
 const NULL_REPLY_BYTES: usize = r#","reply":null"#.len();

@@ -254,7 +254,6 @@ impl<'a> Window<'a> {
     #[inline(always)]
     pub fn item(&self, entry: u32) -> Item<'_> {
         let (marker, entry) = (self.marker(entry), &self.entries[entry as usize]);
-
         Item {
             members: self.members(entry),
             quantity: entry.quantity,

@@ -102,7 +102,6 @@ impl DifferenceWriter {
         let Self { run, manifest, .. } = self;
         let ordinal = run.tally.records.read as u32;
         let line = u64::from(ordinal) + 1;
-
         let quantity = wire.quantity;
         let item = wire.item("");
         // Its source record is what is sent, so an error can be fixed in the vendor's terms.

@@ -3,7 +3,6 @@
 use super::{Admission, Ruling};
 use crate::Result;
 use crate::run::{ACCOUNTS_PER_READ, RunKind, Screening};
-
 use crate::stored::manifest::Verdicts;
 use crate::tenant::connections::LiveConnection;
 use crate::tenant::limiter::SlotRequest;

@@ -20,7 +20,6 @@ use crate::spool::InOrder;
 use crate::stored::correction::{MemoLine, OffsetName, Subject};
 use crate::stored::row::WireForm;
 use crate::stored::run::{Origin, Plan, Run, Source, Span};
-
 use crate::{Engine, Key, Result};
 
 /// As for any usage.
@@ -112,7 +111,6 @@ impl Planner<'_> {
             let at = Span::at(line.start);
             span = Some(span.map_or(at, |span| span.join(at)));
             let quantity = line.difference().to_decimal();
-
             let wire = WireForm {
                 members: &members,
                 marker: "",

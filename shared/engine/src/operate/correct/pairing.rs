@@ -253,7 +253,6 @@ impl<'a, 'plan> Pairing<'a, 'plan> {
                     }
                     continue;
                 };
-
                 row.is_known =
                     owner.is_some() || entry.is_some_and(|entry| entry.kind == Kind::Removed);
                 match owner {
