@@ -22,6 +22,8 @@ pub const POLL_STACK: Duration = Duration::from_secs(1);
 const SLEEP_MAX: Duration = Duration::from_secs(2);
 /// A stack probes a paused connection each minute, so an older pause may be about to end.
 const STACK_PROBED_WITHIN: Duration = Duration::from_secs(130);
+/// Bounds the memory that a look takes beside the receipts that are kept.
+const RUNS_PER_LOOK: usize = 500;
 /// A shorter wait needs no explanation.
 const LONG_WAIT: Duration = Duration::from_secs(3);
 
@@ -235,8 +237,9 @@ impl<'a> Follower<'a> {
     }
 
     async fn look(&mut self) -> Result<()> {
-        let mut asked = self.unfinished();
-        while !asked.is_empty() {
+        let mut unasked = self.unfinished();
+        while !unasked.is_empty() {
+            let asked = Vec::from_iter(unasked.drain(..unasked.len().min(RUNS_PER_LOOK)));
             let standings = self.home.engine.standings(&asked).await?;
             if let Some(lost) = standings.handovers.iter().find(|waiting| waiting.stranded) {
                 bail!(
@@ -261,7 +264,7 @@ impl<'a> Follower<'a> {
                 self.add(&run.receipt.children);
                 self.latest.insert(run.receipt.run, run);
             }
-            asked = self.order[known..].to_vec();
+            unasked.extend(&self.order[known..]);
         }
         Ok(())
     }
