@@ -127,8 +127,8 @@ struct Follower<'a> {
     followed: BTreeSet<RunId>,
     /// Flushes that become no run if nothing is owed.
     ordered: BTreeSet<RunId>,
-    /// A hand-over has no entry until it is staged.
-    latest: BTreeMap<RunId, Standing>,
+    /// A hand-over has no entry until it is staged. Boxed, as the map leaves half its room empty.
+    latest: BTreeMap<RunId, Box<Standing>>,
     explained: BTreeSet<String>,
 }
 
@@ -156,7 +156,9 @@ impl<'a> Follower<'a> {
         self.home.progress.hide();
         followed?;
         let ended = self.order.iter();
-        Ok(ended.filter_map(|id| self.latest.remove(id)).collect())
+        Ok(ended
+            .filter_map(|id| Some(*self.latest.remove(id)?))
+            .collect())
     }
 
     async fn deliver(&mut self, state: &StateFolder) -> Result<()> {
@@ -262,7 +264,7 @@ impl<'a> Follower<'a> {
             let known = self.order.len();
             for run in standings.runs {
                 self.add(&run.receipt.children);
-                self.latest.insert(run.receipt.run, run);
+                self.latest.insert(run.receipt.run, run.into());
             }
             unasked.extend(&self.order[known..]);
         }

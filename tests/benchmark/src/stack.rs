@@ -58,8 +58,10 @@ impl Trial {
     ) -> Result<Self> {
         let site = Site::start(tenants(latency_ms)).await?;
         let memory = MEMORY_MB.to_string();
+        let configuration =
+            (site.configuration(streams)).replace("type: zuora,", "type: zuora, timezone: UTC,");
         let stack = site
-            .deploy(&site.configuration(streams), &[("MemorySize", &memory)])
+            .deploy(&configuration, &[("MemorySize", &memory)])
             .await?;
 
         // A message for each record is where Lambda's batches decide the cost.

@@ -91,6 +91,10 @@ async fn first_call_ms(words: &[PathBuf], layer: &Path) -> Result<f64> {
             ("METERPOST_STACK", "meterpost"),
             ("METERPOST_BUCKET", "bucket"),
             ("METERPOST_QUEUE", &format!("http://{address}/queue")),
+            (
+                "METERPOST_DEAD_LETTER_QUEUE",
+                &format!("http://{address}/dead"),
+            ),
         ]);
     let started = Instant::now();
     let mut child = command.kill_on_drop(true).spawn()?;
