@@ -2,7 +2,7 @@
 
 use jiff::civil::date;
 use meterpost_simulator::alternatives::{CatalogAccess, UnbilledUsage};
-use meterpost_simulator::{Account, Charge, Fault, Options, Vendor};
+use meterpost_simulator::{Account, Charge, Fault, Latency, Options, Vendor};
 use serde_json::{Value, json};
 
 use crate::bench::{Bench, outcomes};
@@ -201,6 +201,30 @@ fn a_read_that_fails_is_tried_again_and_lets_nothing_through() {
     bench.simulator.script_reads(Vendor::Zuora, faults);
     assert_eq!(bench.deliver("a.csv", 1), "2 delivered, 3 rejected");
     assert_eq!(bench.simulator.stats().zuora.faults, 2);
+}
+
+#[test]
+fn many_accounts_are_read_in_all_slots_and_none_escapes_when_a_read_fails() {
+    let bench = Bench::with(Options {
+        latency: Latency::all(100),
+        ..Options::default()
+    });
+    bench.streams(&Destination::ActiveRating.stream("usage", &[]));
+    let config = bench.read("meterpost.yaml");
+    bench.config(&config.replace("type: zuora", "type: zuora, concurrency: 3"));
+    let charge = || [Charge::new("C-1", "MEGABYTE", date(2026, 1, 1))];
+    let accounts = (0..900).map(|number| Account::new(&format!("A-{number}"), charge()));
+    bench.simulator.set_accounts(accounts);
+    let faults = (0..8).map(|_| Fault::Pass).chain([Fault::Unreadable]);
+    bench.simulator.script_reads(Vendor::Zuora, faults);
+    let row = |id: u32| format!("e{id},A-{id},GIGABYTE,1,2026-03-20T10:00:00Z\n");
+    bench.write(
+        "a.csv",
+        HEADER.to_owned() + &String::from_iter((0..900).map(row)),
+    );
+    assert_eq!(bench.deliver("a.csv", 1), "900 rejected");
+    let stats = bench.simulator.stats().zuora;
+    assert_eq!((stats.peak_in_flight, stats.faults), (3, 1));
 }
 
 #[test]

@@ -6,6 +6,6 @@ mod screening;
 mod staged;
 mod window;
 
-pub use screening::{ACCOUNTS_PER_READ, Screening};
+pub use screening::Screening;
 pub use staged::{RunFacts, RunKind, StagedRun};
 pub use window::Window;

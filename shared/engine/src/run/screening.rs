@@ -17,9 +17,7 @@ use crate::stored::row::{Treatment, read_rows, staged_time};
 use crate::stored::run::Plan;
 use crate::vendor::{AccountName, Catalog, Item, Occasion, Prospect};
 
-/// Enough to fill a vendor's queries, and few enough to be read within a minute or so.
-pub const ACCOUNTS_PER_READ: usize = 1000;
-/// No more windows are opened to fill a read once so many rows or findings wait for it.
+/// No more windows are opened for more accounts once so many rows or findings wait.
 const WAITING_MAX: usize = 50_000;
 /// What is made of so many rows stays in the processor's cache.
 const ROWS_AT_ONCE: usize = 256;
@@ -98,7 +96,12 @@ impl<'a> Screening<'a> {
     }
 
     /// Adds whole windows to `findings`, until some accounts must be read first. With none, all are done.
-    pub async fn advance(&mut self, findings: &mut Findings) -> Result<Vec<AccountName>> {
+    /// It looks ahead until it has `accounts_wanted`, so that the reads are full ones.
+    pub async fn advance(
+        &mut self,
+        findings: &mut Findings,
+        accounts_wanted: usize,
+    ) -> Result<Vec<AccountName>> {
         let waiting = std::mem::take(&mut self.waiting);
         self.screen(waiting);
         loop {
@@ -109,8 +112,7 @@ impl<'a> Screening<'a> {
                     findings.add(ordinal, finding);
                 }
             }
-            // It looks ahead for more accounts, so that each read is a full one.
-            let has_enough = self.unread.len() >= ACCOUNTS_PER_READ
+            let has_enough = self.unread.len() >= accounts_wanted
                 || self.waiting.rows.len() + self.found.len() >= WAITING_MAX;
             let next = findings.windows_done + self.windows;
             if has_enough || next as usize == self.staged.manifest.windows.len() {
@@ -291,7 +293,9 @@ impl StagedRun {
     pub async fn with_moves(self, mut verdicts: Verdicts, plan: &Plan) -> Result<Self> {
         let mut screening = Screening::new(&self, verdicts.withheld(), plan, None);
         if screening.is_needed() {
-            screening.advance(&mut verdicts.findings).await?;
+            screening
+                .advance(&mut verdicts.findings, usize::MAX)
+                .await?;
         }
         Ok(self.with_verdicts(verdicts))
     }

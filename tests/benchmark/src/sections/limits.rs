@@ -45,6 +45,16 @@ async fn zuora(rows: u64, report: &mut Report) -> Result<()> {
         ),
         share >= 0.95,
     );
+    let stats = laptop.vendors.stats().zuora;
+    let least_s = ((stats.reads + stats.writes) * latency_ms) as f64 / (concurrency * 1000) as f64;
+    report.beside_targets(
+        "The same, as a share of the time of all slots",
+        &format!(
+            "{}, with {} queries",
+            percent(least_s / used.wall_s),
+            stats.reads
+        ),
+    );
     Ok(())
 }
 

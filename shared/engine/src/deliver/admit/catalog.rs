@@ -1,12 +1,21 @@
 //! Keeps back what the vendor would store and never invoice, and applies `late`.
 
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use futures::future::join_all;
+
 use super::{Admission, Ruling};
 use crate::Result;
-use crate::run::{ACCOUNTS_PER_READ, RunKind, Screening};
+use crate::run::{RunKind, Screening};
 use crate::stored::manifest::Verdicts;
 use crate::tenant::connections::LiveConnection;
 use crate::tenant::limiter::SlotRequest;
 use crate::vendor::{AccountName, Catalog, Occasion, Trouble};
+
+/// As many as one query can name.
+const ACCOUNTS_PER_READ: usize = 200;
+/// Before progress is noted. So many end within a minute or so.
+const READS_PER_SLOT: usize = 5;
 
 pub async fn check(admission: &mut Admission<'_>) -> Result<Ruling> {
     let (tenant, run, staged) = admission.subject();
@@ -32,8 +41,9 @@ pub async fn check(admission: &mut Admission<'_>) -> Result<Ruling> {
         return Ok(Ruling::Pass);
     }
     let mut findings = staged.verdicts.findings.clone();
+    let accounts_wanted = ACCOUNTS_PER_READ * READS_PER_SLOT * tenant.limiter.concurrency;
     loop {
-        let unread = screening.advance(&mut findings).await?;
+        let unread = screening.advance(&mut findings, accounts_wanted).await?;
         let Some((catalog, when)) = catalog.filter(|_| !unread.is_empty()) else {
             break;
         };
@@ -66,23 +76,36 @@ async fn read(
     when: Occasion,
 ) -> bool {
     let Admission { tenant, run, .. } = *admission;
-    for accounts in accounts.chunks(ACCOUNTS_PER_READ) {
-        let Some(permit) = tenant.limiter.enter(SlotRequest::READ, None).await else {
-            return false;
-        };
-        let outcome = catalog.read(accounts, when).await;
-        drop(permit);
-        let Err(mut trouble) = outcome else { continue };
-        if let Trouble::Passing { reason, .. } = &mut trouble {
-            reason.push_str(" (a read of the catalog, which `catalog: false` leaves out)");
+    // A read that has begun keeps its slot to its end, and none begins after a failure.
+    let has_failed = AtomicBool::new(false);
+    let read_some = async |accounts| {
+        let _permit = tenant.limiter.enter(SlotRequest::READ, None).await?;
+        if has_failed.load(Ordering::Relaxed) {
+            return None;
         }
-        let mut wait = run.work.prior_usage.clone().unwrap_or_default();
-        wait.cursor = None;
-        wait.due = tenant
-            .after_failed_read(run.id, live, &trouble, &mut wait.failures)
-            .await;
-        tenant.state().run_mut(run.id).work.prior_usage = Some(wait);
-        return false;
+        let outcome = catalog.read(accounts, when).await;
+        has_failed.fetch_or(outcome.is_err(), Ordering::Relaxed);
+        Some(outcome)
+    };
+    let reads = Vec::from_iter(accounts.chunks(ACCOUNTS_PER_READ).map(&read_some));
+    let outcomes = join_all(reads).await;
+    let have_all_begun = outcomes.iter().all(Option::is_some);
+    let troubles = outcomes.into_iter().flatten().filter_map(Result::err);
+    let longest = troubles.max_by_key(|trouble| match trouble {
+        Trouble::Passing { wait, .. } => *wait,
+        _ => None,
+    });
+    let Some(mut trouble) = longest else {
+        return have_all_begun;
+    };
+    if let Trouble::Passing { reason, .. } = &mut trouble {
+        reason.push_str(" (a read of the catalog, which `catalog: false` leaves out)");
     }
-    true
+    let mut wait = run.work.prior_usage.clone().unwrap_or_default();
+    wait.cursor = None;
+    wait.due = tenant
+        .after_failed_read(run.id, live, &trouble, &mut wait.failures)
+        .await;
+    tenant.state().run_mut(run.id).work.prior_usage = Some(wait);
+    false
 }
