@@ -104,3 +104,18 @@ fn a_row_whose_records_stand_in_two_segments_is_whole_in_both() {
     );
     bench.run("trace e32800").says("second").says("32802");
 }
+
+#[test]
+fn a_lost_ledger_finds_a_sum_that_is_dated_later_in_the_period() {
+    for destination in [Destination::Usage, Destination::ActiveRating] {
+        let bench = destination.bench(&["aggregate: { every: 1d }"]);
+        let at = |id, hour| format!("{HEADER}e{id},A-1,MEGABYTE,{id},2026-03-04T{hour}:00:00Z\n");
+        bench.write("evening.csv", at(1, "21"));
+        bench.run("run usage evening.csv").exits(0);
+        std::fs::remove_dir_all(bench.path(".meterpost")).unwrap();
+        bench.write("morning.csv", at(2, "09"));
+        let refused = bench.run("run usage morning.csv").exits(1);
+        refused.says("that this ledger does not know");
+        assert_eq!(bench.billed(), ["1"]);
+    }
+}

@@ -33,13 +33,16 @@ pub async fn check(admission: &mut Admission<'_>) -> Result<Ruling> {
     let second = |second| Timestamp::from_second(second).expect("near a usage time");
     // An earlier difference for these rows may be dated anywhere in their period, whatever `not_before` is.
     let aggregates = run.plan.charges.iter().flat_map(|charge| &charge.aggregate);
+    let period_ends = aggregates
+        .clone()
+        .map(|aggregate| aggregate.periods.around(span.last).end);
     let first = aggregates.map(|aggregate| aggregate.periods.start(span.first));
     let first = second(first.min().unwrap_or(span.first.as_second()));
     // Another ledger may have moved these rows to any later day.
     let last = if span.last >= now - LIVE || run.plan.late == Late::Move {
         Timestamp::MAX
     } else {
-        second(span.last.as_second() + 1)
+        period_ends.fold(second(span.last.as_second() + 1), Timestamp::max)
     };
     let before = admission.stream.searched.unwrap_or(Span::at(first));
     let after = before.join(Span { first, last });
