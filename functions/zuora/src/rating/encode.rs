@@ -72,7 +72,8 @@ impl Encode for Encoder {
             request_records_max: 50,
             look_up_records_max: 50,
             refuses_repeats: true,
-            repeat_codes: &["DuplicateValue"],
+            // The status still says it where the reply is cut short.
+            repeat_codes: &["DuplicateValue", "HTTP 409"],
             check_first_run: false,
             stop_at_held: false,
             key_memory: None,

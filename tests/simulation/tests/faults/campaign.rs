@@ -39,3 +39,12 @@ fn a_seed_gives_the_same_history_each_time() {
         assert_eq!(first.requests, second.requests, "seed {seed}");
     }
 }
+
+/// The first has an unknown sum late in its period. The others have a refusal of a repeat that is cut short.
+#[test]
+fn rare_histories_lose_and_double_nothing() {
+    for seed in [27_552, 40_335, 54_166] {
+        let campaign = campaign(seed..seed + 1, 1, Scenario::random);
+        assert!(campaign.failures.is_empty(), "{campaign}");
+    }
+}
