@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use meterpost_engine::operate::Standing;
-use meterpost_engine::{Decision, Resolution, RunId};
+use meterpost_engine::{Decision, Resolution, Route, RunId};
 
 use crate::context::Context;
 use crate::exit::Exit;
@@ -59,8 +59,7 @@ pub async fn execute(arguments: Arguments, context: &Context) -> Result<Exit> {
             receipt: receipt?,
             obstacle: None,
         };
-        let route = home.engine.setup().routes.get(&standing.receipt.stream);
-        if route.is_some_and(|route| route.stream.then.is_some()) {
+        if route_of(&home, &standing.receipt.stream).is_some_and(Route::is_query) {
             context.out.note("A query has no keys to bar. If a later file holds these rows, they may be billed; leave them out with `where`.");
         }
         receipts(context, &[standing]);
@@ -77,18 +76,19 @@ pub async fn execute(arguments: Arguments, context: &Context) -> Result<Exit> {
         note: arguments.note,
     };
     let stream = home.engine.resolve(run, resolution).await?.stream;
-    let setup = home.engine.setup();
     // For a stream that has left the configuration, a stack's schedule does the waking.
-    if let Some(route) = setup
-        .routes
-        .get(&stream)
-        .or(setup.route_by_first_name(&stream))
-    {
+    if let Some(route) = route_of(&home, &stream) {
         follow::wake(&home, route.vendor()).await?;
     }
     let exit = follow::and_print(context, &home, &[run]).await?;
     list_doubts(context, &home, run).await?;
     Ok(exit)
+}
+
+/// The stream may have been renamed since its run.
+fn route_of<'a>(home: &'a Home, stream: &str) -> Option<&'a Route> {
+    let setup = home.engine.setup();
+    (setup.routes.get(stream)).or(setup.route_by_first_name(stream))
 }
 
 async fn list_doubts(context: &Context, home: &Home, run: RunId) -> Result<()> {

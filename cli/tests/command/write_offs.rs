@@ -4,6 +4,7 @@ use crate::bench::{Bench, outcomes};
 use crate::destination::{Destination, for_each_destination};
 use crate::operate::{ACCOUNTS, text};
 use crate::operate_accrued::{accrue, file};
+use crate::queries::{chain, customers_usage};
 use crate::restate::{DAILY, WEEK};
 use crate::undo::{YES, bench};
 
@@ -207,4 +208,25 @@ fn a_written_off_conflict_does_not_stand_in_the_way_of_its_restatement() {
         assert_eq!(bench.correct(WEEK, 0).0["closed_write_offs"], 1, "{id}");
         assert_eq!(bench.billed(), ["7"], "{id}");
     }
+}
+
+#[test]
+fn only_a_querys_write_off_says_that_it_bars_nothing() {
+    let warning = "A query has no keys to bar";
+    let chained = chain(Destination::Usage, "");
+    for streams in [chained.replace("then: usage,", ""), chained] {
+        let bench = Bench::new();
+        bench.streams(&streams);
+        let unknown = "lost,17,MEGABYTE,99,2026-03-04T10:00:00Z\n";
+        bench.write("usage.csv", customers_usage([], 1) + unknown);
+        let ran = bench.run("run enrich usage.csv --json").exits(1);
+        let run = text(&ran.receipt()["run"]);
+        let ran = bench.run(&format!("resolve {run} --write-off --note no"));
+        ran.exits(0).says(warning);
+    }
+
+    let bench = bench(Destination::Usage, &[]);
+    let run = bench.run_file(file(&[(1, "A-1", "many")]), 1);
+    let ran = (bench.run(&format!("resolve {run} --write-off --note no"))).exits(0);
+    assert!(!(ran.stdout + &ran.stderr).contains(warning));
 }

@@ -321,6 +321,11 @@ impl Route {
         &self.plan.first_name
     }
 
+    /// It enriches records, and bills none.
+    pub fn is_query(&self) -> bool {
+        self.encoder.rules().shape == Shape::Queries
+    }
+
     pub fn accrues(&self) -> bool {
         self.plan.accrues()
     }

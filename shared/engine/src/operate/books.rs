@@ -16,8 +16,7 @@ use crate::stored::journal::Failures;
 use crate::stored::run::Span;
 use crate::stored::tenant::Tenant;
 use crate::vendor::{
-    Call, Delivered, Finding, Item, Listing, Parcel, Presence, ReadBack, Shape, Trouble, Usage,
-    Withdraw,
+    Call, Delivered, Finding, Item, Listing, Parcel, Presence, ReadBack, Trouble, Usage, Withdraw,
 };
 use crate::{Engine, Error, Key, Result};
 
@@ -82,7 +81,7 @@ impl Endpoint {
 impl Engine {
     /// The stream that is named, or else all that bill.
     pub(super) fn billing_routes(&self, stream: Option<&str>) -> Result<Vec<&Route>> {
-        let bills = |route: &&Route| route.encoder.rules().shape != Shape::Queries;
+        let bills = |route: &&Route| !route.is_query();
         match stream.map(|name| self.setup.route(name)).transpose()? {
             Some(route) if bills(&route) => Ok(vec![route]),
             Some(route) => Err(only_queries(&route.stream.name)),

@@ -9,7 +9,7 @@ use xxhash_rust::xxh3::xxh3_128;
 use super::Sent;
 use crate::setup::Route;
 use crate::spool::{InOrder, SortedSpool};
-use crate::vendor::{Encode, Shape};
+use crate::vendor::Encode;
 use crate::{Error, Key, Result};
 
 /// What one preview has sent.
@@ -40,7 +40,7 @@ pub struct Change {
 
 impl Bill {
     pub fn new(route: &Route) -> Result<Self> {
-        if route.encoder.rules().shape == Shape::Queries {
+        if route.is_query() {
             return Err(Error::WrongCall(format!(
                 "the stream `{}` runs queries, so it has no bill to compare",
                 route.stream.name

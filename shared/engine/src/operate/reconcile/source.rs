@@ -24,7 +24,7 @@ use crate::stored::correction::{MemoLine, Subject};
 use crate::stored::open::Open;
 use crate::stored::run::{Origin, Plan, Run};
 use crate::stored::tenant::Tenant;
-use crate::vendor::{FUTURE_MAX, Shape};
+use crate::vendor::FUTURE_MAX;
 use crate::{Engine, Key, Result, RunId};
 
 const KEYS_PER_LOOK_UP: usize = 10_000;
@@ -224,7 +224,7 @@ impl SourceSide<'_> {
     }
 
     fn went_here(&self, route: &Route, run: &Run) -> bool {
-        match run.tenant.filter(|_| !is_query(route)) {
+        match run.tenant.filter(|_| !route.is_query()) {
             Some(tenant) => tenant == self.tenant,
             None => self.engine.is_routes(route, &run.plan, run.tenant),
         }
@@ -260,7 +260,7 @@ impl SourceSide<'_> {
             parents.insert(parent);
         }
         // A query does not read its records' times.
-        let may_be_within = is_query(route) || run.may_have_usage_in(&self.days);
+        let may_be_within = route.is_query() || run.may_have_usage_in(&self.days);
         runs.loose_ends.note_correction(self.engine, run).await?;
         let all = runs.loose_ends.left_of(run);
         let mut left = if may_be_within { all } else { Left::default() };
@@ -377,10 +377,6 @@ impl Errors<'_> {
             None => self.totals.add(lost.line, &total),
         }
     }
-}
-
-fn is_query(route: &Route) -> bool {
-    route.encoder.rules().shape == Shape::Queries
 }
 
 /// Reads errors that were never sent as today's mapping does.
