@@ -8,6 +8,9 @@ use super::table::{BLOCK_ENTRIES, CHUNK_BLOCKS, Fences, Head, tag};
 use super::{KeyEntry, KeyTable, TableStore};
 use crate::{Key, Result};
 
+/// How many keys of a long list to look up at once, which bounds what is held beside them.
+pub const KEYS_PER_LOOK_UP: usize = 10_000;
+
 /// Reading this many unwanted blocks is quicker than another request.
 const GAP_BLOCKS: usize = 4;
 const TAGS_WORTHWHILE_KEYS: usize = 8;

@@ -16,6 +16,7 @@ mod version_1;
 mod writer;
 
 pub use entry::{KeyEntry, Kind, Version};
+pub use find::KEYS_PER_LOOK_UP;
 pub use fingerprint::Fingerprint;
 pub use judge::Judge;
 pub use judgement::{Conflict, Judgement, Repeats};

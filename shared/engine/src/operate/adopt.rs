@@ -7,7 +7,7 @@ use jiff::civil::Date;
 use serde::Serialize;
 
 use super::books::{Books, Coverage};
-use crate::keys::{Input, KeyEntry, Kind, TableWriter, merge_into_index};
+use crate::keys::{Input, KEYS_PER_LOOK_UP, KeyEntry, Kind, TableWriter, merge_into_index};
 use crate::spool::{InOrder, SortedSpool};
 use crate::stored::Numbers;
 use crate::stored::run::{Origin, Run, Source, Span};
@@ -18,8 +18,6 @@ use crate::tenant::stream_change::check_stream_change;
 use crate::vendor::FUTURE_MAX;
 use crate::vendor::Usage;
 use crate::{Engine, Error, Key, Markers, Result};
-
-const KEYS_PER_LOOK_UP: usize = 65_536;
 
 #[derive(Debug, Serialize)]
 pub struct Adoption {

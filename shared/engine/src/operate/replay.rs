@@ -10,7 +10,7 @@ use serde_json::value::RawValue;
 use super::errors::Unbilled;
 use super::fixes::{Applied, Fix, Fixed};
 use super::history::replay_document;
-use crate::keys::Kind;
+use crate::keys::{KEYS_PER_LOOK_UP, Kind};
 use crate::logs::parts::{PART_BYTES, Parts};
 use crate::ports::Expect;
 use crate::setup::Route;
@@ -22,8 +22,6 @@ use crate::stored::run::{Origin, Plan, Run};
 use crate::stored::tenant::Tenant;
 use crate::stored::work::RunFolder;
 use crate::{Engine, Error, Key, LOG_VERSION, Receipt, Result, RunId};
-
-const KEYS_PER_LOOK_UP: usize = 10_000;
 
 #[derive(Debug, Default)]
 pub struct Replay {

@@ -6,7 +6,7 @@ use meterpost_core::quoted;
 use roaring::RoaringBitmap;
 
 use super::history::no_run;
-use crate::keys::{Input, KeyEntry, Kind, TableWriter, merge_into_index};
+use crate::keys::{Input, KEYS_PER_LOOK_UP, KeyEntry, Kind, TableWriter, merge_into_index};
 use crate::ports::{Change, Expect};
 use crate::receipt::WriteOff;
 use crate::run::StagedRun;
@@ -19,7 +19,6 @@ use crate::{Engine, Error, Key, Receipt, Result, RunId};
 
 /// They stand in the run's document, of which DynamoDB holds 400 KB.
 const WRITE_OFFS_BYTES_MAX: usize = 100_000;
-const KEYS_PER_LOOK_UP: usize = 10_000;
 
 impl Engine {
     /// Without `keys` it covers all errors that are left, duplicates that were undone, a refused file,

@@ -7,10 +7,8 @@ use serde::{Deserialize, Serialize};
 use super::planner::Planner;
 use super::records::Place;
 use crate::identity::source_stem;
-use crate::keys::{Fingerprint, KeyEntry, KeyTable, Kind, TableWriter};
+use crate::keys::{Fingerprint, KEYS_PER_LOOK_UP, KeyEntry, KeyTable, Kind, TableWriter};
 use crate::{Key, Result};
-
-const KEYS_PER_LOOK_UP: usize = 16_384;
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct KeyChange {

@@ -16,7 +16,7 @@ use super::restate::Selection;
 use super::scope::{overlap, widened};
 
 use crate::identity::source_stem;
-use crate::keys::Kind;
+use crate::keys::{KEYS_PER_LOOK_UP, Kind};
 use crate::run::StagedRun;
 use crate::spool::{InOrder, SortedSpool};
 use crate::stored::damaged_work_file;
@@ -24,8 +24,6 @@ use crate::stored::row::{StagedRow, Treatment, WireForm, read_rows};
 use crate::stored::run::{Run, Span};
 use crate::vendor::Item;
 use crate::{Key, Result, RunId};
-
-const KEYS_PER_LOOK_UP: usize = 8192;
 
 #[derive(Serialize, Deserialize)]
 struct NewRow {

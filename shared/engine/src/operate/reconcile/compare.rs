@@ -10,7 +10,7 @@ use super::content::{changes, content_key};
 use super::sent::{Ours, Standing};
 use super::totals::{BillLine, Totals};
 use super::{Counts, Difference, DifferenceKind, Period};
-use crate::keys::KeyEntry;
+use crate::keys::{KEYS_PER_LOOK_UP, KeyEntry};
 use crate::operate::books::Books;
 use crate::setup::Route;
 use crate::spool::{InOrder, SortedSpool};
@@ -18,8 +18,6 @@ use crate::stored::Numbers;
 use crate::tenant::billed_rows::BilledRows;
 use crate::vendor::{Finding, Item, Usage};
 use crate::{Engine, Key, Markers, Result};
-
-const KEYS_PER_LOOK_UP: usize = 20_000;
 
 #[derive(Serialize, Deserialize)]
 pub enum Side {

@@ -10,6 +10,7 @@ use meterpost_formats::JsonRecords;
 
 use super::gaps::DaysWithUsage;
 use super::totals::{BillLine, Total, Totals};
+use crate::keys::KEYS_PER_LOOK_UP;
 use crate::logs::Log;
 use crate::logs::read::Logged;
 use crate::operate::accruals::{Accrual, PERIOD_MAX, usage_of};
@@ -26,8 +27,6 @@ use crate::stored::run::{Origin, Plan, Run};
 use crate::stored::tenant::Tenant;
 use crate::vendor::FUTURE_MAX;
 use crate::{Engine, Key, Result, RunId};
-
-const KEYS_PER_LOOK_UP: usize = 10_000;
 
 pub struct SourceSide<'a> {
     pub engine: &'a Engine,
