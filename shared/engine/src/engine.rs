@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 
 use jiff::Timestamp;
 
-use crate::keys::{KeyTable, TableCache, TableStore};
+use crate::keys::{KeyEntry, KeyTable, TableCache, TableStore};
 use crate::lock::lock;
 use crate::ports::{Ledger, Ports};
 use crate::setup::CachedRoute;
@@ -132,6 +132,20 @@ impl Engine {
 
     pub(crate) fn key_store(&self, tenant: Key) -> TableStore {
         self.table_store(Tenant::keys_folder(tenant))
+    }
+
+    /// The entry for each of `keys`, which are sorted. Without the lease a delivery may replace
+    /// tables, so each call reads the index anew.
+    pub(crate) async fn find_keys(
+        &self,
+        vendor: &str,
+        tenant: Key,
+        keys: &[Key],
+    ) -> Result<Vec<Option<KeyEntry>>> {
+        let document = Tenant::document(vendor, tenant);
+        let stored = document.get::<Tenant>(self.ledger()).await?;
+        let index = stored.map_or(Vec::new(), |stored| stored.data.tables);
+        self.key_store(tenant).find(&index, keys).await
     }
 
     /// Call it once `after` is committed. What this fails to delete, the daily sweep finds.

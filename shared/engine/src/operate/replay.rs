@@ -19,7 +19,6 @@ use crate::stage::{CurrentRoute, Replayed, StageError, Stager};
 use crate::stored::DocumentId;
 use crate::stored::row::Carried;
 use crate::stored::run::{Origin, Plan, Run};
-use crate::stored::tenant::Tenant;
 use crate::stored::work::RunFolder;
 use crate::{Engine, Error, Key, LOG_VERSION, Receipt, Result, RunId};
 
@@ -235,11 +234,8 @@ impl Engine {
         let Some(tenant) = parent.tenant.filter(|_| plan.overwrite && !plan.versioned) else {
             return Ok(());
         };
-        let document_id = Tenant::document(&plan.vendor, tenant);
-        let stored = document_id.get::<Tenant>(self.ledger()).await?;
-        let tables = stored.map_or(Vec::new(), |stored| stored.data.tables);
         let keys: Vec<Key> = lines.keys().copied().collect();
-        let entries = self.key_store(tenant).find(&tables, &keys).await?;
+        let entries = self.find_keys(&plan.vendor, tenant, &keys).await?;
         for entry in entries.into_iter().flatten() {
             if let Some(later) = entry.run.filter(|run| *run > parent.id)
                 && entry.kind != Kind::Freed

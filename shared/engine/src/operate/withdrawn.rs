@@ -11,7 +11,6 @@ use crate::stored::correction::{
 };
 use crate::stored::read_all;
 use crate::stored::run::{Phase, Run};
-use crate::stored::tenant::Tenant;
 use crate::stored::work::Blob;
 use crate::{Engine, Key, Result, RunId};
 
@@ -77,16 +76,14 @@ impl Engine {
         else {
             return Ok(unbilled);
         };
-        let document = Tenant::document(&run.plan.vendor, tenant);
-        let stored = document.get::<Tenant>(self.ledger()).await?;
-        let index = stored.map_or(Vec::new(), |stored| stored.data.tables);
-        let store = self.key_store(tenant);
+        let folder = self.key_store(tenant).folder;
         for page in 0..correction.repeat_pages {
             let file = Blob::File(List::Repeats.page_file(run.id, page));
-            let repeats: Vec<Repeat> = store.folder.load(&file).await?;
+            let repeats: Vec<Repeat> = folder.load(&file).await?;
             let by_key = || repeats.chunk_by(|one, next| one.key == next.key);
             let keys: Vec<Key> = by_key().map(|repeats| repeats[0].key).collect();
-            for (repeats, entry) in by_key().zip(store.find(&index, &keys).await?) {
+            let entries = self.find_keys(&run.plan.vendor, tenant, &keys).await?;
+            for (repeats, entry) in by_key().zip(entries) {
                 if entry.is_some_and(|entry| entry.kind == Kind::Withdrawn) {
                     for repeat in repeats {
                         *unbilled.entry(repeat.run).or_default() += 1;

@@ -174,15 +174,13 @@ impl<'a> Comparer<'a> {
 
     /// Asks the keys about records that bear the stream's markers and are in no log for these days.
     async fn explain(&mut self, mut marked: InOrder<(Key, Usage)>, is_busy: bool) -> Result<()> {
-        let table_store = self.engine.key_store(self.books.tenant);
+        let (vendor, tenant) = (self.books.route.vendor(), self.books.tenant);
         while marked.next_key().is_some() {
             let mut batch = marked.next_batch(KEYS_PER_LOOK_UP)?;
             batch.retain(|(_, usage)| self.days.contains(&usage.start));
             let keys: Vec<Key> = batch.iter().map(|(key, _)| *key).collect();
-            // Read anew each time, as a delivery replaces tables.
-            let tenant = self.books.stored_tenant().await?;
-            let tables = tenant.map_or(Vec::new(), |tenant| tenant.data.tables);
-            let (entries, mut files) = (table_store.find(&tables, &keys).await?, BTreeMap::new());
+            let entries = self.engine.find_keys(vendor, tenant, &keys).await?;
+            let mut files = BTreeMap::new();
             for ((key, usage), entry) in batch.into_iter().zip(entries) {
                 match entry.filter(|entry| !entry.kind.is_free()) {
                     Some(KeyEntry { run: None, .. }) => self.adopted(usage)?,

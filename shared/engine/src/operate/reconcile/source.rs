@@ -24,7 +24,6 @@ use crate::stored::aggregate::AggregateId;
 use crate::stored::correction::{MemoLine, Subject};
 use crate::stored::open::Open;
 use crate::stored::run::{Origin, Plan, Run};
-use crate::stored::tenant::Tenant;
 use crate::vendor::FUTURE_MAX;
 use crate::{Engine, Key, Result, RunId};
 
@@ -193,8 +192,7 @@ impl SourceSide<'_> {
         mut errors: InOrder<(RunId, BillLine, Total)>,
         totals: &mut Totals,
     ) -> Result<()> {
-        let store = self.engine.key_store(self.tenant);
-        let document = Tenant::document(self.routes[0].vendor(), self.tenant);
+        let vendor = self.routes[0].vendor();
         while errors.next_key().is_some() {
             let mut keys = Vec::new();
             let mut copies = Vec::new();
@@ -204,10 +202,8 @@ impl SourceSide<'_> {
                 keys.push(Key::from_value(key));
                 copies.extend(errors.next_group()?);
             }
-            // Read anew each time, as a delivery replaces tables.
-            let tenant = document.get::<Tenant>(self.engine.ledger()).await?;
-            let index = tenant.map_or(Vec::new(), |tenant| tenant.data.tables);
-            for (copies, entry) in copies.into_iter().zip(store.find(&index, &keys).await?) {
+            let entries = self.engine.find_keys(vendor, self.tenant, &keys).await?;
+            for (copies, entry) in copies.into_iter().zip(entries) {
                 let biller = entry
                     .filter(|entry| !entry.kind.is_free())
                     .and_then(|entry| entry.run);

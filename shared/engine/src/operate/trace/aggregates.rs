@@ -19,7 +19,6 @@ use crate::operate::history::History;
 use crate::stored::aggregate::{AggregateId, StreamAggregates};
 use crate::stored::part::PiecePlace;
 use crate::stored::run::{Origin, Phase, Run};
-use crate::stored::tenant::Tenant;
 use crate::vendor::FUTURE_MAX;
 use crate::{Engine, Error, Key, Markers, Outcome, Result, RunId};
 
@@ -265,11 +264,8 @@ impl Engine {
         period: &Range<Timestamp>,
     ) -> Result<BTreeMap<Key, (Found, (RunId, u32))>> {
         let plan = &stored.plan;
-        let tenant = Tenant::document(&plan.vendor, stored.tenant);
-        let tenant = tenant.get::<Tenant>(self.ledger()).await?;
-        let tables = tenant.map_or(Vec::new(), |tenant| tenant.data.tables);
         let mut places = BTreeMap::new();
-        let entries = self.key_store(stored.tenant).find(&tables, keys).await?;
+        let entries = self.find_keys(&plan.vendor, stored.tenant, keys).await?;
         for entry in entries.into_iter().flatten() {
             if let Some(run) = entry.run.filter(|_| entry.kind != Kind::Freed) {
                 let mut found = Found::default();
