@@ -7,7 +7,7 @@ use serde::de::DeserializeOwned;
 
 use crate::sorter::{Sorted, Sorter};
 use crate::stored::append;
-use crate::{Error, Result};
+use crate::{Error, Key, Result};
 
 /// A correction's plan fills seven at once.
 const MEMORY_BYTES: usize = 8 << 20;
@@ -97,6 +97,26 @@ impl<T: DeserializeOwned> InOrder<T> {
             .map(Some)
     }
 
+    /// The next keys, and what `reduce` makes of each one's values. It gets them one at a time, as
+    /// a key may have any number. Those that it leaves are dropped.
+    pub(crate) fn next_groups<G>(
+        &mut self,
+        keys_max: usize,
+        mut reduce: impl FnMut(&mut dyn Iterator<Item = Result<T>>) -> Result<G>,
+    ) -> Result<(Vec<Key>, Vec<G>)> {
+        let mut keys = Vec::new();
+        let mut groups = Vec::new();
+        while keys.len() < keys_max
+            && let Some(key) = self.next_key()
+        {
+            let mut values = std::iter::from_fn(|| self.next_with(key).transpose());
+            keys.push(Key::from_value(key));
+            groups.push(reduce(&mut values)?);
+            values.try_for_each(|value| value.map(drop))?;
+        }
+        Ok((keys, groups))
+    }
+
     /// Empty at the end.
     pub(crate) fn next_batch(&mut self, values_max: usize) -> Result<Vec<T>> {
         self.take(values_max).collect()
@@ -108,5 +128,24 @@ impl<T: DeserializeOwned> Iterator for InOrder<T> {
 
     fn next(&mut self) -> Option<Result<T>> {
         self.advance().transpose()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_key_is_in_one_batch_of_groups_however_few_of_its_values_are_read() {
+        let mut spool = SortedSpool::default();
+        for (key, value) in [(3, 'a'), (2, 'b'), (1, 'c'), (2, 'd'), (1, 'e')] {
+            spool.push(key, &value).unwrap();
+        }
+        let mut values = spool.sorted().unwrap();
+        for (keys, firsts) in [(&[1, 2][..], "cb"), (&[3], "a"), (&[], "")] {
+            let batch = values.next_groups(2, |group| group.next().unwrap());
+            let keys = keys.iter().copied().map(Key::from_value).collect();
+            assert_eq!(batch.unwrap(), (keys, firsts.chars().collect()));
+        }
     }
 }

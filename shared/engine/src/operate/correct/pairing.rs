@@ -18,7 +18,7 @@ use super::scope::{overlap, widened};
 use crate::identity::source_stem;
 use crate::keys::{KEYS_PER_LOOK_UP, Kind};
 use crate::run::StagedRun;
-use crate::spool::{InOrder, SortedSpool};
+use crate::spool::SortedSpool;
 use crate::stored::damaged_work_file;
 use crate::stored::row::{StagedRow, Treatment, WireForm, read_rows};
 use crate::stored::run::{Run, Span};
@@ -218,14 +218,8 @@ impl<'a, 'plan> Pairing<'a, 'plan> {
         let store = self.planner.engine.key_store(self.planner.books.tenant);
         let mut by_key = std::mem::take(&mut self.by_key).sorted()?;
         while by_key.next_key().is_some() {
-            let mut keys = Vec::new();
-            let mut rows = Vec::new();
-            while keys.len() < KEYS_PER_LOOK_UP
-                && let Some(key) = by_key.next_key()
-            {
-                keys.push(Key::from_value(key));
-                rows.push(self.first_of_key(&mut by_key, key)?);
-            }
+            let (keys, rows) =
+                by_key.next_groups(KEYS_PER_LOOK_UP, |rows| self.first_of_key(rows))?;
             let entries = store.find(&scope.tenant.tables, &keys).await?;
             for ((key, (row, errors)), entry) in keys.into_iter().zip(rows).zip(entries) {
                 let standing = entry.filter(|entry| !entry.kind.is_free());
@@ -273,13 +267,12 @@ impl<'a, 'plan> Pairing<'a, 'plan> {
     /// With its errors. The other rows with this key must say the same, and are duplicates.
     fn first_of_key(
         &mut self,
-        by_key: &mut InOrder<Keyed>,
-        key: u128,
+        rows: impl Iterator<Item = Result<Keyed>>,
     ) -> Result<(Option<NewRow>, Vec<OpenError>)> {
         let mut first: Option<NewRow> = None;
         let mut errors = Vec::new();
-        while let Some(row) = by_key.next_with(key)? {
-            match (&first, row) {
+        for row in rows {
+            match (&first, row?) {
                 (_, Keyed::Error(error)) => errors.push(error),
                 (None, Keyed::Row(row)) => first = Some(row),
                 (Some(first), Keyed::Row(row))

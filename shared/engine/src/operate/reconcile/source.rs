@@ -194,14 +194,9 @@ impl SourceSide<'_> {
     ) -> Result<()> {
         let vendor = self.routes[0].vendor();
         while errors.next_key().is_some() {
-            let mut keys = Vec::new();
-            let mut copies = Vec::new();
-            while keys.len() < KEYS_PER_LOOK_UP
-                && let Some(key) = errors.next_key()
-            {
-                keys.push(Key::from_value(key));
-                copies.extend(errors.next_group()?);
-            }
+            let (keys, copies) = errors.next_groups(KEYS_PER_LOOK_UP, |copies| {
+                copies.collect::<Result<Vec<_>>>()
+            })?;
             let entries = self.engine.find_keys(vendor, self.tenant, &keys).await?;
             for (copies, entry) in copies.into_iter().zip(entries) {
                 let biller = entry
