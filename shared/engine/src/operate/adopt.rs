@@ -7,7 +7,7 @@ use jiff::civil::Date;
 use serde::Serialize;
 
 use super::books::{Books, Coverage};
-use crate::keys::{Input, KEYS_PER_LOOK_UP, KeyEntry, Kind, TableWriter, merge_into_index};
+use crate::keys::{KEYS_PER_LOOK_UP, KeyEntry, Kind};
 use crate::spool::{InOrder, SortedSpool};
 use crate::stored::Numbers;
 use crate::stored::run::{Origin, Run, Source, Span};
@@ -134,7 +134,6 @@ impl Engine {
             .wait_for_lease(route.vendor(), &books.tenant_name, is_alone)
             .await?;
         adoption.unflushed_lost = self.do_without(&lost, &mut leased.state(), began);
-        let before = leased.state().tenant().tables.clone();
         let stand_in = Run::new(
             self.new_id(),
             stream,
@@ -144,8 +143,6 @@ impl Engine {
         );
         let recorded = self.record(&leased, &stand_in, found, first, unknown, &mut adoption);
         leased.release_after(recorded).await?;
-        let after = leased.state().tenant().tables.clone();
-        self.delete_merged_tables(leased.id, &before, &after).await;
         Ok(adoption)
     }
 
@@ -177,7 +174,7 @@ impl Engine {
         Err(Error::WrongCall(refusal))
     }
 
-    /// The stream counts as searched only in the last commit, which holds the index too.
+    /// The stream counts as searched only in the commit that holds the index too.
     async fn record(
         &self,
         leased: &LeasedState<'_>,
@@ -193,32 +190,23 @@ impl Engine {
         self.adopt_rows(leased, found.rows.sorted()?, adoption)
             .await?;
 
-        let table_store = self.key_store(leased.id);
-        let index = leased.state().tenant().tables.clone();
         let mut new = Vec::new();
         for (keys, kind) in [(found.keys, Kind::Record), (found.markers, Kind::Marker)] {
-            let mut writer =
-                TableWriter::new(&table_store, format!("tables/{:016x}", self.random()));
-            let (mut keys, mut last) = (keys.sorted()?, None);
+            let mut adopt = |key, known: Option<KeyEntry>| {
+                // An entry of our own knows more than the books do.
+                let is_new = known.is_none_or(|known| known.kind.is_free());
+                adoption.adopted += u64::from(is_new);
+                adoption.known += u64::from(!is_new);
+                is_new.then(|| KeyEntry::new(key, kind, 0))
+            };
+            let mut keys = keys.sorted()?;
+            let mut table = leased.new_table();
             while keys.next_key().is_some() {
-                let mut batch = keys.next_batch(KEYS_PER_LOOK_UP)?;
-                batch.retain(|key| last.replace(*key) != Some(*key));
-                for (key, known) in batch.iter().zip(table_store.find(&index, &batch).await?) {
-                    // An entry of our own knows more than the books do.
-                    if known.is_some_and(|known| !known.kind.is_free()) {
-                        adoption.known += 1;
-                    } else if writer.push(KeyEntry::new(*key, kind, 0)) {
-                        writer.flush().await?;
-                    }
-                }
+                let (batch, _) = keys.next_groups(KEYS_PER_LOOK_UP, |_| Ok(()))?;
+                leased.write_keys(&mut table, &batch, &mut adopt).await?;
             }
-            new.push(writer.finish(true).await?);
+            new.push(table.finish(true).await?);
         }
-        adoption.adopted += new.iter().map(|table| table.entries).sum::<u64>();
-        let inputs = Vec::from_iter(new.iter().map(|new| Input::new(&table_store, new, Some)));
-        let tables = merge_into_index(&table_store, &index, inputs, &*self.ports.clock).await?;
-        new.retain(|table| table.inline.is_none());
-        self.delete_merged_tables(leased.id, &new, &[]).await;
 
         if let Some(latest) = found.latest {
             stream.note_usage(latest, &stand_in.plan);
@@ -235,16 +223,14 @@ impl Engine {
         stream
             .unknown
             .take_if(|unknown| covered.as_ref() == Some(unknown));
-        let mut state = leased.state();
-        let tenant = state.tenant_mut();
-        tenant.tables = tables;
-        (tenant.streams).insert(stand_in.plan.first_name.clone(), stream);
-        let left = tenant
-            .streams
-            .values()
-            .filter(|stream| stream.unknown.is_some());
-        adoption.left = left.map(|stream| stream.name.clone()).collect();
-        Ok(())
+        {
+            let mut state = leased.state();
+            let streams = &mut state.tenant_mut().streams;
+            streams.insert(stand_in.plan.first_name.clone(), stream);
+            let left = streams.values().filter(|stream| stream.unknown.is_some());
+            adoption.left = left.map(|stream| stream.name.clone()).collect();
+        }
+        leased.add_new_tables(new).await
     }
 
     /// A row's key is its file's stem and its ordinal, so each file's rows stand together.

@@ -6,7 +6,7 @@ use meterpost_core::quoted;
 use roaring::RoaringBitmap;
 
 use super::history::no_run;
-use crate::keys::{Input, KEYS_PER_LOOK_UP, KeyEntry, Kind, TableWriter, merge_into_index};
+use crate::keys::{KEYS_PER_LOOK_UP, KeyEntry, KeyTable, Kind};
 use crate::ports::{Change, Expect};
 use crate::receipt::WriteOff;
 use crate::run::StagedRun;
@@ -135,66 +135,51 @@ impl Engine {
             || Error::Unreadable(format!("the ledger lacks the tenant of run {}", run.id));
         let name = stored.ok_or_else(missing)?.data.name;
         let leased = self.wait_for_lease(vendor, &name, is_alone).await?;
-        let before = leased.state().tenant().tables.clone();
         let work = async {
-            self.bar_keys(&leased, run, keys).await?;
+            let bars = self.write_bars(&leased, run, keys).await?;
             leased.state().commit_together(vec![change]);
-            Ok(())
+            leased.add_new_tables(vec![bars]).await
         };
         match leased.release_after(work).await {
-            Err(Error::LeaseLost) => return Ok(false),
-            released => released?,
+            Err(Error::LeaseLost) => Ok(false),
+            released => released.map(|()| true),
         }
-        let after = leased.state().tenant().tables.clone();
-        self.delete_merged_tables(tenant, &before, &after).await;
-        Ok(true)
     }
 
-    async fn bar_keys(
+    async fn write_bars(
         &self,
         leased: &LeasedState<'_>,
         run: &Run,
         mut keys: InOrder<Key>,
-    ) -> Result<()> {
-        let store = self.key_store(leased.id);
-        let index = leased.state().tenant().tables.clone();
+    ) -> Result<KeyTable> {
         let sending: Vec<Run> = leased.state().claiming_for(&run.plan).cloned().collect();
-        let mut writer = TableWriter::new(&store, format!("tables/{:016x}", self.random()));
-        let mut last = None;
+        let mut rivals = Vec::new();
+        for rival in sending {
+            rivals.push(StagedRun::read(self, rival).await?);
+        }
+        let mut table = leased.new_table();
         while keys.next_key().is_some() {
-            let mut batch = keys.next_batch(KEYS_PER_LOOK_UP)?;
-            batch.retain(|key| last.replace(*key) != Some(*key));
-            for other in &sending {
-                if StagedRun::read(self, other.clone())
-                    .await?
-                    .claims_any(&batch)
-                    .await?
-                {
+            let (batch, _) = keys.next_groups(KEYS_PER_LOOK_UP, |_| Ok(()))?;
+            for rival in &rivals {
+                if rival.claims_any(&batch).await? {
                     return Err(Error::WrongCall(format!(
                         "run {} has some of these records too, and may bill them; write them off once it has ended",
-                        other.id
+                        rival.run.id
                     )));
                 }
             }
-            for (key, known) in batch.iter().zip(store.find(&index, &batch).await?) {
-                let corrections = match known.map(|known| (known.kind, known.ordinal)) {
-                    None | Some((Kind::Freed, _)) => 0,
-                    Some((Kind::Withdrawn, corrections)) => corrections,
-                    // It is billed, or barred already.
-                    Some(_) => continue,
-                };
-                if writer.push(KeyEntry::new(*key, Kind::WrittenOff, corrections)) {
-                    writer.flush().await?;
-                }
-            }
+            leased.write_keys(&mut table, &batch, bar).await?;
         }
-        let new = writer.finish(true).await?;
-        let inputs = vec![Input::new(&store, &new, Some)];
-        let tables = merge_into_index(&store, &index, inputs, &*self.ports.clock).await?;
-        if new.inline.is_none() {
-            self.delete_merged_tables(leased.id, &[new], &[]).await;
-        }
-        leased.state().tenant_mut().tables = tables;
-        Ok(())
+        table.finish(true).await
     }
+}
+
+/// `None`: it is billed, or barred already.
+fn bar(key: Key, known: Option<KeyEntry>) -> Option<KeyEntry> {
+    let corrections = match known.map(|known| (known.kind, known.ordinal)) {
+        None | Some((Kind::Freed, _)) => 0,
+        Some((Kind::Withdrawn, corrections)) => corrections,
+        Some(_) => return None,
+    };
+    Some(KeyEntry::new(key, Kind::WrittenOff, corrections))
 }

@@ -11,6 +11,7 @@ use std::time::Duration;
 use futures::FutureExt;
 use jiff::Timestamp;
 
+use crate::keys::TableStore;
 use crate::lock::lock;
 use crate::ports::{Action, COMMIT_BYTES_MAX, COMMIT_CHANGES_MAX, Change, Expect};
 use crate::safeguard::Safeguard;
@@ -28,8 +29,9 @@ const COMMIT_ATTEMPTS: u32 = 4;
 const TENANT_BYTES_MAX: usize = 400_000;
 
 pub struct LeasedState<'a> {
-    engine: &'a Engine,
+    pub(super) engine: &'a Engine,
     pub id: Key,
+    pub(super) key_store: TableStore,
     document_id: DocumentId,
     worker: u64,
     state: Mutex<TenantState>,
@@ -77,6 +79,7 @@ impl<'a> LeasedState<'a> {
         let leased = Self {
             engine,
             id,
+            key_store: engine.key_store(id),
             document_id: Tenant::document(vendor, id),
             worker,
             state: Mutex::new(TenantState::new(tenant)),

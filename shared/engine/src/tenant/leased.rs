@@ -11,14 +11,13 @@ use super::gathering::Gathering;
 use super::lease::LeasedState;
 use super::limiter::RequestLimiter;
 use super::state::TenantState;
-use crate::keys::{Input, KeyEntry, KeyTable, TableStore, merge_into_index};
 use crate::ports::Expect;
 use crate::run::{RunFacts, StagedRun};
 use crate::stored::journal::Failures;
 use crate::stored::open::{Open, Stop, hindered_receipt};
 use crate::stored::run::{Run, shortened};
 use crate::vendor::Trouble;
-use crate::{Engine, Key, Receipt, Result, RunId};
+use crate::{Engine, Receipt, Result, RunId};
 
 pub struct LeasedTenant<'a> {
     pub engine: &'a Engine,
@@ -62,44 +61,6 @@ impl<'a> LeasedTenant<'a> {
         let staged = Arc::new(StagedRun::read(self.engine, run).await?);
         self.state().activity_mut(id).staged = Some(staged.clone());
         Ok(staged)
-    }
-
-    /// The index's entry for each of `keys`, which are sorted.
-    pub async fn find_keys(&self, keys: &[Key]) -> Result<Vec<Option<KeyEntry>>> {
-        let index = self.state().tenant().tables.clone();
-        self.engine
-            .key_store(self.lease.id)
-            .find(&index, keys)
-            .await
-    }
-
-    /// Commits the index with what `select` makes of a table's entries.
-    pub async fn add_to_index(
-        &self,
-        from: &TableStore,
-        table: &KeyTable,
-        select: fn(KeyEntry) -> Option<KeyEntry>,
-    ) -> Result<()> {
-        if table.entries == 0 {
-            return Ok(());
-        }
-        let store = self.engine.key_store(self.lease.id);
-        let index = self.state().tenant().tables.clone();
-        let inputs = vec![Input::new(from, table, select)];
-        let clock = &*self.engine.ports.clock;
-        let merged = merge_into_index(&store, &index, inputs, clock).await?;
-        self.commit_index(merged).await
-    }
-
-    /// Replaces the key index, and then deletes the tables that it no longer names.
-    pub async fn commit_index(&self, after: Vec<KeyTable>) -> Result<()> {
-        let before = std::mem::replace(&mut self.state().tenant_mut().tables, after.clone());
-        self.lease.save().await?;
-        (self
-            .engine
-            .delete_merged_tables(self.lease.id, &before, &after))
-        .await;
-        Ok(())
     }
 
     pub fn receipt(&self, id: RunId) -> Receipt {

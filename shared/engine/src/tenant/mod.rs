@@ -4,6 +4,7 @@ pub mod billed_rows;
 mod breaker;
 pub mod connections;
 pub mod gathering;
+mod index;
 mod known_until;
 pub mod lease;
 mod leased;

@@ -78,7 +78,7 @@ async fn check_against(admission: &mut Admission<'_>, earlier: &ErrorKeys) -> Re
             .zip(claimed)
             .filter(|(_, claim)| claim.is_none());
         let gone: Vec<Key> = gone.map(|(key, _)| *key).collect();
-        for (key, known) in gone.iter().zip(tenant.find_keys(&gone).await?) {
+        for (key, known) in gone.iter().zip(tenant.lease.find_keys(&gone).await?) {
             match known.filter(|known| !known.kind.is_free()) {
                 // The source has the very fix that was replayed, and that row is a duplicate.
                 Some(known) if admission.repeats.has_fix_of(&known) => {}
@@ -104,7 +104,7 @@ async fn check_against(admission: &mut Admission<'_>, earlier: &ErrorKeys) -> Re
             ..entry
         })
     };
-    tenant.add_to_index(&staged.work, &marks, mark).await
+    (tenant.lease.add_to_index(&staged.work, &[marks], mark)).await
 }
 
 /// The rows to send that start in these minutes.

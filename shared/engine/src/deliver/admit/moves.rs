@@ -162,7 +162,7 @@ async fn is_billed(admission: &Admission<'_>, id: AggregateId, flushed: &Flushed
     let keys: Vec<_> = (1..=flushed.differences)
         .map(|number| id.key(number))
         .collect();
-    let entries = admission.tenant.find_keys(&keys).await?;
+    let entries = admission.tenant.lease.find_keys(&keys).await?;
     Ok(entries
         .iter()
         .flatten()

@@ -3,7 +3,7 @@
 
 use jiff::Timestamp;
 
-use crate::keys::{KeyEntry, Kind, TableWriter};
+use crate::keys::{KeyEntry, Kind};
 use crate::stored::run::{PriorUsageSearch, Run, Span};
 use crate::tenant::LeasedTenant;
 use crate::tenant::connections::LiveConnection;
@@ -118,19 +118,16 @@ pub fn users_marker(usage: &Usage) -> Option<Key> {
 /// A user's markers say nothing of their stream, so none can be refused for them. They enter the
 /// index instead, and whatever carries one is then a duplicate. `true`: some were new.
 pub async fn adopt_users_markers(tenant: &LeasedTenant<'_>, mut keys: Vec<Key>) -> Result<bool> {
-    let engine = tenant.engine;
-    let store = engine.key_store(tenant.lease.id);
     keys.sort();
     keys.dedup();
-    let mut writer = TableWriter::new(&store, format!("tables/{:016x}", engine.random()));
-    for (key, known) in keys.iter().zip(tenant.find_keys(&keys).await?) {
-        if known.is_none_or(|known| known.kind == Kind::Freed)
-            && writer.push(KeyEntry::new(*key, Kind::Marker, 0))
-        {
-            writer.flush().await?;
-        }
-    }
-    let new = writer.finish(true).await?;
-    tenant.add_to_index(&store, &new, Some).await?;
-    Ok(new.entries > 0)
+    let adopt = |key, known: Option<KeyEntry>| {
+        let is_new = known.is_none_or(|known| known.kind == Kind::Freed);
+        is_new.then(|| KeyEntry::new(key, Kind::Marker, 0))
+    };
+    let mut table = tenant.lease.new_table();
+    tenant.lease.write_keys(&mut table, &keys, adopt).await?;
+    let table = table.finish(true).await?;
+    let has_new = table.entries > 0;
+    tenant.lease.add_new_tables(vec![table]).await?;
+    Ok(has_new)
 }

@@ -154,7 +154,7 @@ fn keys(marked: &Marked<'_>) -> Vec<Key> {
 
 /// Takes out what this ledger has billed.
 pub(super) async fn drop_indexed(tenant: &LeasedTenant<'_>, listed: &mut Marked<'_>) -> Result<()> {
-    let mut entries = tenant.find_keys(&keys(listed)).await?.into_iter();
+    let mut entries = tenant.lease.find_keys(&keys(listed)).await?.into_iter();
     listed.retain(|(_, usage)| match entries.next().flatten() {
         // A withdrawn record may still show. One that was sent after it has a later marker.
         Some(entry)

@@ -212,7 +212,7 @@ async fn compact(tenant: &LeasedTenant<'_>) -> Result<()> {
         let Some(after) = compact_index(&store, &before, &*engine.ports.clock).await? else {
             break;
         };
-        tenant.commit_index(after).await?;
+        tenant.lease.commit_index(after).await?;
     }
     Ok(())
 }
