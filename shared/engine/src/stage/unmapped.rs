@@ -13,7 +13,7 @@ use crate::ports::Expect;
 use crate::stored::hold::{Hold, HoldCause, Word};
 use crate::stored::open::Open;
 use crate::stored::run::{Run, shortened};
-use crate::stored::{Revised, damaged_work_file};
+use crate::stored::{Revised, WORK_FILE_VERSION, damaged_work_file};
 use crate::{Engine, Error, Result, Route};
 
 const PART_BYTES: u64 = 8 << 20;
@@ -46,12 +46,12 @@ impl Engine {
         source.rewind().map_err(failed)?;
         let mut parts = 0;
         loop {
-            let mut part = Vec::new();
+            let mut part = vec![WORK_FILE_VERSION];
             let read = source.by_ref().take(PART_BYTES).read_to_end(&mut part);
             if read.map_err(failed)? == 0 {
                 break;
             }
-            folder.put_lines(&part_name(parts), &part).await?;
+            folder.put_checked(&part_name(parts), part).await?;
             parts += 1;
         }
         run.work.unmapped_parts = Some(parts);

@@ -7,7 +7,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use super::work_file::{from_work_file, with_checksum, without_checksum, work_file_body};
-use super::{Packed, WORK_FILE_VERSION, WorkData};
+use super::{Packed, WorkData};
 use crate::ports::Objects;
 use crate::{Error, Result, RunId};
 
@@ -84,12 +84,7 @@ impl Folder {
         from_work_file(&self.bytes(blob).await?, &self.key(name))
     }
 
-    /// Stores JSON Lines as a work file.
-    pub async fn put_lines(&self, name: &str, lines: &[u8]) -> Result<()> {
-        self.put_checked(name, [&[WORK_FILE_VERSION], lines].concat())
-            .await
-    }
-
+    /// The body of a work file that holds JSON Lines, or a part of a source.
     pub async fn get_lines(&self, name: &str) -> Result<Bytes> {
         let stored = self.get(name).await?;
         // Version 1 stored the bare lines.
