@@ -76,6 +76,32 @@ fn each_cause_rejects_its_row_and_the_others_are_billed() {
 }
 
 #[test]
+fn an_error_that_an_export_has_mended_is_not_replayed_beside_it() {
+    for destination in ZUORA {
+        let bench = tenant(Options::default(), destination, &["key: content"]);
+        let export = |account: &str| {
+            format!(
+                "{HEADER}e1,A-1,MEGABYTE,1,2026-03-20T10:00:00Z\n\
+                 e3,{account},MEGABYTE,3,2026-03-20T10:00:00Z\n"
+            )
+        };
+        let first = bench.run_file(export("A-2"), 1);
+        assert!(bench.errors_csv(&first).contains("only C-2"));
+        bench.run_file(export("A-1"), 0);
+
+        // The catalog would now take the row as it first came.
+        let [running, mut renewed] = accounts();
+        renewed.subscriptions[0].charges[0].until = None;
+        bench.simulator.set_accounts([running, renewed]);
+        let replay = run(&bench, &format!("replay {first}"), 1);
+        assert_eq!(outcomes(&replay), "1 rejected");
+        let errors = bench.errors_csv(replay["run"].as_str().unwrap());
+        assert!(errors.contains("mended"), "{errors}");
+        assert_invoiced(&bench, &["1", "3"]);
+    }
+}
+
+#[test]
 fn a_moved_row_is_billed_once_and_logged_with_both_dates() {
     for destination in ZUORA {
         let bench = tenant(Options::default(), destination, &["late: move"]);

@@ -230,3 +230,23 @@ fn only_a_querys_write_off_says_that_it_bars_nothing() {
     let ran = (bench.run(&format!("resolve {run} --write-off --note no"))).exits(0);
     assert!(!(ran.stdout + &ran.stderr).contains(warning));
 }
+
+#[test]
+fn a_write_off_is_refused_while_an_open_run_may_bill_its_key() {
+    let bench = bench(Destination::Usage, &[]);
+    let first = bench.run_file(file(&[(1, "A-1", "many"), (2, "A-1", "many")]), 1);
+    bench.streams(&Destination::Usage.stream("usage", &["on_error: stop"]));
+    let stopped = bench.run_file(file(&[(2, "A-1", "2"), (3, "A-1", "many")]), 1);
+    assert!(bench.billed().is_empty());
+
+    let write_off =
+        |keys: &str| bench.run(&format!("resolve {first} --write-off {keys} --note no"));
+    let refusal = format!("run {stopped} has some of these records too");
+    write_off("").exits(2).says(&refusal);
+    write_off("--key e2").exits(2).says(&refusal);
+    assert_eq!(bench.errors_csv(&first).lines().count(), 3);
+    write_off("--key e1").exits(0);
+
+    bench.run("resume usage").exits(1);
+    assert_eq!(bench.billed(), ["2"]);
+}
