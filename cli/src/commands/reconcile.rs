@@ -216,7 +216,11 @@ fn print_summary(out: &Output, summary: &Summary) {
         counts,
         ..
     } = summary;
-    let verdict = if summary.clean { "clean" } else { "not clean" };
+    let verdict = match (summary.clean, summary.nothing_compared) {
+        (true, false) => "clean",
+        (true, true) => "nothing was compared",
+        (false, _) => "not clean",
+    };
     out.line(format_args!(
         "{stream} at {tenant}, {from} to {to}: {verdict}"
     ));
@@ -236,6 +240,16 @@ fn print_summary(out: &Output, summary: &Summary) {
         .map(|(_, (records, name))| format!("{} {name}", number(*records)))
         .collect();
     out.line(format_args!("  {}", terms.join(", ")));
+    if summary.nothing_compared {
+        out.line(
+            "  No record of these days was delivered or found at the vendor. Check the dates.",
+        );
+        for (stream, day) in &summary.latest_usage {
+            out.line(format_args!(
+                "  The latest usage in `{stream}` is of {day}."
+            ));
+        }
+    }
 }
 
 /// From source to vendor, without the steps at which nothing was taken off.

@@ -54,6 +54,35 @@ fn a_days_file_never_came() {
 }
 
 #[test]
+fn the_wrong_year_was_reconciled() {
+    for settings in [&[][..], &[DAILY]] {
+        let bench = Destination::Usage.bench(settings);
+        let ran = bench.run(&format!("reconcile {MARCH}")).exits(0);
+        ran.says("2026-03-31: nothing was compared");
+
+        accrue(&bench, on_days(3..=12, 1), 0);
+        for year in ["2025", "2036"] {
+            let words = format!("reconcile {}", MARCH.replace("2026", year));
+            let ran = (bench.run(&words).exits(0))
+                .says("-03-31: nothing was compared")
+                .says("The latest usage in `usage` is of 2026-03-12.");
+            assert!(!ran.stdout.contains("clean"), "{}", ran.stdout);
+            let json = bench.run(&format!("{words} --json")).json();
+            assert_eq!(json[0]["nothing_compared"], true);
+            assert_eq!(json[0]["latest_usage"], json!({ "usage": "2026-03-12" }));
+        }
+        let ran = bench.run(&format!("reconcile {MARCH}")).exits(0);
+        assert!(!ran.says(": clean").stdout.contains("Check the dates"));
+
+        // A record that only one side has is compared too.
+        for record in bench.simulator.books() {
+            bench.simulator.delete(&record.id).unwrap();
+        }
+        assert_eq!(bench.reconcile("", 1)["nothing_compared"], false);
+    }
+}
+
+#[test]
 fn a_filter_took_every_row_of_a_file() {
     let bench = Destination::Usage.bench(&["max_silence: 26h", "where: { unit: MEGABYTE }"]);
     bench.run_file(on_days(1..=24, 1), 0);

@@ -73,6 +73,10 @@ pub struct Summary {
     pub to: Date,
     /// No difference was found, the logs are whole, and these days have no loose end.
     pub clean: bool,
+    /// Neither side has a record on these days, so `clean` proves nothing about any usage.
+    pub nothing_compared: bool,
+    /// By stream: the last day, within these or not, on which it may have billed or accrued usage.
+    pub latest_usage: BTreeMap<String, Date>,
     pub counts: Counts,
     pub extras: Coverage,
     /// Totals over all accounts, by unit.
@@ -112,6 +116,19 @@ pub struct Counts {
     /// Of the stream's records at the vendor: on no invoice yet, and those of which it does not say.
     pub unbilled: u64,
     pub billing_unknown: u64,
+}
+
+impl Counts {
+    /// These streams' records, on either side.
+    fn own(&self) -> u64 {
+        self.matched
+            + self.missing
+            + self.changed
+            + self.extra
+            + self.in_doubt
+            + self.unchecked
+            + self.adopted
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -309,6 +326,10 @@ impl Engine {
             with_usage.gaps(route, first.max(from), to.min(yesterday))
         };
         let gaps = Vec::from_iter(routes.iter().flat_map(gaps_of));
+        let latest_of = |route: &&Route| {
+            let latest = tenant.streams.get(route.first_name())?.latest?;
+            Some((route.stream.name.clone(), with_usage.day(latest)))
+        };
         let summary = Summary {
             stream: Vec::from_iter(routes.iter().map(|route| &*route.stream.name)).join(", "),
             tenant: books.tenant_name.clone(),
@@ -322,6 +343,8 @@ impl Engine {
                 && aggregates.unsent.is_empty()
                 && !(period.lists_unbilled && counts.billing_unknown > 0)
                 && (period.allows_gaps || !gaps.iter().any(|gap| gap.is_too_long)),
+            nothing_compared: counts.own() == 0,
+            latest_usage: routes.iter().filter_map(latest_of).collect(),
             counts,
             extras,
             units,
