@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use meterpost_engine::vendor::{Answer, Attempt, Trouble};
 use meterpost_http::{Reply, json::Text};
-use serde::Deserialize;
+use serde::{Deserialize, de::IgnoredAny};
 
 /// For a spent quota that does not say when it is filled again: Zuora's shortest window.
 const QUOTA_WAIT: Duration = Duration::from_secs(60);
@@ -177,11 +177,22 @@ impl Fault {
                 reply.describe()
             )));
         }
+        // A proxy's page or bare status is not damaged, and may be about one record.
+        let is_proxys = matches!(reply.body.trim_ascii_start(), [] | [b'<', ..]);
+        if hides_its_cause(reply) && !is_proxys {
+            return Some(Answer::Unknown(reply.unreadable()));
+        }
         let passes = reply.status < 500 && self.meaning() == Some(Meaning::Passing);
         self.blockage(reply)
             .map(Answer::Blocked)
             .or_else(|| passes.then(|| Answer::Deferred(reply.describe())))
     }
+}
+
+/// Zuora refuses a caller's address with the same status as a bad query or record, so without its
+/// JSON that status says nothing of either.
+fn hides_its_cause(reply: &Reply) -> bool {
+    reply.status == 400 && reply.json::<IgnoredAny>().is_none()
 }
 
 pub fn attempt(mut reply: Reply, answer: Answer) -> Attempt {
@@ -215,6 +226,7 @@ pub fn read<'a, T: Deserialize<'a>>(reply: &'a Reply) -> Result<T, Trouble> {
                 Trouble::Impossible(format!("Zuora refused the read ({})", reply.describe()))
             }
             (_, Some(Meaning::Passing | Meaning::Unclear)) => reply.passing(reply.describe()),
+            _ if hides_its_cause(reply) => reply.passing(reply.unreadable()),
             // Zuora tells this passing 401 from a real one by its text alone.
             _ if fault
                 .message

@@ -301,6 +301,13 @@ async fn a_refused_query_lets_records_go_and_a_failed_one_does_not() {
         try_prospects(&rig, &rows).await,
         Err(Trouble::Blocked(_))
     ));
+    for damage in [Fault::Unreadable, Fault::Huge { bytes: 100 }] {
+        rig.simulator.script_reads(Vendor::Zuora, [damage]);
+        assert!(matches!(
+            try_prospects(&rig, &rows).await,
+            Err(Trouble::Passing { .. })
+        ));
+    }
     rig.simulator.set_outage(false);
     assert_says(try_prospects(&rig, &rows).await, "Unbillable");
     assert_eq!(rig.call.catalog().unwrap().probe().await, Ok(()));

@@ -244,6 +244,20 @@ async fn a_whole_call_fails_in_many_shapes() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_refusal_that_is_cut_short_is_not_held_against_a_record() {
+    for (api, path) in [(Api::Usage, "/create"), (Api::Rating, "/usage")] {
+        let rig = api.rig(Options::default());
+        for (body, expected) in [
+            (r#"{"faultcode":"fns:INVALID_VALUE","faults"#, "Unknown"),
+            ("<html>Bad Request</html>", "Suspect"),
+        ] {
+            rig.answer(path, 400, body);
+            assert_eq!(rig.outcome(&rig.rows(1)).await, expected, "{api:?} {body}");
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_key_in_use_is_running_and_later_replays_its_reply() {
     let rig = Api::Usage.rig(Options::default());
     rig.simulator
