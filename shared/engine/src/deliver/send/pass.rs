@@ -78,7 +78,7 @@ pub async fn run_pass(
             batch.lose(
                 lost,
                 staged.rules,
-                settle.unwrap_or_default(),
+                settle.unwrap_or_else(|| longest_settle(tenant)),
                 staged.run.plan.overwrite,
             );
         }
@@ -127,13 +127,7 @@ pub fn give_up_pass(tenant: &LeasedTenant<'_>, id: RunId, number: u32) {
     let settle = match tenant.connection(run) {
         Some(live) if live.call.read_back().is_none() => Duration::ZERO,
         Some(live) => live.endpoint.connection.settle,
-        None => {
-            let endpoints = tenant.connections.endpoints();
-            endpoints
-                .map(|endpoint| endpoint.connection.settle)
-                .max()
-                .unwrap_or_default()
-        }
+        None => longest_settle(tenant),
     };
     let now = tenant.engine.now();
     let window = open_window(state.run_mut(id), number);
@@ -148,6 +142,13 @@ pub fn give_up_pass(tenant: &LeasedTenant<'_>, id: RunId, number: u32) {
     tenant
         .limiter
         .reserve_for_window(id, number, window.reserved.clone());
+}
+
+/// For a run that has no working connection just now.
+fn longest_settle(tenant: &LeasedTenant<'_>) -> Duration {
+    let endpoints = tenant.connections.endpoints();
+    let settles = endpoints.map(|endpoint| endpoint.connection.settle);
+    settles.max().unwrap_or_default()
 }
 
 fn open_window(run: &mut Run, number: u32) -> &mut WindowState {

@@ -129,9 +129,10 @@ impl Batch {
     }
 
     /// When to look for what a request that may still be running has sent. If an earlier attempt can
-    /// have stored it, or it can be replacing its equal, finding it would not show that it has ended.
+    /// have stored it, even one that was read back as absent, or it can be replacing its equal,
+    /// finding it would not show that it has ended.
     fn first_check(&self, since: Timestamp, settle: Duration, overwrite: bool) -> Timestamp {
-        if self.doubt.is_some() || overwrite {
+        if self.doubted != Doubted::Never || overwrite {
             since + settle
         } else {
             since

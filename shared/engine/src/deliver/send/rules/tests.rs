@@ -207,6 +207,28 @@ fn an_idempotency_key_is_used_again_only_if_no_reply_came() {
 }
 
 #[test]
+fn only_a_first_attempt_is_looked_for_while_it_may_be_running() {
+    let sent_singly = Batch {
+        doubted: Doubted::Possibly,
+        ..fresh(1)
+    };
+    for policy in [policy(), refusing_repeats(), without_retries()] {
+        for (batch, look) in [
+            (fresh(1), at(0)),
+            (dismissed(), at(SETTLE)),
+            (sent_singly.clone(), at(SETTLE)),
+        ] {
+            let answer = Answer::Running("why".into());
+            let timed_out = policy.after_attempt(batch.clone(), answer, false, None);
+            assert_eq!(timed_out.next[0].due, look, "{batch:?}");
+            let mut lost = batch;
+            lost.lose(at(0), policy.rules, policy.settle, false);
+            assert_eq!(lost.due, look, "{lost:?}");
+        }
+    }
+}
+
+#[test]
 fn after_a_read_back() {
     let send = |ago| doubtful(ago, IfAbsent::Send { at: at(0) });
     let fail = |ago| doubtful(ago, IfAbsent::Fail("why".into()));
