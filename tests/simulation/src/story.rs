@@ -403,7 +403,7 @@ pub async fn finish_open_work(world: &Arc<World>) -> Result<(), Vec<Breach>> {
     loop {
         let is_open = |vendor| {
             let stores = &world.state().stores;
-            stores.has_open(vendor, &["run/", "handover/", "flush/"])
+            stores.has_open(vendor, &["run/", "handover/", "flush/", "due-receipt/"])
                 || stores.has_waiting_aggregates(vendor)
         };
         let is_busy =

@@ -7,6 +7,7 @@
 mod admit;
 mod close;
 mod correct;
+mod due_receipts;
 mod flush;
 mod schedule;
 #[cfg(test)]
@@ -100,6 +101,7 @@ impl Engine {
         });
         let mut delivery = Delivery::default();
         let mut handovers_tried = BTreeSet::new();
+        let mut receipts_tried = BTreeSet::new();
         let mut tries_tables = terms.reads_backlog;
         // A stager that finds the lease taken goes away, so a worker looks again after its release.
         loop {
@@ -110,6 +112,9 @@ impl Engine {
             {
                 continue;
             }
+            let errors = &mut delivery.errors;
+            self.write_due_receipts(vendor, &open, terms, &mut receipts_tried, errors)
+                .await;
             let is_free = |open: &Open, tenant: &Key| {
                 LeasedState::is_free(open.tenants.get(tenant), terms.deadline, self.now())
             };

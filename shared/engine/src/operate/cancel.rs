@@ -3,7 +3,7 @@
 use super::history::no_run;
 use super::lost_files::is_lost;
 use crate::ports::{Change, Expect};
-use crate::stored::open::{self, Open};
+use crate::stored::open::{self, DueReceipt, Open};
 use crate::stored::run::{GivenUp, Origin, Phase, Plan, Run};
 use crate::stored::tenant::Tenant;
 use crate::stored::{DocumentId, Revised};
@@ -32,7 +32,7 @@ impl Engine {
                 ));
             }
             Phase::Closed => {
-                // The first try may have failed between its commit and its receipt.
+                // If the first try failed before its receipt, this one need not wait for a delivery.
                 if run.refusal.as_deref() == Some(CANCELLED) {
                     self.write_receipt(&run.receipt(self.now())).await?;
                 }
@@ -121,8 +121,13 @@ impl Engine {
     pub(crate) async fn end_unsent(&self, mut run: Run, withdrawal: Change) -> Result<Receipt> {
         run.tally.settle_pending(Outcome::Rejected);
         let closed = self.closed(&run);
-        let history = Run::history_document(run.id).put(Expect::Absent, self.random(), &closed);
-        if !self.ledger().commit(&[withdrawal, history]).await? {
+        let revision = self.random();
+        let changes = [
+            withdrawal,
+            Run::history_document(run.id).put(Expect::Absent, revision, &closed),
+            DueReceipt::note(&closed, self.now(), revision),
+        ];
+        if !self.ledger().commit(&changes).await? {
             return Err(cannot(run.id, CHANGED));
         }
         self.announce_end(&run, &closed).await
@@ -193,6 +198,7 @@ impl Engine {
             let changes = vec![
                 Run::history_document(id).put(expect, self.random(), &closed),
                 doubt.delete(Expect::Anything),
+                DueReceipt::note(&closed, self.now(), self.random()),
             ];
             match run.phase {
                 Phase::Closed => state.commit_together(changes),

@@ -12,11 +12,13 @@ use super::run::{Phase, Run, Source};
 use super::tenant::Tenant;
 use super::work::RunFolder;
 use super::{DocumentId, Revised, read_document};
-use crate::ports::{Document, Ledger, Scan};
+use crate::ports::{Change, Document, Expect, Ledger, Scan};
 use crate::{Error, Key, Receipt, Result, RunId, Status};
 
 // Runs sort last, so a first page shows leases and stops however long the backlog is.
 pub const AGGREGATES: &str = "aggregates";
+/// It sorts before the leases, so a scan shows those as they were after its commit.
+pub const DUE_RECEIPT: &str = "due-receipt";
 pub const FLUSH_ORDER: &str = "flush";
 pub const HANDOVER: &str = "handover";
 pub const LEASE: &str = "lease";
@@ -56,6 +58,22 @@ pub struct Handover {
     /// How many there are, where that is known, so that a missing file shows.
     #[serde(default)]
     pub records: Option<u64>,
+}
+
+/// A closed run that was committed by someone other than its worker. That process may die before it
+/// writes the receipt, or a worker's interim receipt may land after it, so a deliverer writes it again.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct DueReceipt {
+    pub run: RunId,
+    pub since: Timestamp,
+}
+
+impl DueReceipt {
+    /// To be committed with the change to the run.
+    pub fn note(run: &Run, since: Timestamp, revision: u64) -> Change {
+        let due = Self { run: run.id, since };
+        document(&run.plan.vendor, DUE_RECEIPT, run.id).put(Expect::Anything, revision, &due)
+    }
 }
 
 /// A connection that sends nothing until a probe passes.
@@ -100,6 +118,7 @@ impl Stop {
 pub struct Open {
     /// By [`StreamAggregates::id`].
     pub aggregates: BTreeMap<Key, StreamAggregates>,
+    pub due_receipts: Vec<Revised<DueReceipt>>,
     pub flush_orders: Vec<FlushOrder>,
     pub handovers: Vec<Revised<Handover>>,
     pub tenants: BTreeMap<Key, Revised<Tenant>>,
@@ -215,6 +234,7 @@ impl Open {
                 let aggregates: StreamAggregates = read_document(document)?.data;
                 self.aggregates.insert(aggregates.id(), aggregates);
             }
+            DUE_RECEIPT => self.due_receipts.push(read_document(document)?),
             FLUSH_ORDER => self.flush_orders.push(read_document(document)?.data),
             HANDOVER => self.handovers.push(read_document(document)?),
             STOP => self.stops.push(read_document(document)?.data),

@@ -113,3 +113,23 @@ fn the_vendor_is_asked_once_for_a_lease_and_not_again_by_a_warm_process() {
     assert_eq!(queries(1, Duration::ZERO), first_run + 1);
     assert_eq!(queries(8, 13 * SECOND), first_run + 1);
 }
+
+/// Nobody repeats the command, as it succeeds before the restore.
+#[test]
+fn a_cancelled_run_gets_its_receipt_although_the_backup_has_only_its_commit() {
+    for home in [Home::Stack, Home::Laptop] {
+        let mut scenario = Scenario {
+            home,
+            ..scenario(Keys::Fields)
+        };
+        scenario.uploads[0].at = SECOND;
+        scenario.events = vec![
+            (Duration::ZERO, Event::Outage(200 * SECOND)),
+            (Duration::ZERO, Event::ReceiptsUnwritable(100 * SECOND)),
+            (80 * SECOND, Event::Cancel),
+            (90 * SECOND, Event::BackUp),
+            (150 * SECOND, Event::Restore),
+        ];
+        assert_eq!(holds(&scenario).counts.get("runs refused"), 1, "{home:?}");
+    }
+}
