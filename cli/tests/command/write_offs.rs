@@ -250,3 +250,16 @@ fn a_write_off_is_refused_while_an_open_run_may_bill_its_key() {
     bench.run("resume usage").exits(1);
     assert_eq!(bench.billed(), ["2"]);
 }
+
+#[test]
+fn the_next_delivery_writes_a_receipt_that_a_write_off_did_not_get_to() {
+    let bench = bench(Destination::Usage, &["key: [id]"]);
+    let run = write_off_second_row(&bench);
+    for receipt in bench.state_files("receipts") {
+        std::fs::remove_file(receipt).unwrap();
+    }
+    bench.run_file(file(&[(3, "A-1", "3")]), 0);
+    let receipts = bench.state_lines("receipts");
+    let receipt = receipts.iter().find(|receipt| receipt["run"] == *run);
+    assert_eq!(receipt.unwrap()["write_offs"][0]["note"], "free");
+}

@@ -12,6 +12,7 @@ use crate::receipt::WriteOff;
 use crate::run::StagedRun;
 use crate::spool::{InOrder, SortedSpool};
 use crate::stored::Numbers;
+use crate::stored::open::DueReceipt;
 use crate::stored::run::{Phase, Run, WrittenOff, shortened};
 use crate::stored::tenant::Tenant;
 use crate::tenant::lease::LeasedState;
@@ -98,14 +99,17 @@ impl Engine {
                 "run {id} has no room for more single write-offs; write off the rest without --key"
             ));
         }
-        let change = document_id.put(Expect::Revision(stored.revision), self.random(), &run);
+        let changes = vec![
+            document_id.put(Expect::Revision(stored.revision), self.random(), &run),
+            DueReceipt::note(&run, self.now(), self.random()),
+        ];
         let barred = barred.sorted()?;
         let committed = match run.tenant.filter(|_| barred.next_key().is_some()) {
             Some(tenant) => {
-                self.commit_barring(tenant, &run, barred, change, is_alone)
+                self.commit_barring(tenant, &run, barred, changes, is_alone)
                     .await?
             }
-            None => self.ledger().commit(&[change]).await?,
+            None => self.ledger().commit(&changes).await?,
         };
         if !committed {
             return Err(Error::store(
@@ -118,13 +122,13 @@ impl Engine {
         Ok(receipt)
     }
 
-    /// Commits `change` together with the index. `false`: its expectation does not hold.
+    /// Commits `changes` together with the index. `false`: an expectation does not hold.
     async fn commit_barring(
         &self,
         tenant: Key,
         run: &Run,
         keys: InOrder<Key>,
-        change: Change,
+        changes: Vec<Change>,
         is_alone: bool,
     ) -> Result<bool> {
         let vendor = &run.plan.vendor;
@@ -137,7 +141,7 @@ impl Engine {
         let leased = self.wait_for_lease(vendor, &name, is_alone).await?;
         let work = async {
             let bars = self.write_bars(&leased, run, keys).await?;
-            leased.state().commit_together(vec![change]);
+            leased.state().commit_together(changes);
             leased.add_new_tables(vec![bars]).await
         };
         match leased.release_after(work).await {
