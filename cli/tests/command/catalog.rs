@@ -254,6 +254,36 @@ fn many_accounts_are_read_in_all_slots_and_none_escapes_when_a_read_fails() {
 }
 
 #[test]
+fn small_runs_share_their_reads_and_each_gets_its_own_findings() {
+    for (fault, most_queries) in [(None, 10), (Some(Fault::Unreadable), 16)] {
+        let bench = Destination::ActiveRating.bench(&["key: [id]"]);
+        let charge = || [Charge::new("C-1", "MEGABYTE", date(2026, 1, 1))];
+        let accounts = (0..100).map(|number| Account::new(&format!("A-{number}"), charge()));
+        bench.simulator.set_accounts(accounts);
+        bench.simulator.script_reads(Vendor::Zuora, fault);
+        let mut words = "run usage --json".to_owned();
+        for id in 0..100 {
+            let unit = if id % 10 == 3 { "GIGABYTE" } else { "MEGABYTE" };
+            let row = format!("{HEADER}e{id},A-{id},{unit},1,2026-03-20T10:00:00Z\n");
+            bench.write(&format!("{id}.csv"), row);
+            words += &format!(" {id}.csv");
+        }
+        for (id, receipt) in (0..).zip(bench.run(&words).exits(1).receipts()) {
+            let outcome = if id % 10 == 3 {
+                "rejected"
+            } else {
+                "delivered"
+            };
+            assert_eq!(outcomes(&receipt), format!("1 {outcome}"));
+            assert_eq!(receipt["unchecked"].as_u64().unwrap_or(0), 0);
+        }
+        assert_invoiced(&bench, &["1"; 90]);
+        let queries = bench.simulator.stats().zuora.calls["POST /v1/action/query"];
+        assert!(queries <= most_queries, "{queries}");
+    }
+}
+
+#[test]
 fn reads_grow_with_accounts_and_not_with_rows() {
     let bench = Destination::ActiveRating.bench(&[]);
     let charge = || [Charge::new("C-1", "MEGABYTE", date(2026, 1, 1))];

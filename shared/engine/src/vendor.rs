@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use xxhash_rust::xxh3::xxh3_64;
 
+use crate::RunId;
 use crate::ports::{Clock, Secrets, Transport};
 
 pub trait Vendor: Send + Sync {
@@ -354,6 +355,13 @@ pub struct Occasion {
     pub arrived: Timestamp,
     /// When their check began.
     pub now: Timestamp,
+}
+
+impl Occasion {
+    pub(crate) fn new(run: RunId, now: Timestamp) -> Self {
+        let arrived = run.time().min(now);
+        Self { arrived, now }
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]

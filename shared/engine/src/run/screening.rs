@@ -101,7 +101,7 @@ impl<'a> Screening<'a> {
         &mut self,
         findings: &mut Findings,
         accounts_wanted: usize,
-    ) -> Result<Vec<AccountName>> {
+    ) -> Result<BTreeSet<AccountName>> {
         let waiting = std::mem::take(&mut self.waiting);
         self.screen(waiting);
         loop {
@@ -116,7 +116,7 @@ impl<'a> Screening<'a> {
                 || self.waiting.rows.len() + self.found.len() >= WAITING_MAX;
             let next = findings.windows_done + self.windows;
             if has_enough || next as usize == self.staged.manifest.windows.len() {
-                return Ok(Vec::from_iter(std::mem::take(&mut self.unread)));
+                return Ok(std::mem::take(&mut self.unread));
             }
             self.open_window(next).await?;
             self.windows += 1;

@@ -72,6 +72,16 @@ async fn waiting_runs(report: &mut Report) -> Result<()> {
             requests <= target,
         );
     }
+    let laptop = Laptop::with(tenants(200), None, &streams::zuora("[id]")).await?;
+    let used = run_files(&laptop, Shape::Plain, WAITING_RUNS, 1).await?;
+    let stats = laptop.vendors.stats().zuora;
+    report.beside_targets(
+        "The same to Zuora Usage, each for another account",
+        &format!(
+            "{} requests and {} queries, in {:.1} s",
+            stats.writes, stats.reads, used.wall_s
+        ),
+    );
     Ok(())
 }
 

@@ -1,5 +1,6 @@
 //! Keeps back what the vendor would store and never invoice, and applies `late`.
 
+use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use futures::future::join_all;
@@ -7,6 +8,8 @@ use futures::future::join_all;
 use super::{Admission, Ruling};
 use crate::Result;
 use crate::run::{RunKind, Screening};
+use crate::stored::Numbers;
+use crate::stored::findings::Findings;
 use crate::stored::manifest::Verdicts;
 use crate::tenant::connections::LiveConnection;
 use crate::tenant::limiter::SlotRequest;
@@ -24,10 +27,7 @@ pub async fn check(admission: &mut Admission<'_>) -> Result<Ruling> {
     };
     let engine = tenant.engine;
     let now = engine.now();
-    let when = Occasion {
-        arrived: run.id.time().min(now),
-        now,
-    };
+    let when = Occasion::new(run.id, now);
     // A flush's plan is that of the run that last added to it, and may be weeks old.
     let route = engine.setup.route_by_first_name(&run.plan.first_name);
     let current = route
@@ -43,11 +43,15 @@ pub async fn check(admission: &mut Admission<'_>) -> Result<Ruling> {
     let mut findings = staged.verdicts.findings.clone();
     let accounts_wanted = ACCOUNTS_PER_READ * READS_PER_SLOT * tenant.limiter.concurrency;
     loop {
-        let unread = screening.advance(&mut findings, accounts_wanted).await?;
+        let mut unread = screening.advance(&mut findings, accounts_wanted).await?;
         let Some((catalog, when)) = catalog.filter(|_| !unread.is_empty()) else {
             break;
         };
-        if !read(admission, &live, catalog, &unread, when).await {
+        // After a failure it reads alone, as another run's account may have been the cause.
+        if unread.len() < ACCOUNTS_PER_READ && run.work.prior_usage.is_none() {
+            unread.append(&mut unread_behind(admission, catalog, when).await);
+        }
+        if !read(admission, &live, catalog, &Vec::from_iter(unread), when).await {
             let so_far = Verdicts {
                 findings,
                 ..Verdicts::default()
@@ -65,6 +69,28 @@ pub async fn check(admission: &mut Admission<'_>) -> Result<Ruling> {
     }
     admission.verdicts.findings = findings;
     Ok(Ruling::Pass)
+}
+
+/// What the small runs behind this one will ask for. Each would otherwise wait for a read of its own.
+async fn unread_behind(
+    admission: &mut Admission<'_>,
+    catalog: &dyn Catalog,
+    when: Occasion,
+) -> BTreeSet<AccountName> {
+    let Admission { tenant, run, .. } = *admission;
+    let mut unread = BTreeSet::new();
+    for staged in (admission
+        .behind
+        .read_small_runs(tenant, &run.plan.connection))
+    .await
+    {
+        let catalog = Some((catalog, Occasion::new(staged.run.id, when.now)));
+        let mut screening = Screening::new(staged, Numbers::default(), &staged.run.plan, catalog);
+        let mut findings = Findings::default();
+        // A damaged run fails in its own turn.
+        unread.extend((screening.advance(&mut findings, usize::MAX).await).unwrap_or_default());
+    }
+    unread
 }
 
 /// `false`: time ran out or a read failed, and the run says when to try again.

@@ -11,6 +11,7 @@ mod keys;
 mod mended_rows;
 mod moves;
 mod prior_usage;
+mod queue;
 mod search;
 mod source_fields;
 mod source_file;
@@ -24,6 +25,7 @@ use futures::future::BoxFuture;
 use meterpost_core::OnError;
 use roaring::RoaringBitmap;
 
+use self::queue::Queue;
 use crate::keys::{Conflict, Repeats};
 use crate::run::{RunKind, StagedRun};
 use crate::spool::SortedSpool;
@@ -45,6 +47,7 @@ struct Admission<'a> {
     tenant: &'a LeasedTenant<'a>,
     run: &'a Run,
     staged: &'a StagedRun,
+    behind: &'a mut Queue,
     /// The stream's state once the run is admitted.
     stream: StreamState,
     verdicts: Verdicts,
@@ -149,13 +152,14 @@ async fn stream_change(admission: &mut Admission<'_>) -> Result<Ruling> {
 pub async fn admit_all(tenant: &LeasedTenant<'_>, ids: Vec<RunId>) -> Vec<(RunId, Result<()>)> {
     let mut results = Vec::new();
     let mut streams_behind = Vec::new();
-    for id in ids {
+    let mut queue = Queue::new(ids);
+    while let Some(id) = queue.next_turn() {
         let run = tenant.state().run(id).clone();
         let is_stopped = tenant.state().is_stopped(&run);
         if is_stopped || tenant.is_ending() || streams_behind.contains(&run.plan.first_name) {
             continue;
         }
-        let ruling = admit(tenant, &run).await;
+        let ruling = admit(tenant, &run, &mut queue).await;
         match ruling {
             Ok(Ruling::Pass | Ruling::Refuse(_)) => tenant.wake.notify_one(),
             Ok(Ruling::Hold(_)) => {}
@@ -167,12 +171,13 @@ pub async fn admit_all(tenant: &LeasedTenant<'_>, ids: Vec<RunId>) -> Vec<(RunId
     results
 }
 
-async fn admit(tenant: &LeasedTenant<'_>, run: &Run) -> Result<Ruling> {
-    let mut staged = StagedRun::read(tenant.engine, run.clone()).await?;
+async fn admit(tenant: &LeasedTenant<'_>, run: &Run, queue: &mut Queue) -> Result<Ruling> {
+    let mut staged = queue.staged(tenant.engine, run).await?;
     let mut admission = Admission {
         tenant,
         run,
         staged: &staged,
+        behind: queue,
         stream: StreamState::new(&run.stream, &run.plan.key),
         verdicts: Verdicts::default(),
         conflicts: SortedSpool::default(),
