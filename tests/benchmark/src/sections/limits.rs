@@ -23,38 +23,40 @@ fn percent(share: f64) -> String {
 
 async fn zuora(rows: u64, report: &mut Report) -> Result<()> {
     let (latency_ms, concurrency) = (200, 40);
-    let laptop = Laptop::with(
-        tenants(latency_ms),
-        Some(concurrency),
-        &streams::zuora("[id]"),
-    )
-    .await?;
-    let used = laptop
-        .run(&[Shape::Plain.file(0..rows)?.path()], rows, "delivered")
-        .await?;
-    let rate = rows as f64 / used.wall_s;
-    let share = rate / (concurrency * RECORDS_PER_REQUEST * 1000 / latency_ms) as f64;
+    let input = Shape::Plain.file(0..rows)?;
+    // The command's seconds, and what the tenant counted.
+    let run = async |checks_catalog: bool| {
+        let stream = streams::zuora("[id]");
+        let laptop = Laptop::with(tenants(latency_ms), Some(concurrency), &stream).await?;
+        if !checks_catalog {
+            laptop.reconfigure("type: zuora", "type: zuora, catalog: false")?;
+        }
+        let used = laptop.run(&[input.path()], rows, "delivered").await?;
+        anyhow::Ok((used.wall_s, laptop.vendors.stats().zuora))
+    };
+    let slot_seconds = |calls: u64| (calls * latency_ms) as f64 / (concurrency * 1000) as f64;
+    let sending_s = slot_seconds(rows.div_ceil(RECORDS_PER_REQUEST));
+    let speed = |seconds: f64| {
+        let (share, rate) = (percent(sending_s / seconds), rounded(rows as f64 / seconds));
+        format!("{share}: {rate} a second over {seconds:.0} s")
+    };
+    let (seconds, stats) = run(true).await?;
     report.target(
         "Zuora answering in 200 ms, `concurrency: 40`",
         "95% of 10,000 records a second",
-        format!(
-            "{}: {} a second over {:.0} s",
-            percent(share),
-            rounded(rate),
-            used.wall_s
-        ),
-        share >= 0.95,
+        speed(seconds),
+        sending_s / seconds >= 0.95,
     );
-    let stats = laptop.vendors.stats().zuora;
-    let least_s = ((stats.reads + stats.writes) * latency_ms) as f64 / (concurrency * 1000) as f64;
     report.beside_targets(
         "The same, as a share of the time of all slots",
         &format!(
             "{}, with {} queries",
-            percent(least_s / used.wall_s),
+            percent(slot_seconds(stats.reads + stats.writes) / seconds),
             stats.reads
         ),
     );
+    let (seconds, _) = run(false).await?;
+    report.beside_targets("The same with `catalog: false`", &speed(seconds));
     Ok(())
 }
 
