@@ -89,6 +89,11 @@ impl Table {
 
 #[async_trait]
 impl Ledger for Table {
+    /// A document is written several times, and billed by the kilobyte.
+    fn inline_bytes_max(&self) -> usize {
+        1536
+    }
+
     async fn get(&self, partition: &str, id: &str) -> Result<Option<Document>> {
         let request = self.aws.dynamodb().await?.get_item().table_name(&self.name);
         let sent = request

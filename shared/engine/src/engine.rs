@@ -112,6 +112,10 @@ impl Engine {
         &*self.ports.ledger
     }
 
+    pub(crate) fn inline_bytes_max(&self) -> usize {
+        self.ledger().inline_bytes_max()
+    }
+
     pub(crate) fn folder(&self, prefix: impl Into<String>) -> Folder {
         Folder::new(&self.ports.objects, prefix)
     }

@@ -74,6 +74,8 @@ pub trait Ledger: Send + Sync {
     /// Applies all changes, or none and returns `false` if an expectation does not hold.
     /// After an error they may or may not have been applied, but never twice.
     async fn commit(&self, changes: &[Change]) -> Result<bool>;
+    /// Up to this size, a work file costs less inside its run's document than as an object.
+    fn inline_bytes_max(&self) -> usize;
 }
 
 /// The most that one commit holds: DynamoDB takes 100 items and 4 MB.

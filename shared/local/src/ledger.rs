@@ -130,6 +130,11 @@ fn document(row: &Row<'_>) -> rusqlite::Result<Document> {
 
 #[async_trait]
 impl Ledger for SqliteLedger {
+    /// Making and deleting a file and its folder takes longer than rewriting this much.
+    fn inline_bytes_max(&self) -> usize {
+        8 << 10
+    }
+
     async fn get(&self, partition: &str, id: &str) -> Result<Option<Document>> {
         let key = [partition.to_owned(), id.to_owned()];
         let read = move |connection: &mut Connection| {

@@ -258,6 +258,13 @@ impl Objects for Machine {
 
 #[async_trait]
 impl Ledger for Machine {
+    fn inline_bytes_max(&self) -> usize {
+        match self.world().scenario.home {
+            Home::Stack => 1536,
+            Home::Laptop => 8 << 10,
+        }
+    }
+
     async fn get(&self, partition: &str, id: &str) -> Result<Option<Document>> {
         let (partition, id) = (partition.to_owned(), id.to_owned());
         self.call(move |stores| stores.get(&partition, &id).cloned())

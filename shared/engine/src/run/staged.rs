@@ -12,7 +12,7 @@ use crate::stored::accruals::Accruals;
 use crate::stored::manifest::{Manifest, Reasons, Verdicts};
 use crate::stored::row::{StagedRow, Treatment, WireForm};
 use crate::stored::run::{Plan, Resolution, Run, ShownRows, Source};
-use crate::stored::work::{Blob, INLINE_IN_DOCUMENT_BYTES};
+use crate::stored::work::Blob;
 use crate::stored::{Numbers, damaged_work_file, missing_files, to_work_file};
 use crate::vendor::{Encode, Rules, Shape};
 use crate::{Engine, Error, Key, Markers, Outcome, Records, Result, RunId};
@@ -265,7 +265,7 @@ impl StagedRun {
         }
         let name = format!("verdicts-{:08x}", engine.random() as u32);
         let stored =
-            (self.work.folder).store(name, to_work_file(verdicts), INLINE_IN_DOCUMENT_BYTES);
+            (self.work.folder).store(name, to_work_file(verdicts), engine.inline_bytes_max());
         stored.await.map(Some)
     }
 

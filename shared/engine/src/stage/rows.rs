@@ -13,7 +13,6 @@ use crate::stored::manifest::Manifest;
 use crate::stored::row::{StagedRow, Treatment};
 use crate::stored::run::Run;
 use crate::stored::to_work_file;
-use crate::stored::work::INLINE_IN_DOCUMENT_BYTES;
 use crate::vendor::Shape;
 use crate::{Engine, Quantities, Result};
 
@@ -26,6 +25,7 @@ const FEW_UNITS: usize = 8;
 
 pub struct RowWriter {
     work: TableStore,
+    inline_bytes_max: usize,
     /// Brings each lane or query together. Without it rows keep their order.
     sorter: Option<Sorter>,
     to_send: WindowSplitter,
@@ -39,6 +39,7 @@ impl RowWriter {
     pub fn new(engine: &Engine, run: &Run, shape: Shape) -> Self {
         Self {
             work: engine.table_store(run.work.folder().expect("a new run has one")),
+            inline_bytes_max: engine.inline_bytes_max(),
             sorter: (shape != Shape::Batches).then(|| Sorter::new(SORT_MEMORY_BYTES)),
             to_send: WindowSplitter::to_send(shape),
             accruing: AccrualWindows::default(),
@@ -130,7 +131,7 @@ impl RowWriter {
         let stored = folder.store(
             "notes".into(),
             to_work_file(&manifest),
-            INLINE_IN_DOCUMENT_BYTES,
+            self.inline_bytes_max,
         );
         run.work.manifest = Some(stored.await?);
         Ok(run)

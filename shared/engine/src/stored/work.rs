@@ -11,9 +11,6 @@ use super::{Packed, WorkData};
 use crate::ports::Objects;
 use crate::{Error, Result, RunId};
 
-/// A document is written several times and billed by the kilobyte, so past this an object is cheaper.
-pub const INLINE_IN_DOCUMENT_BYTES: usize = 1536;
-
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub enum Blob {
     Inline(Packed),

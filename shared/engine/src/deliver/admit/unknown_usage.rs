@@ -13,7 +13,6 @@ use crate::keys::Kind;
 use crate::safeguard::Safeguard;
 use crate::stored::run::{Run, ShownRows, Span};
 use crate::stored::tenant::{StreamState, UnknownUsage};
-use crate::stored::work::INLINE_IN_DOCUMENT_BYTES;
 use crate::stored::{Numbers, to_work_file};
 use crate::tenant::LeasedTenant;
 use crate::tenant::billed_rows::BilledRows;
@@ -314,7 +313,7 @@ impl Review<'_> {
                     staged
                         .work
                         .folder
-                        .store(name, file, INLINE_IN_DOCUMENT_BYTES)
+                        .store(name, file, tenant.engine.inline_bytes_max())
                         .await?,
                 );
             }

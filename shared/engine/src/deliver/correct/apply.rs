@@ -18,7 +18,7 @@ use crate::stored::correction::{
 use crate::stored::run::{Phase, Run};
 use crate::stored::tenant::SourceState;
 use crate::stored::to_work_file;
-use crate::stored::work::{Blob, Folder, INLINE_IN_DOCUMENT_BYTES};
+use crate::stored::work::{Blob, Folder};
 use crate::tenant::LeasedTenant;
 use crate::tenant::billed_rows::BilledRows;
 use crate::{Key, Result, RunId};
@@ -193,7 +193,7 @@ async fn note_withdrawn(
             run,
             tenant: tenant.lease.id,
             file: folder
-                .store(name, to_work_file(&all), INLINE_IN_DOCUMENT_BYTES)
+                .store(name, to_work_file(&all), engine.inline_bytes_max())
                 .await?,
         };
         documents.push(WithdrawnFile::document(run).put(Expect::Anything, engine.random(), &file));

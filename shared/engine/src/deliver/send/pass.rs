@@ -14,7 +14,7 @@ use crate::safeguard::Safeguard;
 use crate::stored::journal::{Batch, EntryResult, Event, EventKind, Journal, Step};
 use crate::stored::run::{ReservedSlot, Resolution, Run, Sending, WindowState, shortened};
 use crate::stored::to_work_file;
-use crate::stored::work::{Blob, INLINE_IN_DOCUMENT_BYTES};
+use crate::stored::work::Blob;
 use crate::tenant::LeasedTenant;
 use crate::{Outcome, Result, RunId};
 
@@ -282,7 +282,7 @@ impl Pass<'_> {
         );
         let is_small_run = staged.manifest.windows.len() <= 2;
         let inline_bytes_max = if is_small_run {
-            INLINE_IN_DOCUMENT_BYTES
+            tenant.engine.inline_bytes_max()
         } else {
             0
         };

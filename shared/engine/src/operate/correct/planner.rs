@@ -29,7 +29,6 @@ use crate::stored::correction::{
 };
 use crate::stored::manifest::Manifest;
 use crate::stored::run::{Origin, Run, Source};
-use crate::stored::work::INLINE_IN_DOCUMENT_BYTES;
 use crate::stored::{Numbers, WorkData, to_work_file};
 use crate::{Engine, Key, Result, RunId};
 
@@ -375,11 +374,8 @@ impl<'a> Planner<'a> {
         run.span = Some(scope.reach);
         run.children = replacements.iter().map(|run| run.id).collect();
         let manifest = to_work_file(&Manifest::default());
-        run.work.manifest = Some(
-            folder
-                .store("notes".into(), manifest, INLINE_IN_DOCUMENT_BYTES)
-                .await?,
-        );
+        let stored = folder.store("notes".into(), manifest, self.engine.inline_bytes_max());
+        run.work.manifest = Some(stored.await?);
         run.correction = Some(Correction {
             report,
             basis: scope.basis,
@@ -470,7 +466,7 @@ impl<'a> Planner<'a> {
             let stored = staged.work.folder.store(
                 "choice".into(),
                 to_work_file(&choice),
-                INLINE_IN_DOCUMENT_BYTES,
+                self.engine.inline_bytes_max(),
             );
             run.replacement = Some(Replacement {
                 correction: self.run.id,
