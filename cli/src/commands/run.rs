@@ -17,7 +17,7 @@ use crate::home::{Home, Place, person};
 use crate::input::InputFile;
 
 /// Each open run takes memory, so these are delivered before more files are read.
-const FILES_OPEN_MAX: usize = 1000;
+const FILES_OPEN_MAX: usize = 500;
 /// Small files are read side by side, so that they share their syncs of the disk.
 const SMALL_FILE_BYTES: u64 = 16 << 10;
 const SMALL_FILES_AT_ONCE: usize = 100;

@@ -117,7 +117,7 @@ fn a_run_that_has_lost_the_source_rows_of_its_accruals_can_be_cancelled() {
 }
 
 #[test]
-fn an_outdated_run_of_a_file_past_the_first_thousand_is_read_again() {
+fn an_outdated_run_of_a_file_late_in_a_long_list_is_read_again() {
     let bench = Destination::Usage.bench(&[]);
     leave_staged(&bench, usage([2]));
     bench.reconfigure("UOM: unit", "UOM: { value: GIGABYTE }");
