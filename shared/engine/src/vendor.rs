@@ -346,6 +346,8 @@ pub trait Catalog: Send + Sync {
     }
     /// After it, none of these accounts is [`Prospect::Unread`] on this occasion.
     async fn read(&self, accounts: &[AccountName], when: Occasion) -> Result<(), Trouble>;
+    /// As [`Self::read`], but a refusal only leaves the accounts unread.
+    async fn read_ahead(&self, accounts: &[AccountName], when: Occasion) -> Result<(), Trouble>;
 }
 
 /// It decides which earlier reads are recent enough.

@@ -146,14 +146,25 @@ impl Catalog for Client {
     }
 
     async fn read(&self, names: &[AccountName], when: Occasion) -> Result<(), Trouble> {
+        if !self.read_accounts(names, when).await? {
+            self.catalog.lock().refused_at = Some(when.now.max(when.arrived));
+        }
+        Ok(())
+    }
+
+    async fn read_ahead(&self, names: &[AccountName], when: Occasion) -> Result<(), Trouble> {
+        self.read_accounts(names, when).await.map(drop)
+    }
+}
+
+impl Client {
+    /// `false`: the tenant refuses the read, or gives rows that cannot be understood.
+    async fn read_accounts(&self, names: &[AccountName], when: Occasion) -> Result<bool, Trouble> {
         let read_at = when.now.max(when.arrived);
         let reader = Reader::new(self);
         let accounts = reader.accounts(names, self.catalog.zone.as_ref(), read_at + KEPT);
         let accounts = match accounts.await {
-            Err(Trouble::Impossible(_)) => {
-                self.catalog.lock().refused_at = Some(read_at);
-                return Ok(());
-            }
+            Err(Trouble::Impossible(_)) => return Ok(false),
             other => other?,
         };
         let mut state = self.catalog.lock();
@@ -169,6 +180,6 @@ impl Catalog for Client {
             };
             state.accounts.insert(hash, entry);
         }
-        Ok(())
+        Ok(true)
     }
 }

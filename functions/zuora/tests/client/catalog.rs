@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use jiff::{SignedDuration, Timestamp, civil::date};
-use meterpost_engine::vendor::{Occasion, Prospect, Trouble};
+use meterpost_engine::vendor::{AccountName, Occasion, Prospect, Trouble};
 use meterpost_simulator::{Account, Charge, Fault, Options, Vendor, ZuoraApis};
 use serde_json::{Value, json};
 
@@ -265,6 +265,19 @@ async fn a_cancellation_shows_within_a_quarter_of_an_hour() {
     rig.simulator.set_accounts([cancelled]);
     sleep(15 * 60).await;
     assert_says(prospect(&rig, row()).await, "Unbillable");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_refusal_of_what_is_read_ahead_lets_no_record_go() {
+    let denied = switched(json!({"tenant": {"catalog": "denied"}}));
+    let rig = rig(denied, ZONE, &Api::Usage.stream(""));
+    let (catalog, now) = (rig.call.catalog().unwrap(), rig.simulator.now());
+    let when = Occasion { arrived: now, now };
+    let accounts = [AccountName::Number("ended".into())];
+    catalog.read_ahead(&accounts, when).await.unwrap();
+    let rows = [at(&rig, "ended", "2026-03-04T10:00:00Z")];
+    let prospects = catalog.prospects(rig.route().dialect(), &items(&rows), when);
+    assert_eq!(prospects, accounts.map(Prospect::Unread));
 }
 
 #[tokio::test(start_paused = true)]

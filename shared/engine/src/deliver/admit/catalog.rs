@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use futures::future::join_all;
+use futures::future::{BoxFuture, join_all};
 
 use super::{Admission, Ruling};
 use crate::Result;
@@ -48,10 +48,17 @@ pub async fn check(admission: &mut Admission<'_>) -> Result<Ruling> {
             break;
         };
         // After a failure it reads alone, as another run's account may have been the cause.
-        if unread.len() < ACCOUNTS_PER_READ && run.work.prior_usage.is_none() {
+        let own = unread.len();
+        if own < ACCOUNTS_PER_READ && run.work.prior_usage.is_none() {
             unread.append(&mut unread_behind(admission, catalog, when).await);
         }
-        if !read(admission, &live, catalog, &Vec::from_iter(unread), when).await {
+        let accounts = Vec::from_iter(unread);
+        let is_shared = accounts.len() > own;
+        let read_some = |accounts| match is_shared {
+            true => catalog.read_ahead(accounts, when),
+            false => catalog.read(accounts, when),
+        };
+        if !read(admission, &live, &accounts, read_some).await {
             let so_far = Verdicts {
                 findings,
                 ..Verdicts::default()
@@ -78,12 +85,9 @@ async fn unread_behind(
     when: Occasion,
 ) -> BTreeSet<AccountName> {
     let Admission { tenant, run, .. } = *admission;
+    let (queue, connection) = (&mut admission.behind, &run.plan.connection);
     let mut unread = BTreeSet::new();
-    for staged in (admission
-        .behind
-        .read_small_runs(tenant, &run.plan.connection))
-    .await
-    {
+    for staged in queue.read_small_runs(tenant, connection).await {
         let catalog = Some((catalog, Occasion::new(staged.run.id, when.now)));
         let mut screening = Screening::new(staged, Numbers::default(), &staged.run.plan, catalog);
         let mut findings = Findings::default();
@@ -94,26 +98,25 @@ async fn unread_behind(
 }
 
 /// `false`: time ran out or a read failed, and the run says when to try again.
-async fn read(
+async fn read<'a>(
     admission: &Admission<'_>,
     live: &LiveConnection<'_>,
-    catalog: &dyn Catalog,
-    accounts: &[AccountName],
-    when: Occasion,
+    accounts: &'a [AccountName],
+    read_some: impl Fn(&'a [AccountName]) -> BoxFuture<'a, Result<(), Trouble>>,
 ) -> bool {
     let Admission { tenant, run, .. } = *admission;
     // A read that has begun keeps its slot to its end, and none begins after a failure.
     let has_failed = AtomicBool::new(false);
-    let read_some = async |accounts| {
+    let read_in_slot = async |accounts| {
         let _permit = tenant.limiter.enter(SlotRequest::READ, None).await?;
         if has_failed.load(Ordering::Relaxed) {
             return None;
         }
-        let outcome = catalog.read(accounts, when).await;
+        let outcome = read_some(accounts).await;
         has_failed.fetch_or(outcome.is_err(), Ordering::Relaxed);
         Some(outcome)
     };
-    let reads = Vec::from_iter(accounts.chunks(ACCOUNTS_PER_READ).map(&read_some));
+    let reads = Vec::from_iter(accounts.chunks(ACCOUNTS_PER_READ).map(&read_in_slot));
     let outcomes = join_all(reads).await;
     let have_all_begun = outcomes.iter().all(Option::is_some);
     let troubles = outcomes.into_iter().flatten().filter_map(Result::err);
