@@ -34,11 +34,16 @@ impl Engine {
 
     async fn write_due_receipt(&self, vendor: &str, due: &Revised<DueReceipt>) -> Result<()> {
         let id = due.data.run;
-        let closed = Run::history_document(id).get::<Run>(self.ledger()).await?;
-        // One that `resolve` has opened again is a worker's to report.
-        let reopened = Run::open_document(vendor, id);
-        if let (Some(closed), None) = (closed, reopened.get::<Run>(self.ledger()).await?) {
+        // Another deliverer may have written a later receipt, which this one has then replaced.
+        let mut written = None;
+        while let Some(closed) = Run::history_document(id).get::<Run>(self.ledger()).await? {
+            // One that `resolve` has opened again is a worker's to report.
+            let open = Run::open_document(vendor, id);
+            if written == Some(closed.revision) || open.get::<Run>(self.ledger()).await?.is_some() {
+                break;
+            }
             self.write_receipt(&closed.data.receipt(self.now())).await?;
+            written = Some(closed.revision);
         }
         // If the run has changed again, its receipt stays due.
         let done =
