@@ -130,10 +130,10 @@ impl Policy<'_> {
         if !absent.is_empty() {
             decided.next = self.after_absence(batch.part(absent), if_absent, absence, asked);
         }
-        // The last attempt may take as much longer to show as it came after the first.
+        // What shows may be the first attempt. The last came so much later, and may lag more.
         let gap = match (batch.doubted, batch.doubt) {
             (Doubted::Dismissed { first, .. }, Some(last)) => {
-                last.duration_since(first).unsigned_abs()
+                last.duration_since(first).unsigned_abs() + self.settle
             }
             _ => Duration::ZERO,
         };

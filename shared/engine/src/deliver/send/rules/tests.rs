@@ -291,6 +291,21 @@ fn after_a_read_back() {
 }
 
 #[test]
+fn an_unclear_repeat_is_counted_only_when_it_has_had_longer_to_show_than_the_first_attempt() {
+    let batch = Batch {
+        doubted: dismissed().doubted,
+        ..doubtful(10, IfAbsent::Send { at: at(0) })
+    };
+    let found = Finding::Found {
+        usage: stored("first"),
+        same: true,
+    };
+    let decided = policy().after_read_back(batch, vec![found], at(0), Visibility::default());
+    // The first attempt may have taken all of 400 seconds.
+    assert_eq!(decided.next[0].due, at(-10 + 400 + SETTLE));
+}
+
+#[test]
 fn after_a_recount() {
     let unmarked = |id| Usage {
         marker: None,
