@@ -74,7 +74,9 @@ fn read_back() {
 
 #[test]
 fn settle() {
-    catches(Safeguard::Settle, Promise::NothingTwice, |scenario| {
+    catches(Safeguard::Settle, Promise::NothingUnlisted, |scenario| {
+        // With a retry it would be billed twice, and that would be reported.
+        scenario.streams[0].retries = 0;
         scenario.faults.error_stored = 0.5;
         scenario.alternatives =
             meterpost_simulator::Alternatives::random(scenario.seed, Duration::from_secs(100));
